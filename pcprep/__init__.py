@@ -1,0 +1,34 @@
+"""Prepare 3D shapes for training: resample, farthest point sampling, voxels and cached shards."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that `--help` and a rerun with nothing to do never load numba.
+_MODULE_OF = {
+    "PcprepError": "pcprep.errors",
+    "Shape": "pcprep.shape",
+    "ball_query": "pcprep.kernels.ball_query",
+    "farthest_point_sample": "pcprep.kernels.fps",
+    "open_shards": "pcprep.store.reader",
+    "read": "pcprep.formats",
+    "voxelize": "pcprep.kernels.voxels",
+}
+__all__ = ["PcprepError", "Shape", "ball_query", "farthest_point_sample", "open_shards", "read", "voxelize"]
+
+if TYPE_CHECKING:
+    from pcprep.errors import PcprepError
+    from pcprep.formats import read
+    from pcprep.kernels.ball_query import ball_query
+    from pcprep.kernels.fps import farthest_point_sample
+    from pcprep.kernels.voxels import voxelize
+    from pcprep.shape import Shape
+    from pcprep.store.reader import open_shards
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_MODULE_OF[name]), name)
+    return globals()[name]

@@ -1,0 +1,1 @@
+"""Pure functions of arrays: sampling, farthest point sampling, ball query and voxels."""
