@@ -1,0 +1,1 @@
+"""Timings of every stage beside its peers. Run `python -m benchmarks --help`."""
