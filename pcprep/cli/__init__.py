@@ -1,0 +1,1 @@
+"""The `pcprep` command: options in, one library call, text out."""

@@ -1,0 +1,75 @@
+"""What both commands share: options made from settings, and the one place where an error becomes an exit."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+import click
+from click.core import ParameterSource
+
+from pcprep.errors import PcprepError
+from pcprep.settings import alternatives
+
+Command = Callable[..., Any]
+
+
+class Group(click.Group):
+    """Turns a mistake of the user's, or a refusal of the system's, into one message and exit status 1."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # Click ends quietly when the reader of a pipe has gone.
+        except (PcprepError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+def options_from(
+    cls: Any, into: str = "given", *, only: tuple[str, ...] = (), repeat: tuple[str, ...] = ()
+) -> Callable[[Command], Command]:
+    """Give a command one option for each `setting` of the dataclass `cls`, or for those in `only`.
+
+    The command gets one argument, named `into`: a dict of the settings that the user typed. So `cls(**given)`
+    fills in the defaults, and `dataclasses.replace(from_a_file, **given)` lets the command line win.
+    A setting in `repeat` may be typed several times, and arrives as a tuple.
+    """
+    kinds = get_type_hints(cls)
+    fields = [field for field in dataclasses.fields(cls) if "help" in field.metadata]
+    fields = [field for field in fields if not only or field.name in only]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gather(**arguments: Any) -> Any:
+            source_of = click.get_current_context().get_parameter_source
+            values = {field.name: arguments.pop(field.name) for field in fields}
+            typed = {
+                name: value for name, value in values.items() if source_of(name) != ParameterSource.DEFAULT
+            }
+            return command(**arguments, **{into: typed})
+
+        for field in reversed(fields):
+            _option(field, kinds[field.name], field.name in repeat)(gather)
+        return gather
+
+    return decorate
+
+
+def _option(field: dataclasses.Field, kind: Any, repeated: bool) -> Callable[[Command], Command]:
+    flag = field.name.replace("_", "-")
+    kind = next(member for member in alternatives(kind) if member is not NoneType)
+    details: dict[str, Any] = {"help": field.metadata["help"], "metavar": field.metadata["metavar"] or None}
+    if field.default is dataclasses.MISSING:
+        details["required"] = True
+    elif field.default is not None:
+        details |= {"default": (field.default,) if repeated else field.default, "show_default": True}
+    if kind is bool:
+        return click.option(f"--{flag}/--no-{flag}", field.name, **details)
+    if get_origin(kind) is tuple:
+        items = get_args(kind)
+        kind, repeated = (items[0], True) if items[-1] is Ellipsis else (items, False)
+    if get_origin(kind) is Literal:
+        kind = click.Choice(get_args(kind))
+    return click.option(f"--{flag}", field.name, type=kind, multiple=repeated, **details)
