@@ -1,0 +1,92 @@
+"""What FPS and ball query share: checking a caller's clouds, and spreading a batch over threads."""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from pcprep.errors import InputError
+from pcprep.kernels.devices import is_tensor
+from pcprep.threads import run_in_threads, usable_cores
+
+MAX_POINTS = 2**29  # The kernels address a cloud's 3 N coordinates in int32.
+
+
+def as_points(points: Any, name: str, check_finite: bool) -> Any:
+    """`points`, (N, 3) or (B, N, 3), as a C-contiguous float32 array or tensor, copied only if need be."""
+    if not is_tensor(points):
+        points = np.asarray(points)
+    if points.ndim not in (2, 3) or points.shape[-1] != 3:
+        raise InputError(f"{name} must have the shape (N, 3) or (B, N, 3), not {tuple(points.shape)}")
+    if points.shape[-2] > MAX_POINTS:
+        raise InputError(f"{name} has {points.shape[-2]:,} points in a cloud; the limit is {MAX_POINTS:,}")
+    if points.is_complex() if is_tensor(points) else points.dtype.kind not in "fiu":
+        raise InputError(f"{name} must hold real numbers, not {points.dtype}")
+
+    if is_tensor(points):
+        points = points.detach().float().contiguous()
+    else:
+        with np.errstate(over="ignore"):
+            points = np.ascontiguousarray(points, np.float32)
+    if check_finite and not _is_finite(points):
+        raise InputError(f"{name} holds NaN, infinity or a value too large for float32; remove those points")
+    return points
+
+
+def _is_finite(points: Any) -> bool:
+    on_gpu = is_tensor(points) and not points.is_cpu
+    return bool((points.isfinite() if on_gpu else np.isfinite(np.asarray(points))).all())
+
+
+def as_integer(value: Any, name: str, least: int) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return int(value)
+
+
+def as_batch(points: Any) -> Any:
+    return points if points.ndim == 3 else points[None]
+
+
+def read_only(array: Any) -> np.ndarray:
+    """A view that kernels cannot write. Numba would otherwise compile again for callers' read-only arrays."""
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def in_kind(result: np.ndarray, like: Any) -> Any:
+    """`result` as a tensor if `like` is one."""
+    if not is_tensor(like):
+        return result
+    import torch
+
+    return torch.from_numpy(result)
+
+
+def share_out(work: Callable[[slice], None], size: int, cost: float, jobs: int | None, like: Any) -> None:
+    """Call `work` on slices that cover `range(size)`, one for each thread.
+
+    `cost` is roughly the seconds that all of it takes: a thread is not worth starting for under half a
+    millisecond. By default tensors get torch's number of threads, which is one in a DataLoader worker.
+    """
+    if jobs is not None:
+        jobs = as_integer(jobs, "jobs", least=1)
+    worthwhile = min(size, math.ceil(cost / 5e-4))
+    if worthwhile <= 1:
+        work(slice(0, size))
+        return
+    jobs = min(worthwhile, jobs or _default_jobs(like))
+    edges = [size * job // jobs for job in range(jobs + 1)]
+    run_in_threads(work, [slice(*edge) for edge in pairwise(edges)], jobs)
+
+
+def _default_jobs(like: Any) -> int:
+    if not is_tensor(like):
+        return usable_cores()
+    import torch
+
+    return torch.get_num_threads()

@@ -1,0 +1,189 @@
+"""Explicit SIMD for numba: a `Vector` of 32 floats or integers, and the few operations that kernels need.
+
+Only LLVM's generic vector instructions are emitted, which it splits into whatever registers the CPU has: SSE,
+AVX2, AVX-512 or NEON. None carries a fast-math flag, so a multiply and an add are never fused.
+
+Vectors take `+ - *` (floats), `min` and `max`; `< <= ==` give a vector of booleans. Everything here can be called
+from compiled code only.
+"""
+
+# Code generators are called by numba with its own untyped objects.
+# mypy: allow-untyped-defs
+
+import operator
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 32
+
+# For helpers that pass vectors, which a real call would send through memory.
+inlined = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype):
+        self.dtype = dtype
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager, vector):
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, LANES))
+
+
+def _shuffle(builder, vector, lanes):
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
+
+
+def _compare(symbol):
+    def emit(builder, left, right):
+        is_float = isinstance(left.type.element, ir.FloatType)
+        return (builder.fcmp_ordered if is_float else builder.icmp_signed)(symbol, left, right)
+
+    return emit
+
+
+def _choose(symbol):
+    # The left operand if it wins and else the right one, even for NaN: exactly x86's minps and maxps.
+    return lambda builder, left, right: builder.select(_compare(symbol)(builder, left, right), left, right)
+
+
+def _define(function, emit, dtype=None):
+    """Teach numba `function(vector, vector)`, whose lanes are `dtype`, or else like those of its operands."""
+
+    def result_type(left, right):
+        return Vector(dtype or left.dtype) if isinstance(left, Vector) and left == right else None
+
+    type_callable(function)(lambda context: result_type)
+    lower_builtin(function, Vector, Vector)(lambda context, builder, signature, args: emit(builder, *args))
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.lt, _compare("<"), types.boolean)
+_define(operator.le, _compare("<="), types.boolean)
+_define(operator.eq, _compare("=="), types.boolean)
+_define(min, _choose("<"))
+_define(max, _choose(">"))
+
+
+def _row_pointer(context, builder, array_type, array, row):
+    data = context.make_array(array_type)(context, builder, array).data
+    vector = context.get_value_type(Vector(array_type.dtype))
+    return builder.gep(builder.bitcast(data, vector.as_pointer()), [row])
+
+
+@intrinsic
+def load(typing, array, row):
+    """`array.reshape(-1, LANES)[row]`, of a C-contiguous array, with no bounds check."""
+
+    def generate(context, builder, signature, args):
+        return builder.load(_row_pointer(context, builder, array, *args), align=4)
+
+    return Vector(array.dtype)(array, types.intp), generate
+
+
+@intrinsic
+def store(typing, array, row, vector):
+    """`array.reshape(-1, LANES)[row] = vector`, the inverse of `load`."""
+
+    def generate(context, builder, signature, args):
+        builder.store(args[2], _row_pointer(context, builder, array, *args[:2]), align=4)
+
+    return types.void(array, types.intp, Vector(array.dtype)), generate
+
+
+@intrinsic
+def splat(typing, value):
+    """`value` in every lane."""
+
+    def generate(context, builder, signature, args):
+        empty = context.get_value_type(signature.return_type)(ir.Undefined)
+        return _shuffle(builder, builder.insert_element(empty, args[0], ir.IntType(32)(0)), [0] * LANES)
+
+    return Vector(value)(value), generate
+
+
+@intrinsic
+def where(typing, condition, chosen, otherwise):
+    """`np.where`, lane by lane."""
+    return chosen(condition, chosen, chosen), lambda context, builder, signature, args: builder.select(*args)
+
+
+def _reduction(combine):
+    def reduce(typing, vector):
+        def generate(context, builder, signature, args):
+            (lanes,) = args
+            while half := lanes.type.count // 2:
+                halves = (_shuffle(builder, lanes, range(first, first + half)) for first in (0, half))
+                lanes = combine(builder, *halves)
+            return builder.extract_element(lanes, ir.IntType(32)(0))
+
+        return vector.dtype(vector), generate
+
+    return intrinsic(reduce)
+
+
+smallest = _reduction(_choose("<"))
+largest = _reduction(_choose(">"))
+
+
+@intrinsic
+def _as_bits(typing, condition):
+    def generate(context, builder, signature, args):
+        return builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(condition), generate
+
+
+@intrinsic
+def _count_bits(typing, bits):
+    return bits(bits), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def _lowest_bit(typing, bits):
+    return bits(bits), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(0))
+
+
+@inlined
+def append_true_lanes(items, length, condition, first):
+    """Append `first + lane` to `items[:length]` for each true lane, in order, and return the new length.
+
+    `items` needs room for `LANES` more. Four are written at a time, wanted or not, since a branch on each lane
+    would be mispredicted.
+    """
+    bits = _as_bits(condition)
+    new_length = length + _count_bits(bits)
+    while True:
+        for _ in range(4):
+            items[numba.uintp(length)] = first + _lowest_bit(bits)
+            bits &= bits - 1
+            length += 1
+        if bits == 0:
+            return new_length
+
+
+@inlined
+def load_xyz(array, row):
+    """The three vectors of `array[row]`, for an array of shape (rows, 3, LANES)."""
+    return load(array, 3 * row), load(array, 3 * row + 1), load(array, 3 * row + 2)
+
+
+@inlined
+def splat_xyz(points, index):
+    """The three coordinates of `points[index]`, each in every lane."""
+    return splat(points[index, 0]), splat(points[index, 1]), splat(points[index, 2])
+
+
+@inlined
+def squared_distance(a, b):
+    """Between two triples of vectors, with the order of operations that every back end keeps to."""
+    dx, dy, dz = a[0] - b[0], a[1] - b[1], a[2] - b[2]
+    return (dx * dx + dy * dy) + dz * dz
