@@ -1,0 +1,53 @@
+"""The normals of a cloud: which of a file's can be trusted, and what takes the place of the rest."""
+
+import numpy as np
+
+from pcprep.kernels.jit import kernel
+
+_TOLERANCE = 0.02  # Of the length: enough for components that were rounded to two decimals.
+_MAX_DONORS = 1 << 14  # Keeps the search linear in the size of the cloud.
+
+
+def is_unit(vectors: np.ndarray) -> np.ndarray:
+    """(N, 3) float64 -> (N,) bool: whether each row has length 1, up to the rounding of a text file."""
+    squares = np.einsum("ij,ij->i", vectors, vectors)
+    return (squares > (1 - _TOLERANCE) ** 2) & (squares < (1 + _TOLERANCE) ** 2)
+
+
+def unit_normals(points: np.ndarray, normals: np.ndarray, chosen: np.ndarray) -> np.ndarray | None:
+    """The normals of the `chosen` points, (len(chosen), 3) float32 of unit length.
+
+    A row of `normals` that is not about unit length is a placeholder, and gets the normal of the nearest
+    point that has one. If no point has, the result is None.
+    """
+    sound = is_unit(normals)
+    donors = np.flatnonzero(sound)
+    if len(donors) == 0:
+        return None
+    donors = donors[:: -(-len(donors) // _MAX_DONORS)].copy()
+    return _gather(points, normals, chosen, sound, donors)
+
+
+@kernel
+def _gather(
+    points: np.ndarray, normals: np.ndarray, chosen: np.ndarray, sound: np.ndarray, donors: np.ndarray
+) -> np.ndarray:
+    result = np.empty((len(chosen), 3), np.float32)
+    for row in range(len(chosen)):
+        source = chosen[row] if sound[chosen[row]] else _nearest(points, chosen[row], donors)
+        x, y, z = normals[source, 0], normals[source, 1], normals[source, 2]
+        inverse = 1.0 / np.sqrt(x * x + y * y + z * z)
+        result[row, 0], result[row, 1], result[row, 2] = x * inverse, y * inverse, z * inverse
+    return result
+
+
+@kernel
+def _nearest(points: np.ndarray, target: int, candidates: np.ndarray) -> int:
+    nearest, least = candidates[0], np.inf
+    for candidate in candidates:
+        x = points[candidate, 0] - points[target, 0]
+        y = points[candidate, 1] - points[target, 1]
+        z = points[candidate, 2] - points[target, 2]
+        if x * x + y * y + z * z < least:
+            nearest, least = candidate, x * x + y * y + z * z
+    return nearest

@@ -1,0 +1,213 @@
+"""A mesh or a cloud -> a fixed number of points in the unit sphere.
+
+The result is the same to the bit everywhere: the random numbers are integer hashes, every sum runs in index
+order, and the only arithmetic is what IEEE 754 rounds exactly (+, -, *, / and the square root).
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from pcprep.errors import InputError, ShapeError
+from pcprep.kernels.geometry import checked_faces, corners_of, cross, dot, subtract
+from pcprep.kernels.jit import kernel
+from pcprep.kernels.normals import unit_normals
+from pcprep.shape import Shape
+
+# Edges at a smaller angle than this are parallel but for rounding, and their normal would be noise.
+_MIN_SINE = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A shape's points in its frame: `points = (source - center) / scale`.
+
+    Attributes:
+        points: (P, 3) float32, with their centroid at the origin and the farthest at distance 1.
+        normals: (P, 3) float32 of unit length, or None.
+        count: How many leading rows are the shape's own. The rest repeat those.
+        center: (3,) float64, in the source's units.
+        scale: The radius, in the source's units.
+    """
+
+    points: np.ndarray
+    normals: np.ndarray | None
+    count: int
+    center: np.ndarray
+    scale: float
+
+
+def resample(shape: Shape, count: int, seed: int, *, in_fps_order: bool = False) -> Sample:
+    """Take `count` points from a shape. They depend on its geometry, `count` and `seed` alone.
+
+    A mesh is sampled by area, in random order, so that every prefix is a fair sample too. Its normals follow
+    the winding. A cloud keeps its own points: a long one is thinned at random, or cut to its first points if
+    it is `in_fps_order`, and a short one is repeated.
+
+    Raises:
+        ShapeError: The shape has no points, no extent or no area, or is not finite.
+    """
+    if count < 2:
+        raise InputError(f"a sample needs at least 2 points, not {count}")
+    if len(shape.points) == 0:
+        raise ShapeError("the shape has no points")
+    source = np.require(shape.points, np.float64, "CW")
+    if shape.faces is None:
+        chosen = _choose_points(len(source), count, seed, in_fps_order)
+        points, origin, unit = _localize(source.take(chosen, axis=0), 0)
+        normals = None
+        if shape.normals is not None:
+            normals = unit_normals(source, np.require(shape.normals, np.float64, "CW"), chosen)
+    else:
+        faces = checked_faces(shape.faces, len(source))
+        vertices, origin, unit = _localize(source, faces[0, 0] if len(faces) else 0)
+        points, normals = _sample_mesh(vertices, faces, count, seed)
+    stored, centroid, radius = _fit_unit_sphere(points)
+    if radius == 0:
+        raise ShapeError("all points are at the same position")
+    if not 0 < radius * unit < math.inf:
+        raise ShapeError("the shape's radius does not fit in float64")
+    normals = None if normals is None else _repeat(normals, count)
+    return Sample(_repeat(stored, count), normals, len(points), (origin + centroid) * unit, radius * unit)
+
+
+def _repeat(rows: np.ndarray, count: int) -> np.ndarray:
+    return rows if len(rows) == count else np.resize(rows, (count, 3))
+
+
+def _random_bits(count: int, seed: int) -> np.ndarray:
+    """(count,) distinct uint64 from SplitMix64. NumPy's generators may change between its versions."""
+
+    def mix(state: np.ndarray) -> np.ndarray:
+        state = (state ^ (state >> 30)) * 0xBF58476D1CE4E5B9
+        state = (state ^ (state >> 27)) * 0x94D049BB133111EB
+        return state ^ (state >> 31)
+
+    start = mix(np.array([int(seed) % 2**64], np.uint64))
+    return mix(start + np.arange(1, count + 1, dtype=np.uint64) * 0x9E3779B97F4A7C15)
+
+
+def _choose_points(available: int, count: int, seed: int, in_fps_order: bool) -> np.ndarray:
+    if available <= count or in_fps_order:
+        return np.arange(min(available, count))
+    keys = _random_bits(available, seed)
+    least = np.argpartition(keys, count)[:count]
+    return least[np.argsort(keys[least])]
+
+
+@lru_cache(maxsize=4)
+def _mesh_draws(count: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The random numbers that serve every mesh.
+
+    Returns:
+        shares: (count,) ascending fractions of the total area, one from each of `count` equal strata. They
+            spread more evenly than independent draws, and one walk over the faces places them all.
+        weights: (count, 2) multiples of a triangle's two edges, uniform over the triangle.
+        rows: (count,) a permutation: where each point goes in the result.
+    """
+    bits = _random_bits(4 * count, seed).reshape(count, 4)
+    uniform = (bits[:, :3] >> 11) * 2.0**-53
+    shares = np.minimum((np.arange(count) + uniform[:, 0]) / count, 1 - 2.0**-52)
+    weights = uniform[:, 1:].copy()
+    outside = weights[:, 0] + weights[:, 1] > 1
+    weights[outside] = 1 - weights[outside]
+    return shares, weights, np.argsort(bits[:, 3]).astype(np.uint32)
+
+
+def _localize(points: np.ndarray, anchor: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """`local, origin, unit` with `points = (origin + local) * unit`, so that size and offset do not matter.
+
+    The unit is a power of two, which divides exactly, and keeps squared areas from overflowing or vanishing.
+    """
+    largest = max(points.max(), -points.min())
+    if not math.isfinite(largest):
+        raise ShapeError("a coordinate is not finite")
+    unit = math.ldexp(1.0, max(math.frexp(largest)[1] - 1, -1000))
+    origin = points[anchor] / unit
+    return _scale_and_shift(points, 1 / unit, origin), origin, unit
+
+
+@kernel
+def _scale_and_shift(points: np.ndarray, factor: float, origin: np.ndarray) -> np.ndarray:
+    local = np.empty(points.shape)
+    for row in range(len(points)):
+        for axis in range(3):
+            local[row, axis] = points[row, axis] * factor - origin[axis]
+    return local
+
+
+def _sample_mesh(
+    vertices: np.ndarray, faces: np.ndarray, count: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    areas = _running_areas(vertices, faces)
+    if len(areas) == 0 or areas[-1] == 0:
+        raise ShapeError("the mesh has no face with an area")
+    points, normals = np.empty((count, 3)), np.empty((count, 3), np.float32)
+    _place_points(vertices, faces, areas, *_mesh_draws(count, seed), points, normals)
+    return points, normals
+
+
+@kernel
+def _running_areas(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """(F,) twice the area of the faces up to and including each."""
+    areas = np.empty(len(faces))
+    total = 0.0
+    for face in range(len(faces)):
+        a, b, c = corners_of(vertices, faces, face)
+        first, second = subtract(b, a), subtract(c, a)
+        normal = cross(first, second)
+        square = dot(normal, normal)
+        total += np.sqrt(square) if square > _MIN_SINE**2 * dot(first, first) * dot(second, second) else 0.0
+        areas[face] = total
+    return areas
+
+
+@kernel
+def _place_points(
+    vertices: np.ndarray,
+    faces: np.ndarray,
+    areas: np.ndarray,
+    shares: np.ndarray,
+    weights: np.ndarray,
+    rows: np.ndarray,
+    points: np.ndarray,
+    normals: np.ndarray,
+) -> None:
+    """Every share is below 1, so each finds a face, and never one with no area."""
+    total, draw = areas[-1], 0
+    for face in range(len(faces)):
+        if shares[draw] * total >= areas[face]:
+            continue
+        a, b, c = corners_of(vertices, faces, face)
+        first, second = subtract(b, a), subtract(c, a)
+        normal = cross(first, second)
+        inverse = 1.0 / np.sqrt(dot(normal, normal))
+        while shares[draw] * total < areas[face]:
+            row, along_first, along_second = rows[draw], weights[draw, 0], weights[draw, 1]
+            for axis in range(3):
+                points[row, axis] = a[axis] + along_first * first[axis] + along_second * second[axis]
+                normals[row, axis] = normal[axis] * inverse
+            draw += 1
+            if draw == len(shares):
+                return
+
+
+@kernel
+def _fit_unit_sphere(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The points as float32 in the unit sphere, their centroid and their radius."""
+    x = y = z = 0.0
+    for row in range(len(points)):
+        x, y, z = x + points[row, 0], y + points[row, 1], z + points[row, 2]
+    centroid = x / len(points), y / len(points), z / len(points)
+    farthest = 0.0
+    for row in range(len(points)):
+        offset = subtract((points[row, 0], points[row, 1], points[row, 2]), centroid)
+        farthest = max(farthest, dot(offset, offset))
+    radius = np.sqrt(farthest)
+    stored = np.empty(points.shape, np.float32)
+    for row in range(len(points)):
+        for axis in range(3):
+            stored[row, axis] = (points[row, axis] - centroid[axis]) * (1.0 / radius)
+    return stored, np.array(centroid), radius
