@@ -8,6 +8,7 @@ from numpy import uint64
 from pcprep.errors import ShapeError
 from pcprep.formats.scanner import byte_at, ends_row, find_row, is_blank, scan_digits, skip_blanks, skip_line
 from pcprep.formats.text import Text
+from pcprep.kernels.intrinsics import inlined
 from pcprep.kernels.jit import kernel
 from pcprep.shape import Shape
 
@@ -100,7 +101,7 @@ def _scan_faces(
     return face_count, position, needed
 
 
-@kernel
+@inlined
 def _scan_index(text: np.ndarray, start: int) -> tuple[int, int]:
     """The whole number at `start`, or -1 if the word there is something else, and the position after it."""
     value, end = scan_digits(text, start, uint64(0))

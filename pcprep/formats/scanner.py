@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 from numpy import uint64
 
-from pcprep.kernels.jit import kernel
+from pcprep.kernels.intrinsics import inlined
 
 _TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _E = b"\t\n\r #+-.0e"
 _LOWER_CASE = 0x20
@@ -32,36 +32,36 @@ _POWER_BITS = np.array([bits for bits, _ in _POWERS], np.uint64)
 _POWER_SCALES = np.array([scale for _, scale in _POWERS])
 
 
-@kernel
+@inlined
 def byte_at(text: np.ndarray, position: int) -> int:
     """An unsigned index spares the test for a negative one."""
     return text[uint64(position)]
 
 
-@kernel
+@inlined
 def _digit_at(text: np.ndarray, position: int) -> uint64:
     """10 or more for any other byte, since the subtraction wraps."""
     return uint64(text[uint64(position)]) - uint64(_ZERO)
 
 
-@kernel
+@inlined
 def ends_row(byte: int) -> bool:
     return (byte == _LINE_FEED) | (byte == _RETURN) | (byte == _HASH)
 
 
-@kernel
+@inlined
 def is_blank(byte: int) -> bool:
     return (byte == _SPACE) | (byte == _TAB)
 
 
-@kernel
+@inlined
 def skip_blanks(text: np.ndarray, position: int) -> int:
     while is_blank(byte_at(text, position)):
         position += 1
     return position
 
 
-@kernel
+@inlined
 def skip_line(text: np.ndarray, position: int) -> int:
     """The position of the line's end."""
     while byte_at(text, position) != _LINE_FEED and byte_at(text, position) != _RETURN:
@@ -69,7 +69,7 @@ def skip_line(text: np.ndarray, position: int) -> int:
     return position
 
 
-@kernel
+@inlined
 def find_row(text: np.ndarray, position: int) -> int:
     """The first position that is not a blank, a line end or part of a comment; at the end, `len(text)`."""
     while position < len(text):
@@ -82,7 +82,7 @@ def find_row(text: np.ndarray, position: int) -> int:
     return position
 
 
-@kernel
+@inlined
 def scan_digits(text: np.ndarray, position: int, value: uint64) -> tuple[uint64, int]:
     """Append a run of digits to `value`, modulo 2**64. Also gives the position after the run."""
     while _digit_at(text, position) < uint64(10):
@@ -91,7 +91,7 @@ def scan_digits(text: np.ndarray, position: int, value: uint64) -> tuple[uint64,
     return value, position
 
 
-@kernel
+@inlined
 def scan_number(text: np.ndarray, start: int) -> tuple[float, int]:
     """The number at `start` and the position after it, which is `start` if there is none.
 
@@ -118,7 +118,7 @@ def scan_number(text: np.ndarray, start: int) -> tuple[float, int]:
     return (-value if sign == _MINUS else value), position
 
 
-@kernel
+@inlined
 def _scan_exponent(text: np.ndarray, start: int) -> tuple[int, int]:
     """The exponent whose `e` is at `start`, capped far beyond any file's length, and the position after it."""
     sign = byte_at(text, start + 1)
@@ -130,7 +130,7 @@ def _scan_exponent(text: np.ndarray, start: int) -> tuple[int, int]:
     return (-exponent if sign == _MINUS else exponent), (position if position > first else start)
 
 
-@kernel
+@inlined
 def _round_long_number(text: np.ndarray, position: int, digits: int, power: int) -> float:
     """The `digits` digits from `position` on, times 10**power, or NaN. After Eisel and Lemire.
 
@@ -156,7 +156,7 @@ def _round_long_number(text: np.ndarray, position: int, digits: int, power: int)
     return float(least) * scale if float(least) == float(most) else np.nan
 
 
-@kernel
+@inlined
 def _multiply_high(left: uint64, right: uint64) -> uint64:
     """The upper half of the 128-bit product."""
     half, mask = uint64(32), uint64(0xFFFFFFFF)

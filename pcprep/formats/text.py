@@ -32,7 +32,7 @@ class Text:
 
     def peek_row(self) -> bytes:
         """Move to the start of the next row and give its text, which is empty only at the end of the file."""
-        self.position = find_row(self.array, self.position)
+        self.position = _find_row(self.array, self.position)
         return self._match(_ROW, self.position)
 
     def read_table(self, rows: int, width: int, *, commas: bool = False, ragged: bool = False) -> np.ndarray:
@@ -67,6 +67,11 @@ class Text:
             if not math.isfinite(values[slot]):
                 self.position = int(position)
                 raise self.error("expected numbers that fit in float64")
+
+
+@kernel
+def _find_row(text: np.ndarray, position: int) -> int:
+    return find_row(text, position)
 
 
 @kernel

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pcprep.errors import ShapeError
-from pcprep.kernels.jit import kernel
+from pcprep.kernels.intrinsics import inlined
 
 Vector = tuple[float, float, float]
 
@@ -17,7 +17,7 @@ def checked_faces(faces: np.ndarray, vertex_count: int) -> np.ndarray:
     return np.require(faces, np.int32, "CW").view(np.uint32)
 
 
-@kernel
+@inlined
 def corners_of(vertices: np.ndarray, faces: np.ndarray, face: int) -> tuple[Vector, Vector, Vector]:
     a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
     return (
@@ -27,17 +27,17 @@ def corners_of(vertices: np.ndarray, faces: np.ndarray, face: int) -> tuple[Vect
     )
 
 
-@kernel
+@inlined
 def subtract(left: Vector, right: Vector) -> Vector:
     return left[0] - right[0], left[1] - right[1], left[2] - right[2]
 
 
-@kernel
+@inlined
 def dot(left: Vector, right: Vector) -> float:
     return left[0] * right[0] + left[1] * right[1] + left[2] * right[2]
 
 
-@kernel
+@inlined
 def cross(left: Vector, right: Vector) -> Vector:
     return (
         left[1] * right[2] - left[2] * right[1],

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pcprep.kernels.intrinsics import inlined
 from pcprep.kernels.jit import kernel
 
 _TOLERANCE = 0.02  # Of the length: enough for components that were rounded to two decimals.
@@ -41,7 +42,7 @@ def _gather(
     return result
 
 
-@kernel
+@inlined
 def _nearest(points: np.ndarray, target: int, candidates: np.ndarray) -> int:
     nearest, least = candidates[0], np.inf
     for candidate in candidates:
