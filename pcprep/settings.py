@@ -73,7 +73,7 @@ def _arguments(cls: Any, table: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _checked(value: Any, kind: Any, field: dataclasses.Field) -> Any:
-    """The value as the field holds it: a list becomes a tuple, and a whole number a float where one is due."""
+    """The value as the field holds it: a list as a tuple, and a whole number as a float where one is due."""
     if not _fits(value, kind):
         raise InputError(f"{field.name} must be {_describe(kind)}, not {value!r}")
     lowest, highest = field.metadata.get("minimum"), field.metadata.get("maximum")

@@ -1,1 +1,31 @@
-"""The `pcprep` command: options in, one library call, text out."""
+"""The `pcprep` command: options in, one library call, text out.
+
+Each command imports the library when it runs, so that `--help` loads nothing heavy.
+"""
+
+import logging
+
+import click
+
+from pcprep import __version__
+from pcprep.cli import sources, stages
+from pcprep.cli.options import Group
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(record.getMessage(), err=True)
+
+
+@click.group(cls=Group)
+@click.version_option(__version__, prog_name="pcprep")
+def main() -> None:
+    """Prepare 3D shapes for training: points, farthest point samples and voxels, in cached shards."""
+    log = logging.getLogger("pcprep")
+    log.handlers, log.propagate = [_ToStandardError()], False
+    log.setLevel(logging.INFO)
+
+
+for module in (sources, stages):
+    for command in module.COMMANDS:
+        main.add_command(command)

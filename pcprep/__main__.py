@@ -1,0 +1,3 @@
+from pcprep.cli import main
+
+main(prog_name="pcprep")

@@ -1,0 +1,62 @@
+"""The commands that make outputs."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pcprep.cli.options import options_from
+from pcprep.cli.places import cache_option, dataset_option
+from pcprep.parameters import Fps, Resample, Stage, Voxelize, Work
+from pcprep.store.cache import choose_dataset
+
+Given = dict[str, Any]
+
+_cpu_work_options = options_from(Work, "work", only=("jobs", "format", "skip_bad"))
+_points_option = click.option(
+    "--points", type=int, metavar="N", help="Start from points-N.  [default: the points that exist, or 10000]"
+)
+
+
+@click.command()
+@options_from(Resample)
+@_cpu_work_options
+@dataset_option
+@cache_option
+def resample(given: Given, work: Given, dataset: str | None, cache: Path) -> None:
+    """Sample each shape, and scale it into the unit sphere."""
+    from pcprep.stages import pipeline
+
+    click.echo(pipeline.resample(choose_dataset(cache, dataset), Resample(**given), Work(**work)))
+
+
+@click.command()
+@options_from(Fps, repeat=("npoint",))
+@_points_option
+@options_from(Work, "work")
+@dataset_option
+@cache_option
+def fps(given: Given, points: int | None, work: Given, dataset: str | None, cache: Path) -> None:
+    """Pick points by exact farthest point sampling."""
+    _derive(choose_dataset(cache, dataset), Fps.variants(given), points, Work(**work))
+
+
+@click.command()
+@options_from(Voxelize, repeat=("grid",))
+@_points_option
+@_cpu_work_options
+@dataset_option
+@cache_option
+def voxelize(given: Given, points: int | None, work: Given, dataset: str | None, cache: Path) -> None:
+    """Make voxel grids, several sizes in one pass."""
+    _derive(choose_dataset(cache, dataset), Voxelize.variants(given), points, Work(**work))
+
+
+def _derive(dataset: Path, wanted: list[Stage], points: int | None, work: Work) -> None:
+    from pcprep.stages.pipeline import derive
+
+    for outcome in derive(dataset, wanted, points, work):
+        click.echo(outcome)
+
+
+COMMANDS = (resample, fps, voxelize)

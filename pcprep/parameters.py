@@ -1,0 +1,112 @@
+"""Every setting of `pcprep`. Nothing heavy is imported here, so that `--help` is instant."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Literal
+
+from pcprep.settings import Settings, from_table, setting
+
+Up = Literal["y", "z"]
+Format = Literal["zarr", "hdf5"]
+
+MAX_POINTS = 50_000_000
+MAX_GRID = 1024
+
+
+@dataclass(frozen=True)
+class Stage(Settings):
+    """The parameters of one output. The module `pcprep.stages.<name>` holds the function that makes it."""
+
+    name: ClassVar[str]
+    version: ClassVar[int]  # Goes up whenever the same parameters would give other arrays.
+
+    @property
+    def output(self) -> str:
+        """The name of the output's folder."""
+        raise NotImplementedError
+
+    @classmethod
+    def size_name(cls) -> str:
+        """The first parameter, whose value is in the output's name."""
+        return fields(cls)[0].name
+
+    @classmethod
+    def variants(cls, table: Mapping[str, Any], where: str = "") -> list["Stage"]:
+        """The outputs that a table asks for: one for each size, where it lists several."""
+        sizes = table.get(cls.size_name())
+        several = isinstance(sizes, list | tuple) and sizes
+        tables = [{**table, cls.size_name(): size} for size in several] if several else [table]
+        return [from_table(cls, one, where or cls.name) for one in tables]
+
+
+@dataclass(frozen=True)
+class Resample(Stage):
+    name = "resample"
+    version = 1
+
+    points: int = setting(10_000, "Points for each shape.", minimum=2, maximum=MAX_POINTS)
+    seed: int = setting(0, "Seed of the sampling.", minimum=0, maximum=2**32 - 1)
+
+    @property
+    def output(self) -> str:
+        return f"points-{self.points}"
+
+
+@dataclass(frozen=True)
+class Fps(Stage):
+    name = "fps"
+    version = 1
+
+    npoint: int = setting(1024, "Points to pick from each shape.", minimum=1, maximum=MAX_POINTS)
+
+    @property
+    def output(self) -> str:
+        return f"fps-{self.npoint}"
+
+
+@dataclass(frozen=True)
+class Voxelize(Stage):
+    name = "voxelize"
+    version = 1
+
+    grid: int = setting(32, "Cells along each axis. Repeat for several grids.", minimum=1, maximum=MAX_GRID)
+    mode: Literal["surface", "occupancy", "density"] = setting(
+        "surface", "Cells that the shape touches, cells that hold a point, or the points in each cell."
+    )
+    rotations: int = setting(1, "Views of each shape, evenly turned about Z.", minimum=1, maximum=360)
+
+    @property
+    def output(self) -> str:
+        mode = "" if self.mode == "surface" else f"-{self.mode}"
+        views = "" if self.rotations == 1 else f"-r{self.rotations}"
+        return f"voxels-{self.grid}{mode}{views}"
+
+
+STAGES: dict[str, type[Stage]] = {stage.name: stage for stage in (Resample, Fps, Voxelize)}
+
+
+@dataclass(frozen=True)
+class Work(Settings):
+    """How an output is built. None of this is part of a key."""
+
+    jobs: int | None = setting(None, "Threads.  [default: the cores that the process may use]", minimum=1)
+    format: Format | None = setting(None, "Format of the shards.  [default: as stored, or else zarr]")
+    device: str = setting("cpu", "Where farthest point sampling runs: cpu, cuda, cuda:N or mps.")
+    skip_bad: bool | None = setting(None, "Publish without the files that cannot be used, and record which.")
+
+
+@dataclass(frozen=True)
+class Reading(Settings):
+    """How the files of a source are understood."""
+
+    up: Up | None = setting(None, "The files' up axis.  [default: the layout's, or else z]")
+    subset: str | None = setting(None, "Which part to take, of a distribution that has several.")
+
+
+@dataclass(frozen=True)
+class Fetch(Settings):
+    """Where a catalogued dataset comes from, if not from the catalogue's mirrors."""
+
+    url: str | None = setting(None, "Download from this address.")
+    sha256: str | None = setting(None, "Expect this checksum, in place of the catalogue's.")
+    archive: str | None = setting(None, "Read this copy in place, and download nothing.", metavar="FILE")

@@ -1,0 +1,22 @@
+"""Progress bars, and amounts as people read them."""
+
+from tqdm import tqdm
+
+
+def progress_bar(title: str, total: int | None, unit: str, done: int = 0) -> tqdm:
+    """A bar on standard error, shown only on a terminal. It makes way for the closing line when it ends."""
+    return tqdm(
+        desc=title, total=total, initial=done, unit=unit, unit_scale=unit == "B", disable=None, leave=False
+    )
+
+
+def size_text(size: int) -> str:
+    return tqdm.format_sizeof(size, "B") if size >= 1000 else f"{size}B"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def some_of(names: list[str], shown: int = 3) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")

@@ -1,0 +1,153 @@
+"""The files of a folder or a zip, listed and read in the same way. An archive is never unpacked.
+
+A file's content is known by its size and CRC-32. A zip's directory holds both, so a zip is listed without
+inflating anything, and has the same digest as the folder that it was made from.
+"""
+
+import os
+import struct
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from isal import igzip_lib, isal_zlib
+
+from pcprep.errors import InputError, ShapeError
+from pcprep.formats import MAX_FILE_BYTES, SUFFIXES
+
+# What a layout may need beside the shapes: lists of ids, and tables of shapes with their own lists.
+_USEFUL = (*SUFFIXES, ".txt", ".json", ".h5")
+_LOCAL_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the name and the extra field.
+
+
+class DamagedFileError(ShapeError):
+    """The bytes that were read are not those that were listed."""
+
+
+class File(NamedTuple):
+    name: str  # The path within the folder or archive, with forward slashes.
+    size: int
+    crc: int
+    modified: int = 0  # On disk: with the size, this time in nanoseconds vouches for `crc`.
+    offset: int = -1  # In a zip: where the member's header is, how long its data is and how it is packed.
+    packed_size: int = 0
+    method: int = zipfile.ZIP_STORED
+
+
+class Listing(NamedTuple):
+    files: dict[str, File]
+    others: list[str]  # The names of files that no layout could use.
+
+
+def list_files(origin: Path, known: Mapping[str, File], dataset: Path) -> Listing:
+    """What a folder or a zip holds. A tar.gz can only be read through, so it is listed as one file.
+
+    A file on disk is hashed unless `known` has it at the same size and time. The cache that holds `dataset` is
+    left out, should it lie inside the folder.
+    """
+    if origin.is_dir():
+        cache = frozenset({dataset.resolve(), dataset.resolve().parent} - {origin.resolve()})
+        entries = dict(_walk(origin, "", cache))
+        files = {name: _on_disk(name, entries[name], known) for name in sorted(filter(is_useful, entries))}
+        return Listing(files, sorted(entries.keys() - files.keys()))
+    if is_tar(origin):
+        return Listing({origin.name: _on_disk(origin.name, str(origin), known)}, [])
+    return list_zip(origin)
+
+
+def read_file(container: Path, file: File) -> bytes:
+    """The bytes of a file of the folder or zip `container`, checked against its listing."""
+    if file.size > MAX_FILE_BYTES:
+        raise ShapeError(f"the file has {file.size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
+    data = (container / file.name).read_bytes() if file.offset < 0 else _read_member(container, file)
+    if (len(data), isal_zlib.crc32(data)) != (file.size, file.crc):
+        raise DamagedFileError(
+            "it is damaged, or has changed since it was listed; `pcprep verify` tells which"
+        )
+    return data
+
+
+def is_tar(archive: Path) -> bool:
+    with archive.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+def is_useful(name: str) -> bool:
+    return name.lower().endswith(_USEFUL)
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a path is litter, such as `.DS_Store` or anything in `__MACOSX`, or climbs out with `..`."""
+    return name.startswith((".", "__MACOSX")) or "/." in name or "/__MACOSX" in name
+
+
+def member_name(name: str) -> str:
+    """An archive member's path as a folder would show it."""
+    return name.replace("\\", "/").lstrip("/").removeprefix("./")
+
+
+def _walk(folder: Path, prefix: str, visited: frozenset[Path]) -> Iterator[tuple[str, str]]:
+    """The name and the path of each file. Links are followed, but never in a circle."""
+    real = folder.resolve()
+    if real in visited:
+        return
+    for entry in list(os.scandir(folder)):
+        if is_hidden(entry.name):
+            continue
+        if entry.is_dir():
+            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", visited | {real})
+        elif (
+            entry.is_file() or entry.is_symlink()
+        ):  # A broken link is an error later, not a shape that vanishes.
+            yield prefix + entry.name, entry.path
+
+
+def _on_disk(name: str, path: str, known: Mapping[str, File]) -> File:
+    status = os.stat(path)  # noqa: PTH116 - A Path for each file would double the time of a rerun.
+    before = known.get(name)
+    if before and (before.size, before.modified) == (status.st_size, status.st_mtime_ns):
+        return before
+    crc = 0
+    with Path(path).open("rb", buffering=0) as file:
+        while block := file.read(1 << 16):
+            crc = isal_zlib.crc32(block, crc)
+    return File(name, status.st_size, crc, status.st_mtime_ns)
+
+
+def list_zip(path: Path) -> Listing:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {member_name(member.filename): member for member in archive.infolist()}
+    except zipfile.BadZipFile:
+        raise InputError(f"{path} is not a folder, a whole zip or a tar.gz") from None
+    if any(member.flag_bits & 1 for member in members.values()):
+        raise InputError(f"{path} is encrypted. Unpack it, and import the folder")
+    listing = Listing({}, [])
+    for name, member in sorted(members.items()):
+        if is_hidden(name) or name.endswith("/"):
+            continue
+        if is_useful(name):
+            place = (member.header_offset, member.compress_size, member.compress_type)
+            listing.files[name] = File(name, member.file_size, member.CRC, 0, *place)
+        else:
+            listing.others.append(name)
+    return listing
+
+
+def _read_member(path: Path, file: File) -> bytes:
+    """Go straight to the member, with a handle of its own: no directory to parse, and no lock among threads."""
+    if file.method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        method = zipfile.compressor_names.get(file.method, file.method)  # type: ignore[attr-defined]
+        raise InputError(f"{path} is packed with {method}, not deflate. Unpack it, and import the folder")
+    try:
+        with path.open("rb") as archive:
+            archive.seek(file.offset)
+            archive.seek(sum(_LOCAL_HEADER.unpack(archive.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+            packed = archive.read(min(file.packed_size, MAX_FILE_BYTES))
+        if file.method == zipfile.ZIP_STORED:
+            return packed
+        # The limit stops a member that inflates to more than it declares.
+        return igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE).decompress(packed, file.size)
+    except (struct.error, isal_zlib.error) as error:
+        raise DamagedFileError(f"it is damaged in the archive ({error})") from None

@@ -1,0 +1,76 @@
+"""The record of a dataset's source: where it is, which shapes it has, and the digest of their content."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pcprep.errors import InputError
+from pcprep.parameters import Reading, Up
+from pcprep.sources.files import File
+from pcprep.sources.layouts import Entry
+from pcprep.store.atomic import write_json
+from pcprep.store.cache import SOURCE
+from pcprep.store.manifest import FORMAT_VERSION, DamagedError, read_record
+
+
+@dataclass(frozen=True)
+class Source:
+    dataset: Path  # The dataset's folder. It is not stored, so that a cache can move.
+    location: str  # The folder or archive: an absolute path, or the name of a download in `dataset`.
+    reading: Reading
+    digest: str
+    layout: str
+    up: Up
+    in_fps_order: bool
+    classes: list[str]
+    entries: list[Entry]
+    files: dict[str, File]  # What was listed at `location`.
+    repack: str | None  # A zip in `dataset` that is read in place of `location`, and its members.
+    repacked_files: dict[str, File]
+    receipt: list[str | int] | None = (
+        None  # For a fetched archive: the checksum it passed, its size and time.
+    )
+
+    @property
+    def origin(self) -> Path:
+        return self.dataset / self.location
+
+    @property
+    def container(self) -> Path:
+        """The folder or zip that the shapes are read from."""
+        return self.dataset / self.repack if self.repack else self.origin
+
+    def file_of(self, entry: Entry) -> File:
+        return (self.repacked_files if self.repack else self.files)[entry.file]
+
+    def save(self) -> None:
+        table = vars(self) | {
+            "reading": vars(self.reading),
+            "files": list(self.files.values()),
+            "repacked_files": list(self.repacked_files.values()),
+        }
+        del table["dataset"]
+        write_json(self.dataset / SOURCE, {"format_version": FORMAT_VERSION, **table})
+
+
+def load_source(dataset: Path) -> Source:
+    path = dataset / SOURCE
+    advice = "Fetch or import the dataset again; its outputs are kept"
+    if not path.is_file():
+        raise InputError(f"{path} is missing. {advice}")
+    try:
+        table = read_record(path)
+        table["reading"] = Reading(**table["reading"])
+        table["entries"] = [Entry(*row) for row in table["entries"]]
+        for name in ("files", "repacked_files"):
+            table[name] = {row[0]: File(*row) for row in table[name]}
+        return Source(dataset, **table)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DamagedError(f"{path} is damaged ({error}). {advice}") from None
+
+
+def find_source(dataset: Path) -> Source | None:
+    """The record, or None where it has to be made anew."""
+    try:
+        return load_source(dataset)
+    except (InputError, DamagedError):
+        return None

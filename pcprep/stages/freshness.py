@@ -1,0 +1,74 @@
+"""Whether an output is still what its source and its settings would give. Nothing here writes."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pcprep.errors import PcprepError
+from pcprep.parameters import STAGES
+from pcprep.sources.record import Source, find_source
+from pcprep.sources.scan import changes
+from pcprep.store.cache import command
+from pcprep.store.manifest import Manifest, find_manifest, load_manifest
+from pcprep.store.select import words_of
+from pcprep.store.shards import damaged, incomplete_shards
+
+
+class StaleError(PcprepError):
+    """An output was made from something that has changed since."""
+
+
+@dataclass(frozen=True)
+class Freshness:
+    """Judges the outputs of one dataset, looking at its source only once. What is absent is not stale."""
+
+    dataset: Path
+    rehash: bool = False
+
+    @cached_property
+    def source(self) -> Source | None:
+        return find_source(self.dataset)
+
+    @cached_property
+    def source_changes(self) -> str | None:
+        return changes(self.source, rehash=self.rehash) if self.source else None
+
+    def why_stale(self, manifest: Manifest) -> str | None:
+        return (
+            self._source_changed(manifest) or _algorithm_changed(manifest) or self._parent_changed(manifest)
+        )
+
+    def _source_changed(self, manifest: Manifest) -> str | None:
+        if self.source_changes:
+            return f"the source has changed: {self.source_changes}"
+        if self.source and self.source.digest != manifest.source_digest:
+            return "the source has changed"
+        return None
+
+    def _parent_changed(self, manifest: Manifest) -> str | None:
+        name = manifest.resampling.output
+        parent = find_manifest(self.dataset / name) if manifest.stage != "resample" else None
+        return f"{name} has changed" if parent and parent.digest != manifest.parent_digest else None
+
+
+def _algorithm_changed(manifest: Manifest) -> str | None:
+    changed = [name for name, version in manifest.versions.items() if version != STAGES[name].version]
+    return f"this release of pcprep has another {changed[0]} algorithm" if changed else None
+
+
+def rebuild_command(dataset: Path, manifest: Manifest) -> str:
+    points = () if manifest.stage == "resample" else ("--points", manifest.resampling.points)
+    return command(dataset, *words_of(manifest.settings), *points)
+
+
+def require_fresh(output: str | os.PathLike[str]) -> None:
+    """Raise, with the command that mends it, if an output is stale or a file of it is missing or cut."""
+    output = Path(output)
+    manifest, dataset = load_manifest(output), output.resolve().parent
+    if reason := Freshness(dataset).why_stale(manifest):
+        raise StaleError(
+            f"{output} is stale ({reason}). Rebuild it with: {rebuild_command(dataset, manifest)}"
+        )
+    if incomplete := incomplete_shards(output, manifest):
+        raise damaged(incomplete[0], "a file is missing or cut")

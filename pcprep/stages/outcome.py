@@ -1,0 +1,50 @@
+"""What a stage did, as its closing line tells it."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pcprep.progress import counted, size_text
+from pcprep.store.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Outcome:
+    output: Path
+    manifest: Manifest
+    seconds: float | None = None  # None where there was nothing to do.
+    reused: int = 0  # Shards that were found finished.
+
+    def __str__(self) -> str:
+        manifest = self.manifest
+        shapes = counted(manifest.shape_count, "shape")
+        if manifest.stage != "resample":
+            shapes += f" from {manifest.resampling.output}"
+        done = f"nothing to do; {shapes}" if self.seconds is None else f"{shapes} in {self.seconds:.1f} s"
+        facts = [
+            done,
+            f"{size_text(stored_bytes(manifest))} of {manifest.format}",
+            f"digest {manifest.digest}",
+        ]
+        if self.reused:
+            facts.append(f"{self.reused} of {counted(len(manifest.all_shards), 'shard')} reused")
+        return f"{self.output}: {', '.join(facts + remarks(manifest))}"
+
+
+def stored_bytes(manifest: Manifest) -> int:
+    specs = [spec for shard in manifest.all_shards for spec in shard.arrays.values()]
+    return sum(math.prod(spec["shape"]) * np.dtype(spec["dtype"]).itemsize for spec in specs)
+
+
+def remarks(manifest: Manifest) -> list[str]:
+    """What a user would not expect of this output."""
+    found = []
+    if short := manifest.total("short"):
+        found.append(f"{counted(short, 'short cloud')} padded by repetition")
+    if (with_normals := manifest.total("with_normals")) and not manifest.has_normals:
+        found.append(f"no normals, since {manifest.shape_count - with_normals:,} of the shapes have none")
+    if manifest.skipped:
+        found.append(f"{counted(len(manifest.skipped), 'bad file')} skipped")
+    return found

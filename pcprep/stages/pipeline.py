@@ -1,0 +1,71 @@
+"""From a dataset to the outputs that were asked for, by way of the points that they are made from."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pcprep.errors import InputError
+from pcprep.parameters import STAGES, Fps, Resample, Stage, Work
+from pcprep.sources.record import Source, load_source
+from pcprep.sources.scan import refresh
+from pcprep.stages.devices import require_usable
+from pcprep.stages.outcome import Outcome
+from pcprep.stages.runner import build
+from pcprep.store.cache import locked, published_outputs
+from pcprep.store.manifest import Manifest, load_manifest
+
+
+def resample(dataset: Path, settings: Resample, work: Work) -> Outcome:
+    with locked(dataset):
+        return build(refresh(load_source(dataset)), [settings], None, work)[0]
+
+
+def derive(dataset: Path, wanted: Sequence[Stage], points: int | None, work: Work) -> Iterator[Outcome]:
+    """Make outputs from `points-<points>`, or else from the only points that exist, or else from the default.
+
+    The points are rebuilt with their own settings if they are stale. They are reported only if they were.
+    """
+    require_usable(work.device)
+    with locked(dataset):
+        source = refresh(load_source(dataset))
+        settings = _choose_points(dataset, points)
+        for one in wanted:
+            _require_enough(one, settings.points, f"{settings.output} has")
+        stored = dataset / settings.output in published_outputs(dataset)
+        [parent] = build(source, [settings], None, replace(work, format=None) if stored else work)
+        if parent.seconds is not None:
+            yield parent
+        yield from build_from(source, parent, wanted, work)
+
+
+def build_from(source: Source, parent: Outcome, wanted: Sequence[Stage], work: Work) -> Iterator[Outcome]:
+    """One pass over the points for each stage. The caller holds the lock."""
+    for one in wanted:
+        _require_enough(one, _longest(parent.manifest), f"the longest cloud of {parent.output} has")
+    for stage in STAGES.values():
+        if variants := [one for one in dict.fromkeys(wanted) if isinstance(one, stage)]:
+            yield from build(source, variants, parent, work)
+
+
+def _choose_points(dataset: Path, points: int | None) -> Resample:
+    outputs = [output for output in published_outputs(dataset) if output.name.startswith("points-")]
+    if points is not None:
+        outputs = [output for output in outputs if output.name == Resample(points).output]
+    if len(outputs) > 1:
+        choices = " or ".join(f"--{output.name.replace('-', ' ')}" for output in outputs)
+        raise InputError(f"{dataset} has several sets of points to start from. Choose one with {choices}")
+    if outputs:
+        return load_manifest(outputs[0]).resampling
+    return Resample() if points is None else Resample(points)
+
+
+def _longest(points: Manifest) -> int:
+    return max(shard.notes["longest"] for shard in points.all_shards)
+
+
+def _require_enough(settings: Stage, points: int, whose: str) -> None:
+    if isinstance(settings, Fps) and settings.npoint > points:
+        raise InputError(
+            f"{settings.npoint:,} points cannot be picked: {whose} {points:,}. "
+            "Lower --npoint or, if the source has more to give, raise --points"
+        )

@@ -1,0 +1,179 @@
+"""The one runner of all stages: keys, resuming, threads, progress, bad files and publishing."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pcprep import __version__
+from pcprep.errors import PcprepError
+from pcprep.parameters import Format, Resample, Stage, Work
+from pcprep.progress import counted, progress_bar
+from pcprep.sources.record import Source
+from pcprep.stages.devices import thread_count
+from pcprep.stages.outcome import Outcome
+from pcprep.stages.plan import Planned, plan_from_parent, plan_from_source
+from pcprep.stages.task import Finished, Target, Task, receipt_path
+from pcprep.store.atomic import UNFINISHED, remove
+from pcprep.store.cache import SHARDS
+from pcprep.store.hashing import fingerprint
+from pcprep.store.manifest import Manifest, Shard, digest_of, find_manifest
+from pcprep.store.shards import SUFFIXES, incomplete_shards
+
+_SHARD_NAME = re.compile(r"\w+-[0-9a-f]{16}\.(zarr|h5|json)")
+
+
+class BadFilesError(PcprepError):
+    """Some files of the source cannot be used, and leaving them out was not allowed."""
+
+
+@dataclass(frozen=True)
+class _Build:
+    """One output that is asked for."""
+
+    settings: Stage
+    source: Source
+    parent: Outcome | None
+    work: Work
+    before: Manifest | None
+
+    @property
+    def output(self) -> Path:
+        return self.source.dataset / self.settings.output
+
+    @property
+    def format(self) -> Format:
+        return self.work.format or (self.before.format if self.before else "zarr")
+
+    @property
+    def lineage(self) -> dict[str, Any]:
+        """All that decides the output's arrays, as the manifest holds it. The key is its hash."""
+        source, settings, parent = self.source, self.settings, self.parent and self.parent.manifest
+        recipe = (
+            parent.recipe if parent else {"source": {"up": source.up, "in_fps_order": source.in_fps_order}}
+        )
+        return {
+            "stage": settings.name,
+            "source_digest": source.digest,
+            "parent_digest": parent.digest if parent else source.digest,
+            "recipe": recipe | {settings.name: vars(settings)},
+            "versions": (parent.versions if parent else {}) | {settings.name: settings.version},
+        }
+
+    def is_done(self) -> bool:
+        before = self.before
+        if before is None or (before.key, before.format) != (fingerprint(self.lineage), self.format):
+            return False
+        refused = before.skipped and self.parent is None and self.work.skip_bad is False
+        return not refused and not incomplete_shards(self.output, before)
+
+    def target(self, split: str, inputs: str) -> Target:
+        key = fingerprint(self.settings.name, self.settings.version, vars(self.settings), inputs)
+        return Target(self.settings, key, self.output / SHARDS / f"{split}-{key[:16]}{SUFFIXES[self.format]}")
+
+
+def build(
+    source: Source, variants: Sequence[Stage], parent: Outcome | None, work: Work, *, recheck: bool = False
+) -> list[Outcome]:
+    """Bring outputs of one stage up to date, in one pass over their input. The caller holds the lock.
+
+    Args:
+        parent: The points that the stage reads, which are up to date. None for `Resample`.
+        recheck: Also read the shards of an output that seems to be done, and rebuild the damaged ones.
+    """
+    start = time.perf_counter()
+    builds = [
+        _Build(one, source, parent, work, find_manifest(source.dataset / one.output)) for one in variants
+    ]
+    outcomes = {one.output: Outcome(one.output, one.before) for one in builds if one.before}
+    wanted = [one for one in builds if recheck or not one.is_done()]
+    if wanted:
+        tasks = _tasks(wanted)
+        results = _run(tasks, ", ".join(one.settings.output for one in wanted), work)
+        for one, finished in zip(wanted, zip(*results, strict=True), strict=True):
+            manifest = _publish(one, [task.split for task in tasks], finished)
+            reused = sum(result.reused for result in finished if result.shard.ids)
+            outcomes[one.output] = Outcome(one.output, manifest, time.perf_counter() - start, reused)
+    return [outcomes[one.output] for one in builds]
+
+
+def sweep(output: Path, manifest: Manifest | None) -> None:
+    """Remove what pcprep wrote into an output's folder and `manifest` does not name."""
+    named = [output / SHARDS / shard.file for shard in manifest.all_shards] if manifest else []
+    kept = {*named, *map(receipt_path, named)}
+    written = [path for path in (output / SHARDS).glob("*") if _SHARD_NAME.fullmatch(path.name)]
+    for path in [*written, *output.glob(UNFINISHED), *(output / SHARDS).glob(UNFINISHED)]:
+        if path not in kept:
+            remove(path)
+
+
+def _tasks(builds: list[_Build]) -> list[Task]:
+    first = builds[0]
+    planned: list[Planned]
+    if first.parent is None:
+        assert isinstance(first.settings, Resample)
+        planned = list(plan_from_source(first.source, first.settings))
+    else:
+        planned = list(plan_from_parent(first.source, first.parent.output, first.parent.manifest))
+    for one in builds:
+        (one.output / SHARDS).mkdir(parents=True, exist_ok=True)
+    return [
+        replace(
+            task, targets=tuple(one.target(task.split, inputs) for one in builds), device=first.work.device
+        )
+        for task, inputs in planned
+    ]
+
+
+def _run(tasks: list[Task], title: str, work: Work) -> list[list[Finished]]:
+    """Threads are enough: inflating, parsing, the kernels, hashing and writing all release the GIL."""
+    from joblib import Parallel, delayed
+
+    results = []
+    with progress_bar(title, sum(len(task.ids) for task in tasks), " shapes") as bar:
+        parallel = Parallel(thread_count(work), prefer="threads", return_as="generator")
+        for task, result in zip(tasks, parallel(delayed(task.run)() for task in tasks), strict=True):
+            results.append(result)
+            bar.update(len(task.ids))
+    return results
+
+
+def _publish(build: _Build, splits: list[str], results: Sequence[Finished]) -> Manifest:
+    rejected = {name: cause for result in results for name, cause in result.rejected.items()}
+    shards: dict[str, list[Shard]] = {}
+    for split, result in zip(splits, results, strict=True):
+        if result.shard.ids:
+            shards.setdefault(split, []).append(result.shard)
+    _require_accepted(build, rejected, bool(shards))
+    manifest = Manifest(
+        **build.lineage,
+        key=fingerprint(build.lineage),
+        digest=digest_of(build.source.classes, shards),
+        libraries={"pcprep": __version__}
+        | {name: version(name) for name in ("numpy", "numba", "zarr", "h5py")},
+        up="z",
+        format=build.format,
+        folder=SHARDS,
+        classes=build.source.classes,
+        skipped=build.parent.manifest.skipped if build.parent else dict(sorted(rejected.items())),
+        shards=shards,
+    )
+    manifest.save(build.output)
+    sweep(build.output, manifest)
+    return manifest
+
+
+def _require_accepted(build: _Build, rejected: dict[str, str], any_good: bool) -> None:
+    """Unless the user says otherwise, a file that was skipped before may be skipped again, and no other."""
+    known = build.before.skipped if build.before and build.work.skip_bad is None else {}
+    if any_good and (build.work.skip_bad or rejected.keys() <= known.keys()):
+        return
+    advice = "\nThe other shapes are done and kept. Mend or remove these and run again, or add --skip-bad"
+    raise BadFilesError(
+        f"{counted(len(rejected), 'file')} of {build.source.origin} cannot be used:\n  "
+        + "\n  ".join(sorted(rejected.values()))
+        + (advice if any_good else "\nNo other shape is left")
+    )

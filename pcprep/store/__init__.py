@@ -1,0 +1,1 @@
+"""The cache on disk: manifests, checksums, and shards in zarr or HDF5."""

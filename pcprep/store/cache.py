@@ -1,0 +1,91 @@
+"""Where things are in a cache: `<cache>/<dataset>/source.json` and `<cache>/<dataset>/<output>/manifest.json`."""
+
+import logging
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pcprep.errors import InputError
+from pcprep.store.atomic import UNFINISHED, remove
+
+SOURCE = "source.json"
+MANIFEST = "manifest.json"
+SHARDS = "shards"
+LOCK = ".lock"
+
+_OUTPUT_NAME = re.compile(r"(points|fps|voxels)-(\d+)(-[\w-]+)?")
+
+log = logging.getLogger(__name__)
+
+
+def dataset_folder(cache: Path, name: str) -> Path:
+    """Where a dataset of this name is kept."""
+    if not name or name.startswith(".") or "/" in name or "\\" in name:
+        raise InputError(
+            f"{name!r} cannot name a dataset: a name has no slash, and does not start with a dot"
+        )
+    return cache / name
+
+
+def output_folders(dataset: Path) -> list[Path]:
+    """The folders of a dataset's outputs, finished or not, by stage and then by size."""
+    matches = [_OUTPUT_NAME.fullmatch(path.name) for path in dataset.glob("*") if path.is_dir()]
+    found = sorted((match[1] != "points", match[1], int(match[2]), match[0]) for match in matches if match)
+    return [dataset / name for *_, name in found]
+
+
+def published_outputs(dataset: Path) -> list[Path]:
+    return [folder for folder in output_folders(dataset) if (folder / MANIFEST).is_file()]
+
+
+def is_dataset(folder: Path) -> bool:
+    return (folder / SOURCE).is_file() or bool(published_outputs(folder))
+
+
+def datasets(cache: Path, name: str | None = None) -> list[Path]:
+    """The folders of all datasets in a cache, or of the one named, which must exist."""
+    found = sorted(folder for folder in cache.glob("*") if folder.is_dir() and is_dataset(folder))
+    if name is None:
+        return found
+    if name not in (names := [folder.name for folder in found]):
+        raise InputError(f"{cache} has no dataset {name!r}; it has {', '.join(names) or 'none'}")
+    return [cache / name]
+
+
+def choose_dataset(cache: Path, name: str | None) -> Path:
+    """The dataset that is named, or else the only one."""
+    found = datasets(cache, name)
+    if not found:
+        raise InputError(f"{cache} has no dataset. Start with `pcprep fetch NAME` or `pcprep import PATH`")
+    if len(found) > 1:
+        names = ", ".join(folder.name for folder in found)
+        raise InputError(f"{cache} has several datasets. Choose one with --dataset: {names}")
+    return found[0]
+
+
+def command(dataset: Path, *words: object) -> str:
+    """A `pcprep` command on this dataset, ready to be pasted into a shell."""
+    if dataset.name in ("", ".."):
+        dataset = dataset.resolve()
+    return shlex.join(["pcprep", *map(str, words), "--dataset", dataset.name, "--cache", str(dataset.parent)])
+
+
+@contextmanager
+def locked(dataset: Path) -> Iterator[None]:
+    """Be the only writer of a dataset. The system frees the lock when its holder dies. Readers need none."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(dataset / LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        log.info("Waiting for another pcprep command on %s", dataset)
+        lock.acquire()
+    try:
+        for leftover in dataset.glob(UNFINISHED):
+            remove(leftover)
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,44 @@
+"""A shard as an HDF5 file, with one contiguous dataset for each array.
+
+A shard has one writer and never changes afterwards, so HDF5's own file lock is left off: it fails on many
+read-only and network mounts.
+"""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from pcprep.store.manifest import ArraySpec
+
+SUFFIX = ".h5"
+
+
+def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    import h5py
+
+    # The file is put together in memory, since HDF5 may crash in closing one that a full disk has refused.
+    with h5py.File(path, "w", driver="core", backing_store=False) as file:
+        for name, array in arrays.items():
+            file.create_dataset(name, data=array, track_times=False)
+        file.flush()
+        image = file.id.get_file_image()
+    path.write_bytes(image)
+
+
+def read(path: Path, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
+    import h5py
+
+    with h5py.File(path, "r", locking=False) as file:
+        datasets = {name: file[name] for name in specs}
+        for name, dataset in datasets.items():
+            if (list(dataset.shape), dataset.dtype.name) != (specs[name]["shape"], specs[name]["dtype"]):
+                raise ValueError(f"{name} has another shape or type")
+        return {name: dataset[...] for name, dataset in datasets.items()}
+
+
+def is_present(path: Path, specs: Mapping[str, ArraySpec]) -> bool:
+    """Whether the file is there, and long enough for its arrays."""
+    length = sum(math.prod(spec["shape"]) * np.dtype(spec["dtype"]).itemsize for spec in specs.values())
+    return path.is_file() and path.stat().st_size > length

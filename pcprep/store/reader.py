@@ -1,0 +1,121 @@
+"""Reading one split of an output."""
+
+import math
+import os
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pcprep.errors import InputError, PcprepError
+from pcprep.store.manifest import DamagedError, Manifest, Shard, find_manifest, load_manifest
+from pcprep.store.shards import Arrays, read_shard
+
+# Indexing keeps this much of the shards that it has read, since a checksum covers a whole array.
+_KEPT_BYTES = 512 << 20
+
+
+def open_shards(path: str | os.PathLike[str], split: str = "train") -> "Shards":
+    """Open one split of an output, such as `cache/modelnet40/fps-1024`, in either format."""
+    return Shards(Path(path), load_manifest(Path(path)), split)
+
+
+class Shards:
+    """The shapes of one split, by index. Also a dataset for `torch.utils.data.DataLoader`, with workers.
+
+    It holds no open file, and stays with the version of the output that it was opened on. If that version is
+    replaced, a read gives the old data or an error, never the new data.
+
+    Attributes:
+        ids: The id of each shape.
+        labels: (n,) int64 indices into `classes`.
+        shard_sizes: The number of shapes in each shard, in order.
+        digest: The digest of the whole output, with all its splits.
+    """
+
+    def __init__(self, path: Path, manifest: Manifest, split: str) -> None:
+        if split not in manifest.splits:
+            raise InputError(f"{path} has no split {split!r}; it has {', '.join(manifest.splits)}")
+        self.path, self.manifest, self.split = path, manifest, split
+        self.classes, self.digest = manifest.classes, manifest.digest
+        self._shards = manifest.shards[split]
+        self._names = manifest.array_names
+        self.ids = [name for shard in self._shards for name in shard.ids]
+        self.labels = np.array([label for shard in self._shards for label in shard.labels], np.int64)
+        self.shard_sizes = [len(shard.ids) for shard in self._shards]
+        self._starts = np.cumsum([0, *self.shard_sizes])
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the split's arrays, as `read_shard` gives them."""
+        return sum(map(self._bytes_of, self._shards))
+
+    def read_shard(self, index: int) -> Arrays:
+        """The arrays of one shard as they are stored, checked against their checksums."""
+        shard = self._shards[index]
+        specs = {name: shard.arrays[name] for name in self._names}
+        try:
+            return read_shard(self.path / self.manifest.folder / shard.file, specs)
+        except DamagedError:
+            now = find_manifest(self.path)
+            if now and (now.key, now.format) != (self.manifest.key, self.manifest.format):
+                raise PcprepError(f"{self.path} was rebuilt while it was being read. Open it again") from None
+            raise
+
+    def __getitem__(self, indices: Any) -> Arrays:
+        """Arrays by name, with the shape of `indices` (a number, a slice, a list or a mask) in front.
+
+        Points come as `points` and, if there are any, `normals` (P, 3), with `count`, `center`, `scale` and
+        `label`. Voxels come as `label` and dense `voxels`: (G, G, G), or (R, G, G, G) with rotations.
+        """
+        wanted = np.asarray(self._positions[indices])
+        flat = wanted.reshape(-1)
+        homes = np.searchsorted(self._starts, flat, side="right") - 1
+        result: Arrays = {}
+        for home in np.unique(homes).tolist() or [0]:
+            places = np.flatnonzero(homes == home)
+            for name, rows in self._rows(home, flat[places] - self._starts[home]).items():
+                if name not in result:
+                    result[name] = np.empty((len(flat), *rows.shape[1:]), rows.dtype)
+                result[name][places] = rows
+        return {name: rows.reshape(wanted.shape + rows.shape[1:]) for name, rows in result.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_read_kept"}
+
+    @cached_property
+    def _positions(self) -> np.ndarray:
+        return np.arange(len(self))
+
+    @cached_property
+    def _read_kept(self) -> Callable[[int], Arrays]:
+        return lru_cache(max(1, _KEPT_BYTES // max(map(self._bytes_of, self._shards))))(self.read_shard)
+
+    def _rows(self, shard: int, rows: np.ndarray) -> Arrays:
+        arrays = self._read_kept(shard)
+        if "cells" not in arrays:
+            return {name: array[rows] for name, array in arrays.items()}
+        voxels = dense_voxels(arrays, rows, self.manifest.parameters["grid"])
+        return {"voxels": voxels[:, 0] if voxels.shape[1] == 1 else voxels, "label": arrays["label"][rows]}
+
+    def _bytes_of(self, shard: Shard) -> int:
+        specs = [shard.arrays[name] for name in self._names]
+        return sum(math.prod(spec["shape"]) * np.dtype(spec["dtype"]).itemsize for spec in specs)
+
+
+def dense_voxels(arrays: Arrays, rows: np.ndarray, grid: int) -> np.ndarray:
+    """(len(rows), views, G, G, G) float32 grids from a shard's sparse arrays."""
+    lengths, values = arrays["lengths"], arrays.get("values")
+    ends = lengths.cumsum().reshape(lengths.shape)
+    dense = np.zeros((len(rows), lengths.shape[1], grid**3), np.float32)
+    for view, end, length in zip(
+        dense.reshape(-1, grid**3), ends[rows].flat, lengths[rows].flat, strict=True
+    ):
+        span = slice(end - length, end)
+        view[arrays["cells"][span]] = 1 if values is None else values[span]
+    return dense.reshape(*dense.shape[:2], grid, grid, grid)

@@ -1,0 +1,54 @@
+"""Which output a path means, when it may be a whole cache, a dataset or one output."""
+
+import os
+from pathlib import Path
+
+from pcprep.errors import InputError
+from pcprep.parameters import STAGES, Stage
+from pcprep.store.cache import MANIFEST, command, datasets, is_dataset, published_outputs
+from pcprep.store.manifest import load_manifest
+
+
+def choose_output(
+    path: str | os.PathLike[str], stage: str, preferred: str, dataset: str | None = None
+) -> Path:
+    """The output of `stage` under `path`: the only one, or else the only one named `preferred`.
+
+    Args:
+        dataset: The dataset to look in, if `path` is a whole cache.
+    """
+    path = Path(path)
+    if (path / MANIFEST).is_file():
+        if (made_by := load_manifest(path).stage) != stage:
+            raise InputError(
+                f"{path} was made by `pcprep {made_by}`, but an output of `pcprep {stage}` is needed"
+            )
+        return path
+    folders = [path] if is_dataset(path) else datasets(path, dataset)
+    if not folders:
+        first = f"`pcprep fetch NAME` or `pcprep import PATH`, then `pcprep {' '.join(words_for(stage, preferred))}`"
+        raise InputError(f"{path} holds no dataset of pcprep. Make one with {first}")
+    kind = STAGES[stage]().output.split("-")[0]
+    found = [output for folder in folders for output in published_outputs(folder)]
+    candidates = [output for output in found if output.name.startswith(f"{kind}-")]
+    if not candidates:
+        commands = "\n  ".join(command(folder, *words_for(stage, preferred)) for folder in folders)
+        raise InputError(f"{path} has no {kind}-* output. Make one with:\n  {commands}")
+    favourites = [output for output in candidates if output.name == preferred] or candidates
+    if len(favourites) > 1:
+        raise InputError(
+            f"{path} has several outputs that fit. Give one of:\n  " + "\n  ".join(map(str, candidates))
+        )
+    return favourites[0]
+
+
+def words_of(settings: Stage) -> list[str]:
+    """The words after `pcprep` that make an output: the stage, its size, and what is not a default."""
+    defaults, size = vars(type(settings)()), settings.size_name()
+    typed = {name: value for name, value in vars(settings).items() if name == size or value != defaults[name]}
+    return [settings.name, *(word for name, value in typed.items() for word in (f"--{name}", str(value)))]
+
+
+def words_for(stage: str, output: str) -> list[str]:
+    """The same for the plain output whose name, such as `fps-512`, gives its size."""
+    return [stage, f"--{STAGES[stage].size_name()}", output.split("-")[1]]
