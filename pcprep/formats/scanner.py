@@ -1,15 +1,19 @@
 """Decimal numbers from bytes, with the very value that Python's `float` gives.
 
-Every function here takes `text`, a uint8 array that ends in a line feed. No loop steps over a line end without
-comparing its position to the length, so none of the others needs a bounds check.
+`text` is a uint8 array that ends in a line feed. Only `find_row` steps over a line end, and it minds the
+length, so nothing else needs a bounds check.
 """
 
 from fractions import Fraction
 
+import numba
 import numpy as np
 from numpy import uint64
 
-from pcprep.kernels.intrinsics import inlined
+# Without `_nrt=False`, a call counts a reference to `text`, atomically, and that costs as much as the scan.
+scanning = numba.njit(
+    forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
+)
 
 _TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _E = b"\t\n\r #+-.0e"
 _LOWER_CASE = 0x20
@@ -32,36 +36,36 @@ _POWER_BITS = np.array([bits for bits, _ in _POWERS], np.uint64)
 _POWER_SCALES = np.array([scale for _, scale in _POWERS])
 
 
-@inlined
+@scanning
 def byte_at(text: np.ndarray, position: int) -> int:
     """An unsigned index spares the test for a negative one."""
     return text[uint64(position)]
 
 
-@inlined
+@scanning
 def _digit_at(text: np.ndarray, position: int) -> uint64:
     """10 or more for any other byte, since the subtraction wraps."""
     return uint64(text[uint64(position)]) - uint64(_ZERO)
 
 
-@inlined
+@scanning
 def ends_row(byte: int) -> bool:
     return (byte == _LINE_FEED) | (byte == _RETURN) | (byte == _HASH)
 
 
-@inlined
+@scanning
 def is_blank(byte: int) -> bool:
     return (byte == _SPACE) | (byte == _TAB)
 
 
-@inlined
+@scanning
 def skip_blanks(text: np.ndarray, position: int) -> int:
     while is_blank(byte_at(text, position)):
         position += 1
     return position
 
 
-@inlined
+@scanning
 def skip_line(text: np.ndarray, position: int) -> int:
     """The position of the line's end."""
     while byte_at(text, position) != _LINE_FEED and byte_at(text, position) != _RETURN:
@@ -69,7 +73,7 @@ def skip_line(text: np.ndarray, position: int) -> int:
     return position
 
 
-@inlined
+@scanning
 def find_row(text: np.ndarray, position: int) -> int:
     """The first position that is not a blank, a line end or part of a comment; at the end, `len(text)`."""
     while position < len(text):
@@ -82,7 +86,7 @@ def find_row(text: np.ndarray, position: int) -> int:
     return position
 
 
-@inlined
+@scanning
 def scan_digits(text: np.ndarray, position: int, value: uint64) -> tuple[uint64, int]:
     """Append a run of digits to `value`, modulo 2**64. Also gives the position after the run."""
     while _digit_at(text, position) < uint64(10):
@@ -91,7 +95,7 @@ def scan_digits(text: np.ndarray, position: int, value: uint64) -> tuple[uint64,
     return value, position
 
 
-@inlined
+@scanning
 def scan_number(text: np.ndarray, start: int) -> tuple[float, int]:
     """The number at `start` and the position after it, which is `start` if there is none.
 
@@ -115,12 +119,12 @@ def scan_number(text: np.ndarray, start: int) -> tuple[float, int]:
         value = np.int64(mantissa) / _EXACT_POWERS[uint64(-power)]
     else:
         value = _round_long_number(text, first, digits, power)
-    return (-value if sign == _MINUS else value), position
+    return value * (1 - 2 * (sign == _MINUS)), position
 
 
-@inlined
+@scanning
 def _scan_exponent(text: np.ndarray, start: int) -> tuple[int, int]:
-    """The exponent whose `e` is at `start`, capped far beyond any file's length, and the position after it."""
+    """The exponent whose `e` is at `start`, capped above any file's length, and the position after it."""
     sign = byte_at(text, start + 1)
     first = position = start + 1 + ((sign == _MINUS) | (sign == _PLUS))
     exponent = 0
@@ -130,7 +134,7 @@ def _scan_exponent(text: np.ndarray, start: int) -> tuple[int, int]:
     return (-exponent if sign == _MINUS else exponent), (position if position > first else start)
 
 
-@inlined
+@scanning
 def _round_long_number(text: np.ndarray, position: int, digits: int, power: int) -> float:
     """The `digits` digits from `position` on, times 10**power, or NaN. After Eisel and Lemire.
 
@@ -156,7 +160,7 @@ def _round_long_number(text: np.ndarray, position: int, digits: int, power: int)
     return float(least) * scale if float(least) == float(most) else np.nan
 
 
-@inlined
+@scanning
 def _multiply_high(left: uint64, right: uint64) -> uint64:
     """The upper half of the 128-bit product."""
     half, mask = uint64(32), uint64(0xFFFFFFFF)

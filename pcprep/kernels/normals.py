@@ -5,14 +5,18 @@ import numpy as np
 from pcprep.kernels.intrinsics import inlined
 from pcprep.kernels.jit import kernel
 
-_TOLERANCE = 0.02  # Of the length: enough for components that were rounded to two decimals.
+_TOLERANCE = 0.04  # Of the squared length: enough for components that were rounded to two decimals.
 _MAX_DONORS = 1 << 14  # Keeps the search linear in the size of the cloud.
 
 
+@kernel
 def is_unit(vectors: np.ndarray) -> np.ndarray:
     """(N, 3) float64 -> (N,) bool: whether each row has length 1, up to the rounding of a text file."""
-    squares = np.einsum("ij,ij->i", vectors, vectors)
-    return (squares > (1 - _TOLERANCE) ** 2) & (squares < (1 + _TOLERANCE) ** 2)
+    unit = np.empty(len(vectors), np.bool_)
+    for row in range(len(vectors)):
+        x, y, z = vectors[row, 0], vectors[row, 1], vectors[row, 2]
+        unit[row] = abs(x * x + y * y + z * z - 1) < _TOLERANCE
+    return unit
 
 
 def unit_normals(points: np.ndarray, normals: np.ndarray, chosen: np.ndarray) -> np.ndarray | None:

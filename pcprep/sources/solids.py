@@ -11,7 +11,7 @@ _BOX_SIDES = ((0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 
 
 
 class Solids:
-    """Vertices and triangles, wound outward. Parts are placed by the middle of their base, and may overlap."""
+    """Vertices and triangles, wound outward. A part is placed by the middle of its base."""
 
     def __init__(self) -> None:
         self.vertices: list[Point] = []
