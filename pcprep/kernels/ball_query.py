@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pcprep.errors import InputError
-from pcprep.kernels.ball_query_cpu import query_clouds
+from pcprep.kernels.ball_query_cpu import choose_kernel
 from pcprep.kernels.batches import as_batch, as_integer, as_points, in_kind, read_only, share_out
 from pcprep.kernels.devices import backend_for, is_tensor
 
@@ -33,8 +33,8 @@ def ball_query(
         radius: Zero or more.
         nsample: One or more; it may exceed N.
         jobs: CPU threads. By default all usable cores, or for a tensor torch's number.
-        check_finite: Refuse NaN and infinity, which makes the host wait for a GPU. Unchecked, they give indices
-            that are in range but mean nothing.
+        check_finite: Refuse NaN and infinity, which makes the host wait for a GPU. Unchecked, they give
+            indices that are in range but mean nothing.
 
     Returns:
         (S, nsample) or (B, S, nsample) int64 indices into `points`, of the same kind and device.
@@ -59,11 +59,15 @@ def ball_query(
 
 
 def _check_pair(points: Any, centers: Any) -> None:
-    places = [f"a tensor on {array.device}" if is_tensor(array) else "an array" for array in (points, centers)]
+    places = [
+        f"a tensor on {array.device}" if is_tensor(array) else "an array" for array in (points, centers)
+    ]
     if places[0] != places[1]:
         raise InputError(f"points is {places[0]} but centers is {places[1]}; they must be alike")
     if points.shape[:-2] != centers.shape[:-2]:
-        raise InputError(f"points {tuple(points.shape)} and centers {tuple(centers.shape)} differ in batch size")
+        raise InputError(
+            f"points {tuple(points.shape)} and centers {tuple(centers.shape)} differ in batch size"
+        )
     if points.shape[-2] == 0:
         raise InputError("points is empty, so a ball has no nearest point")
 
@@ -72,6 +76,7 @@ def _query_on_cpu(clouds: Any, centers: Any, limit: np.float32, nsample: int, jo
     array, centers = read_only(clouds), read_only(centers)
     batch, balls, _ = centers.shape
     neighbors = np.empty((batch, balls, nsample), np.int64)
+    query_clouds = choose_kernel(array.shape[1], balls, nsample)
 
     def some_clouds(part: slice) -> None:
         query_clouds(array[part], centers[part], neighbors[part], limit)

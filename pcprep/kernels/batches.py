@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from itertools import pairwise
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ def as_points(points: Any, name: str, check_finite: bool) -> Any:
 
     if is_tensor(points):
         points = points.detach().float().contiguous()
-    else:
+    elif points.dtype != np.float32 or not points.flags.c_contiguous:
         with np.errstate(over="ignore"):
             points = np.ascontiguousarray(points, np.float32)
     if check_finite and not _is_finite(points):
@@ -42,7 +41,7 @@ def _is_finite(points: Any) -> bool:
 
 
 def as_integer(value: Any, name: str, least: int) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
+    if not isinstance(value, int | np.integer) or value < least:
         raise InputError(f"{name} must be an integer of at least {least}, not {value!r}")
     return int(value)
 
@@ -54,7 +53,7 @@ def as_batch(points: Any) -> Any:
 def read_only(array: Any) -> np.ndarray:
     """A view that kernels cannot write. Numba would otherwise compile again for callers' read-only arrays."""
     view = np.asarray(array).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -1,14 +1,25 @@
 """A tree of bounding boxes over a cloud, with one SIMD lane for each of a node's children.
 
-Nodes are numbered as in a heap: node `n` has the children `LANES * n + 1 + lane`. So where an array has one row
-for each node, about its children, the entry about node `n` itself is at the flat position `n - 1`. Branches come
-first and leaves last. A leaf's children are points.
+Nodes are numbered as in a heap: node `n` has the children `LANES * n + 1 + lane`. So where an array has one
+row for each node, about its children, the entry about node `n` itself is at the flat position `n - 1`.
+Branches come first and leaves last. A leaf's children are points.
 """
+
+from typing import Any
 
 import numpy as np
 from numba import uintp
 
-from pcprep.kernels.intrinsics import LANES, inlined, largest, load, smallest
+from pcprep.kernels.intrinsics import (
+    LANES,
+    append_true_lanes,
+    inlined,
+    largest,
+    load,
+    load_xyz,
+    smallest,
+    squared_distance,
+)
 from pcprep.kernels.jit import kernel
 
 _MOST_BITS = 18  # A grid's counters then fit the L2 cache.
@@ -33,12 +44,15 @@ def build_tree(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     high = np.empty((branches, 3, LANES), np.float32)
     index = np.empty(nodes * LANES, np.int32)
 
-    order = _spatial_order(points)
-    for place in range(leaves * LANES):
-        point = uintp(order[min(place, len(points) - 1)])
-        index[uintp(branches * LANES + place)] = point
-        for axis in range(3):
-            low[uintp(branches + place // LANES), axis, place % LANES] = points[point, axis]
+    end = branches * LANES + len(points)
+    _sort_spatially(points, index[branches * LANES : end])
+    for place in range(end, len(index)):
+        index[place] = index[end - 1]
+    for leaf in range(branches, nodes):
+        for lane in range(LANES):
+            point = uintp(index[uintp(leaf * LANES + lane)])
+            for axis in range(3):
+                low[uintp(leaf), axis, lane] = points[point, axis]
 
     for place in range(branches * LANES - 1, -1, -1):
         child = min(place + 1, nodes - 1)
@@ -52,12 +66,47 @@ def build_tree(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 @inlined
-def _spatial_order(points: np.ndarray) -> np.ndarray:
-    """The points' indices along a Morton curve, by counting sort. Only speed depends on this order.
+def uniform_reach(low: np.ndarray, high: np.ndarray, value: np.float32) -> np.ndarray:
+    """(nodes * LANES,) float32: `value` for every child, and -1 where the last branch has none."""
+    reach = np.empty(len(low) * LANES, np.float32)
+    for place in range(len(reach)):
+        reach[place] = -1 if len(low) - 1 <= place < len(high) * LANES else value
+    return reach
+
+
+@inlined
+def list_within_reach(
+    low: np.ndarray, high: np.ndarray, reach: np.ndarray, point: Any, visits: np.ndarray
+) -> tuple[int, int]:
+    """List in `visits` the root, and each node whose box is at most its `reach` (squared) from `point`.
+
+    The list is breadth first, so branches come before leaves. Returns how many branches, and nodes in all.
+    """
+    visits[0] = 0
+    branches, listed = 0, 1
+    while branches < listed and visits[uintp(branches)] < len(high):
+        node = visits[uintp(branches)]
+        gap = _distance_to_boxes(point, load_xyz(low, node), load_xyz(high, node))
+        listed = append_true_lanes(visits, listed, gap <= load(reach, node), LANES * node + 1)
+        branches += 1
+    return branches, listed
+
+
+@inlined
+def _distance_to_boxes(point: Any, low: Any, high: Any) -> Any:
+    """To each box's nearest spot. Rounding is monotone, so no point in a box comes out nearer than this."""
+    x = min(max(point[0], low[0]), high[0])
+    y = min(max(point[1], low[1]), high[1])
+    z = min(max(point[2], low[2]), high[2])
+    return squared_distance((x, y, z), point)
+
+
+@inlined
+def _sort_spatially(points: np.ndarray, order: np.ndarray) -> None:
+    """Fill `order` with indices along a space-filling curve, by counting sort. Only speed depends on it.
 
     Crowded cells are sorted again, so a far outlier cannot squeeze the rest of the cloud into one cell.
     """
-    order = np.empty(len(points), np.int32)
     unsorted = np.empty(len(points), np.int32)
     for point in range(len(points)):
         order[point] = point
@@ -67,7 +116,7 @@ def _spatial_order(points: np.ndarray) -> np.ndarray:
         top -= 2
         begin, end = pending[top], pending[top + 1]
         members = order[begin:end]
-        codes, cells = _morton_codes(points, members)
+        codes, cells = _curve_codes(points, members)
         places = np.zeros(cells, np.int32)
         for member in range(len(members)):
             places[codes[member]] += 1
@@ -83,14 +132,15 @@ def _spatial_order(points: np.ndarray) -> np.ndarray:
         for member in range(len(members)):
             members[uintp(places[codes[member]])] = unsorted[member]
             places[codes[member]] += 1
-    return order
 
 
 @inlined
-def _morton_codes(points: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, int]:
+def _curve_codes(points: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, int]:
     """The cell of each of `points[members]` in a grid over their box, and the number of cells.
 
-    Each bit of a code halves the cells' longest side, so flat and thin clouds waste none.
+    As in a Morton code, each bit halves the cells: here along their longest side, so flat and thin clouds
+    waste none. A set bit also flips all those below it, as in decoding a Gray code, which spares the curve
+    some long jumps and so makes leaves tighter.
     """
     low, sides = _bounds(points, members)
     bits = 1
@@ -107,7 +157,7 @@ def _morton_codes(points: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, 
         sides[axis] /= 2
         steps[axis] *= 2
         for step in range(steps[axis] - 1, -1, -1):
-            spread[axis, step] = spread[axis, step // 2] | (step % 2) << bit
+            spread[axis, step] = spread[axis, step // 2] ^ (step % 2) * ((2 << bit) - 1)
 
     scale = 1 / sides[0], 1 / sides[1], 1 / sides[2]
     last = steps[0] - 1.0, steps[1] - 1.0, steps[2] - 1.0
@@ -117,7 +167,7 @@ def _morton_codes(points: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, 
         for axis in range(3):
             along = (points[uintp(members[member]), axis] - low[axis]) * scale[axis]
             # A side of zero gives NaN, which this comparison sends to the last cell.
-            code |= spread[axis, uintp(int(along if along < last[axis] else last[axis]))]
+            code ^= spread[axis, uintp(int(along if along < last[axis] else last[axis]))]
         codes[member] = code
     return codes, 1 << bits
 

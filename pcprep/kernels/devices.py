@@ -35,7 +35,7 @@ def require_device(name: str) -> None:
 
 def is_tensor(array: object) -> bool:
     """Without importing torch: whoever holds a tensor has done that already."""
-    return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return "torch" in sys.modules and isinstance(array, getattr(sys.modules["torch"], "Tensor", ()))
 
 
 def backend_for(array: Any) -> Backend:

@@ -23,8 +23,8 @@ def farthest_point_sample(
 ) -> Any:
     """Pick `npoint` points of each cloud, each as far as can be from those picked before it.
 
-    Distances are `(dx*dx + dy*dy) + dz*dz` in float32, with no fused multiply-add. Ties go to the lowest index,
-    and no index is picked twice. Every prefix of the result is the result for a smaller `npoint`.
+    Distances are `(dx*dx + dy*dy) + dz*dz` in float32, with no fused multiply-add. Ties go to the lowest
+    index, and no index is picked twice. Every prefix of the result is the result for a smaller `npoint`.
 
     Args:
         points: (N, 3) or (B, N, 3), a NumPy array or a tensor on any device. Rounded to float32.
@@ -32,9 +32,9 @@ def farthest_point_sample(
         start: The index of the first pick.
         counts: (B,) true lengths of padded clouds. A cloud shorter than `npoint` gets its `count` picks, then
             the same again, cyclically. These are read on the host, so keep them there.
-        jobs: CPU threads, each for some of the clouds. By default all usable cores, or for a tensor torch's number.
-        check_finite: Refuse NaN and infinity, which makes the host wait for a GPU. Unchecked, they give indices
-            that are in range but mean nothing.
+        jobs: CPU threads, for a batch. By default all usable cores, or for a tensor torch's number.
+        check_finite: Refuse NaN and infinity, which makes the host wait for a GPU. Unchecked, they give
+            indices that are in range but mean nothing.
 
     Returns:
         (npoint,) or (B, npoint) int64 indices in the order picked, of the same kind and device as `points`.
@@ -66,7 +66,9 @@ def farthest_point_sample(
 def _as_counts(counts: Any, batch: int, size: int) -> np.ndarray:
     counts = np.atleast_1d(counts.cpu().numpy() if is_tensor(counts) else counts)
     if counts.shape != (batch,) or counts.dtype.kind not in "iu":
-        raise InputError(f"counts must be {batch} integers, one a cloud, not {counts.dtype} of {counts.shape}")
+        raise InputError(
+            f"counts must be {batch} integers, one a cloud, not {counts.dtype} of {counts.shape}"
+        )
     wrong = counts[(counts < 1) | (counts > size)]
     if len(wrong):
         raise InputError(f"counts must be from 1 to {size:,}, the clouds' length, but one is {wrong[0]:,}")
@@ -106,5 +108,5 @@ def _repeat_short(picks: Any, counts: np.ndarray) -> Any:
 
 
 def _beside(tensor: Any, array: np.ndarray) -> Any:
-    """`array` on the device of `tensor`. CUDA stages pageable memory at once, so it need not be waited for."""
+    """`array` on the device of `tensor`. CUDA stages pageable memory at once, so there is no need to wait."""
     return in_kind(array, like=tensor).to(tensor.device, non_blocking=tensor.is_cuda)

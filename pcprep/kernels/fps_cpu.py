@@ -1,14 +1,11 @@
 """Exact farthest point sampling on the CPU, which visits only the boxes that a pick can change."""
 
-from typing import Any
-
 import numpy as np
 from numba import uintp
 
-from pcprep.kernels.box_tree import build_tree
+from pcprep.kernels.box_tree import build_tree, list_within_reach, uniform_reach
 from pcprep.kernels.intrinsics import (
     LANES,
-    append_true_lanes,
     inlined,
     largest,
     load,
@@ -36,31 +33,20 @@ def sample_clouds(clouds: np.ndarray, counts: np.ndarray, picks: np.ndarray, sta
 @inlined
 def _sample_cloud(points: np.ndarray, picks: np.ndarray, start: int) -> None:
     low, high, index = build_tree(points)
-    nodes, branches = len(low), len(high)
     # For a point, the squared distance to the nearest pick. For a node, that of its farthest point, whose
-    # index is kept in `index`. Places with no node behind them stay at zero, and so are never visited.
-    distance = np.empty(nodes * LANES, np.float32)
-    for place in range(len(distance)):
-        distance[place] = 0 if nodes - 1 <= place < branches * LANES else np.inf
-    visits = np.zeros(nodes + LANES, np.int32)
+    # index is kept in `index`. A pick changes nothing in a box that is farther from it than that.
+    distance = uniform_reach(low, high, np.float32(np.inf))
+    visits = np.empty(len(low) + LANES, np.int32)
 
     picks[0] = start
     for done in range(1, len(picks)):
         pick = splat_xyz(points, uintp(picks[done - 1]))
-
-        # Down from the root, breadth first, which lists every branch before any leaf.
-        opened, listed = 0, 1
-        while opened < listed and visits[opened] < branches:
-            node = visits[opened]
-            gap = _distance_to_boxes(pick, load_xyz(low, node), load_xyz(high, node))
-            listed = append_true_lanes(visits, listed, gap < load(distance, node), LANES * node + 1)
-            opened += 1
-
-        # And back up, children before their parents.
+        branches, listed = list_within_reach(low, high, distance, pick, visits)
+        # Backwards, so that children are brought up to date before their parents, and the root last.
         for visit in range(listed - 1, -1, -1):
             node = visits[uintp(visit)]
             distances = load(distance, node)
-            if visit >= opened:
+            if visit >= branches:
                 distances = min(squared_distance(load_xyz(low, node), pick), distances)
                 store(distance, node, distances)
             farthest = largest(distances)
@@ -72,15 +58,6 @@ def _sample_cloud(points: np.ndarray, picks: np.ndarray, start: int) -> None:
             _pick_in_index_order(picks, done, len(points))
             return
         picks[done] = winner
-
-
-@inlined
-def _distance_to_boxes(point: Any, low: Any, high: Any) -> Any:
-    """To each box's nearest spot. Rounding is monotone, so no point in a box comes out nearer than this."""
-    x = min(max(point[0], low[0]), high[0])
-    y = min(max(point[1], low[1]), high[1])
-    z = min(max(point[2], low[2]), high[2])
-    return squared_distance((x, y, z), point)
 
 
 @inlined

@@ -3,24 +3,29 @@
 Only LLVM's generic vector instructions are emitted, which it splits into whatever registers the CPU has: SSE,
 AVX2, AVX-512 or NEON. None carries a fast-math flag, so a multiply and an add are never fused.
 
-Vectors take `+ - *` (floats), `min` and `max`; `< <= ==` give a vector of booleans. Everything here can be called
-from compiled code only.
+Vectors take `+ - *` (floats), `min` and `max`; `< <= ==` give a vector of booleans. Everything here can be
+called from compiled code only.
 """
 
 # Code generators are called by numba with its own untyped objects.
 # mypy: allow-untyped-defs
 
 import operator
+from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 32
 
-# For helpers that pass vectors, which a real call would send through memory.
-inlined = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# For kernels' helpers. A real call would send vectors through memory, and wrappers cost compile time.
+inlined: Any = numba.njit(  # type: ignore[call-overload]
+    forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
+# Numba's own annotations count the typing context among an intrinsic's arguments.
+intrinsic: Any = numba.extending.intrinsic
 
 
 class Vector(types.Type):
@@ -156,8 +161,8 @@ def _lowest_bit(typing, bits):
 def append_true_lanes(items, length, condition, first):
     """Append `first + lane` to `items[:length]` for each true lane, in order, and return the new length.
 
-    `items` needs room for `LANES` more. Four are written at a time, wanted or not, since a branch on each lane
-    would be mispredicted.
+    `items` needs room for `LANES` more. Four are written at a time, wanted or not, since a branch on each
+    lane would be mispredicted.
     """
     bits = _as_bits(condition)
     new_length = length + _count_bits(bits)
