@@ -11,7 +11,7 @@ import numpy as np
 from numpy import uint64
 
 # Without `_nrt=False`, a call counts a reference to `text`, atomically, and that costs as much as the scan.
-scanning = numba.njit(
+scanning = numba.njit(  # type: ignore[call-overload]
     forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
 )
 
@@ -129,7 +129,7 @@ def _scan_exponent(text: np.ndarray, start: int) -> tuple[int, int]:
     first = position = start + 1 + ((sign == _MINUS) | (sign == _PLUS))
     exponent = 0
     while _digit_at(text, position) < uint64(10):
-        exponent = min(exponent * 10 + np.int64(_digit_at(text, position)), 1 << 40)
+        exponent = min(exponent * 10 + int(np.int64(_digit_at(text, position))), 1 << 40)
         position += 1
     return (-exponent if sign == _MINUS else exponent), (position if position > first else start)
 

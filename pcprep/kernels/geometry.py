@@ -14,7 +14,7 @@ def checked_faces(faces: np.ndarray, vertex_count: int) -> np.ndarray:
         raise ShapeError(f"faces must have shape (F, 3), not {faces.shape}")
     if faces.size and not 0 <= faces.min() <= faces.max() < vertex_count:
         raise ShapeError(f"a face has an index outside 0 to {vertex_count - 1}")
-    return np.require(faces, np.int32, "CW").view(np.uint32)
+    return np.require(faces, np.int32, ["C", "W"]).view(np.uint32)
 
 
 @inlined

@@ -53,13 +53,13 @@ def resample(shape: Shape, count: int, seed: int, *, in_fps_order: bool = False)
         raise InputError(f"a sample needs at least 2 points, not {count}")
     if len(shape.points) == 0:
         raise ShapeError("the shape has no points")
-    source = np.require(shape.points, np.float64, "CW")
+    source = np.require(shape.points, np.float64, ["C", "W"])
     if shape.faces is None:
         chosen = _choose_points(len(source), count, seed, in_fps_order)
         points, origin, unit = _localize(source.take(chosen, axis=0), 0)
         normals = None
         if shape.normals is not None:
-            normals = unit_normals(source, np.require(shape.normals, np.float64, "CW"), chosen)
+            normals = unit_normals(source, np.require(shape.normals, np.float64, ["C", "W"]), chosen)
     else:
         faces = checked_faces(shape.faces, len(source))
         vertices, origin, unit = _localize(source, faces[0, 0] if len(faces) else 0)

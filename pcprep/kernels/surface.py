@@ -197,7 +197,7 @@ def _set_bits(bits: np.ndarray) -> np.ndarray:
     for index in range(len(bits)):
         word = bits[index]
         while word:
-            cells[uint64(found)] = index * 64 + np.int64(trailing_zeros(word))
+            cells[uint64(found)] = index * 64 + np.int64(trailing_zeros(word))  # type: ignore[call-arg]
             word &= word - uint64(1)
             found += 1
     return cells
