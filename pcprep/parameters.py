@@ -10,7 +10,7 @@ Up = Literal["y", "z"]
 Format = Literal["zarr", "hdf5"]
 
 MAX_POINTS = 50_000_000
-MAX_GRID = 1024
+MAX_GRID = 512
 
 
 @dataclass(frozen=True)

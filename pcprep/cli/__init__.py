@@ -8,7 +8,7 @@ import logging
 import click
 
 from pcprep import __version__
-from pcprep.cli import sources, stages
+from pcprep.cli import sources, stages, upkeep
 from pcprep.cli.options import Group
 
 
@@ -26,6 +26,6 @@ def main() -> None:
     log.setLevel(logging.INFO)
 
 
-for module in (sources, stages):
+for module in (sources, stages, upkeep):
     for command in module.COMMANDS:
         main.add_command(command)

@@ -7,7 +7,39 @@ import click
 
 from pcprep.cli.options import options_from
 from pcprep.cli.places import cache_option
-from pcprep.parameters import Reading
+from pcprep.parameters import Fetch, Reading
+from pcprep.sources.catalogue import CATALOGUE
+from pcprep.store.cache import dataset_folder
+
+
+def _list_catalogue(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        width = max(map(len, CATALOGUE))
+        for name, distribution in CATALOGUE.items():
+            click.echo(f"{name:{width}}  {distribution.summary}")
+        context.exit()
+
+
+@click.command()
+@click.argument("name")
+@click.option(
+    "--list",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_list_catalogue,
+    help="Show the catalogue.",
+)
+@options_from(Fetch)
+@cache_option
+def fetch(name: str, given: dict[str, Any], cache: Path) -> None:
+    """Download and verify a dataset of the catalogue.
+
+    An interrupted download is resumed. `demo` is generated, with no network.
+    """
+    from pcprep.sources.fetch import fetch
+
+    click.echo(fetch(name, dataset_folder(cache, name), Fetch(**given)))
 
 
 @click.command("import")
@@ -27,4 +59,4 @@ def import_(path: Path, name: str | None, given: dict[str, Any], cache: Path) ->
     click.echo("Points, faces and normals are kept; colours and intensities are not.", err=True)
 
 
-COMMANDS = (import_,)
+COMMANDS = (fetch, import_)

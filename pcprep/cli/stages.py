@@ -7,7 +7,7 @@ import click
 
 from pcprep.cli.options import options_from
 from pcprep.cli.places import cache_option, dataset_option
-from pcprep.parameters import Fps, Resample, Stage, Voxelize, Work
+from pcprep.parameters import Fetch, Fps, Resample, Stage, Voxelize, Work
 from pcprep.store.cache import choose_dataset
 
 Given = dict[str, Any]
@@ -52,6 +52,20 @@ def voxelize(given: Given, points: int | None, work: Given, dataset: str | None,
     _derive(choose_dataset(cache, dataset), Voxelize.variants(given), points, Work(**work))
 
 
+@click.command()
+@click.argument("path", metavar="RECIPE", type=click.Path(dir_okay=False, path_type=Path))
+@options_from(Fetch, "source")
+@options_from(Work, "work")
+@cache_option
+def run(path: Path, source: Given, work: Given, cache: Path) -> None:
+    """Make everything that a recipe names. Options win over the file."""
+    from pcprep.recipe import load_recipe
+    from pcprep.stages.run import run_recipe
+
+    for step in run_recipe(load_recipe(path).overridden(source, work), cache):
+        click.echo(step)
+
+
 def _derive(dataset: Path, wanted: list[Stage], points: int | None, work: Work) -> None:
     from pcprep.stages.pipeline import derive
 
@@ -59,4 +73,4 @@ def _derive(dataset: Path, wanted: list[Stage], points: int | None, work: Work) 
         click.echo(outcome)
 
 
-COMMANDS = (resample, fps, voxelize)
+COMMANDS = (resample, fps, voxelize, run)

@@ -29,8 +29,8 @@ class File(NamedTuple):
     name: str  # The path within the folder or archive, with forward slashes.
     size: int
     crc: int
-    modified: int = 0  # On disk: with the size, this time in nanoseconds vouches for `crc`.
-    offset: int = -1  # In a zip: where the member's header is, how long its data is and how it is packed.
+    modified: int = 0  # On disk: this time, with the size, vouches for `crc`.
+    offset: int = -1  # In a zip: where the member is, how long and how packed.
     packed_size: int = 0
     method: int = zipfile.ZIP_STORED
 
@@ -43,8 +43,8 @@ class Listing(NamedTuple):
 def list_files(origin: Path, known: Mapping[str, File], dataset: Path) -> Listing:
     """What a folder or a zip holds. A tar.gz can only be read through, so it is listed as one file.
 
-    A file on disk is hashed unless `known` has it at the same size and time. The cache that holds `dataset` is
-    left out, should it lie inside the folder.
+    A file on disk is hashed unless `known` has it at the same size and time. The cache that holds `dataset`
+    is left out, should it lie inside the folder.
     """
     if origin.is_dir():
         cache = frozenset({dataset.resolve(), dataset.resolve().parent} - {origin.resolve()})
@@ -136,7 +136,7 @@ def list_zip(path: Path) -> Listing:
 
 
 def _read_member(path: Path, file: File) -> bytes:
-    """Go straight to the member, with a handle of its own: no directory to parse, and no lock among threads."""
+    """Straight to the member, by a handle of its own: no directory to parse, no lock among threads."""
     if file.method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         method = zipfile.compressor_names.get(file.method, file.method)  # type: ignore[attr-defined]
         raise InputError(f"{path} is packed with {method}, not deflate. Unpack it, and import the folder")
@@ -149,5 +149,5 @@ def _read_member(path: Path, file: File) -> bytes:
             return packed
         # The limit stops a member that inflates to more than it declares.
         return igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE).decompress(packed, file.size)
-    except (struct.error, isal_zlib.error) as error:
+    except (struct.error, igzip_lib.IsalError) as error:  # type: ignore[misc]
         raise DamagedFileError(f"it is damaged in the archive ({error})") from None

@@ -1,4 +1,4 @@
-"""How the files of a source divide into classes and splits, in the layouts that have a file for each shape."""
+"""How the files of a source divide into classes and splits, in layouts with a file for each shape."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -12,6 +12,7 @@ from pcprep.parameters import Up
 from pcprep.sources.files import File, read_file
 
 SPLITS = ("train", "test")
+CLASS_FOLDERS = "<class>/<split>/<file>"
 
 
 class Entry(NamedTuple):
@@ -116,7 +117,7 @@ def class_folders(tree: Tree, subset: str | None) -> Layout | None:
         Entry(name, parts[-2].lower(), label_of[parts[-3]], "/".join(parts))
         for name, parts in zip(_ids(paths), paths, strict=True)
     ]
-    return Layout("<class>/<split>/<file>", classes, entries)
+    return Layout(CLASS_FOLDERS, classes, entries)
 
 
 def _ids(paths: list[list[str]]) -> list[str]:

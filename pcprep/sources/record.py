@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pcprep.errors import InputError
 from pcprep.parameters import Reading, Up
@@ -10,6 +11,19 @@ from pcprep.sources.layouts import Entry
 from pcprep.store.atomic import write_json
 from pcprep.store.cache import SOURCE
 from pcprep.store.manifest import FORMAT_VERSION, DamagedError, read_record
+
+
+class Receipt(NamedTuple):
+    """The checksum that a fetched archive passed, which holds while its size and time stay the same."""
+
+    checksum: str
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, archive: Path, checksum: str) -> "Receipt":
+        status = archive.stat()
+        return cls(checksum, status.st_size, status.st_mtime_ns)
 
 
 @dataclass(frozen=True)
@@ -26,9 +40,11 @@ class Source:
     files: dict[str, File]  # What was listed at `location`.
     repack: str | None  # A zip in `dataset` that is read in place of `location`, and its members.
     repacked_files: dict[str, File]
-    receipt: list[str | int] | None = (
-        None  # For a fetched archive: the checksum it passed, its size and time.
-    )
+    receipt: Receipt | None = None
+
+    @property
+    def is_download(self) -> bool:
+        return not Path(self.location).is_absolute()
 
     @property
     def origin(self) -> Path:
@@ -61,6 +77,7 @@ def load_source(dataset: Path) -> Source:
         table = read_record(path)
         table["reading"] = Reading(**table["reading"])
         table["entries"] = [Entry(*row) for row in table["entries"]]
+        table["receipt"] = table["receipt"] and Receipt(*table["receipt"])
         for name in ("files", "repacked_files"):
             table[name] = {row[0]: File(*row) for row in table[name]}
         return Source(dataset, **table)

@@ -1,6 +1,5 @@
 """Making a folder or an archive the source of a dataset."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,9 +9,10 @@ from pcprep.parameters import Reading
 from pcprep.progress import counted, some_of
 from pcprep.sources.files import list_files
 from pcprep.sources.layouts import SPLITS
-from pcprep.sources.record import Source, find_source
-from pcprep.sources.scan import record, refresh, scan
-from pcprep.store.cache import dataset_folder, locked
+from pcprep.sources.record import Receipt, Source, find_source
+from pcprep.sources.repack import tidying_repacks
+from pcprep.sources.scan import refresh, scan
+from pcprep.store.cache import dataset_folder, default_name, locked
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,6 @@ class Registered:
         return text
 
 
-def default_name(path: Path) -> str:
-    """The name of a folder, or of an archive without its suffix."""
-    return re.sub(r"\.(zip|tar\.gz|tgz)$", "", path.resolve().name, flags=re.IGNORECASE)
-
-
 def import_source(path: Path, cache: Path, name: str | None, reading: Reading) -> Registered:
     """Register the user's own files, which are read where they lie and never changed."""
     if not path.exists():
@@ -56,19 +51,23 @@ def register(
     reading: Reading,
     *,
     may_replace: bool = True,
-    receipt: list[str | int] | None = None,
+    receipt: Receipt | None = None,
 ) -> Registered:
     """Record a source. The caller holds the dataset's lock."""
     before = find_source(dataset)
     passed_over: list[str] = []
-    if before and (before.location, before.reading) == (location, reading):
-        source = refresh(before)
-    else:
-        source, passed_over = scan(dataset, location, reading, list_files(dataset / location, {}, dataset))
-    changed = before is None or before.digest != source.digest
-    if before and changed and not may_replace and before.location != location and before.origin.exists():
-        advice = f"Choose another --name, or give --name {dataset.name} to replace it"
-        raise InputError(f"{dataset} already holds other data, from {before.origin}. {advice}")
-    if source is not before or source.receipt != receipt:
-        record(source := replace(source, receipt=receipt))
+    with tidying_repacks(dataset):
+        if before and (before.location, before.reading) == (location, reading):
+            source = refresh(before)
+        else:
+            source, passed_over = scan(
+                dataset, location, reading, list_files(dataset / location, {}, dataset)
+            )
+        changed = before is None or before.digest != source.digest
+        if before and changed and not may_replace and before.location != location and before.origin.exists():
+            advice = "Choose another --name, or give this one to replace it"
+            raise InputError(f"{dataset} already holds other data, from {before.origin}. {advice}")
+        if source is not before or source.receipt != receipt:
+            source = replace(source, receipt=receipt)
+            source.save()
     return Registered(source, changed, passed_over)

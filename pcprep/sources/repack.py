@@ -8,19 +8,31 @@ from contextlib import contextmanager
 from pathlib import Path
 from zipfile import ZipFile
 
-from isal import igzip, isal_zlib
+from isal import igzip, igzip_lib
 
 from pcprep.errors import InputError
 from pcprep.progress import progress_bar
 from pcprep.sources.files import is_hidden, is_useful, member_name
+from pcprep.sources.record import find_source
 from pcprep.store.atomic import replacing
 
 REPACKS = "repacked-*.zip"
 
 
 def new_repack(dataset: Path) -> Path:
-    """A name of its own, so that the zip that the source's record names stays whole until that is replaced."""
+    """A name of its own, so that the recorded zip stays whole until the record is replaced."""
     return dataset / REPACKS.replace("*", secrets.token_hex(4))
+
+
+@contextmanager
+def tidying_repacks(dataset: Path) -> Iterator[None]:
+    """Afterwards, whatever has happened, only the zip that the source's record names is left."""
+    try:
+        yield
+    finally:
+        for repack in dataset.glob(REPACKS):
+            if (source := find_source(dataset)) is None or source.repack != repack.name:
+                repack.unlink()
 
 
 @contextmanager
@@ -51,7 +63,7 @@ def repack_tar(origin: Path, target: Path) -> list[str]:
                     bar.update(packed.tell() - bar.n)
             while stream.read(1 << 20):  # The gzip stream's own checksum is tested at its end.
                 pass
-    except (tarfile.TarError, EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
+    except (tarfile.TarError, EOFError, igzip.BadGzipFile, igzip_lib.IsalError) as error:  # type: ignore[misc]
         raise InputError(f"it is not a whole tar.gz ({error})") from None
     return others
 

@@ -9,9 +9,9 @@ from pcprep.formats import SUFFIXES
 from pcprep.parameters import Reading
 from pcprep.progress import some_of
 from pcprep.sources.files import File, Listing, is_tar, list_files, list_zip
-from pcprep.sources.layouts import FILE_LAYOUTS, Layout, Tree
+from pcprep.sources.layouts import CLASS_FOLDERS, FILE_LAYOUTS, Layout, Tree
 from pcprep.sources.record import Source
-from pcprep.sources.repack import REPACKS, new_repack, repack_tar, writing_zip
+from pcprep.sources.repack import new_repack, repack_tar, tidying_repacks, writing_zip
 from pcprep.sources.tables import TABLE_LAYOUTS
 from pcprep.store.hashing import fingerprint
 
@@ -52,16 +52,8 @@ def scan(dataset: Path, location: str, reading: Reading, listing: Listing) -> tu
         repack=tree.container.name if repacked else None,
         repacked_files={file.name: file for file in files} if repacked else {},
     )
-    unused = tree.files.keys() - {file.name for file in files} if layout.name.startswith("<") else ()
+    unused = tree.files.keys() - {file.name for file in files} if layout.name == CLASS_FOLDERS else ()
     return source, sorted([*others, *unused])
-
-
-def record(source: Source) -> None:
-    """Make this the dataset's source, and drop the repacked zips that it does not read."""
-    source.save()
-    for repack in source.dataset.glob(REPACKS):
-        if repack.name != source.repack:
-            repack.unlink()
 
 
 def refresh(source: Source, *, rehash: bool = False) -> Source:
@@ -71,16 +63,17 @@ def refresh(source: Source, *, rehash: bool = False) -> Source:
     listing = list_files(source.origin, {} if rehash else source.files, source.dataset)
     if source.container.exists() and listing.files == source.files:
         return source
-    if source.container.exists() and not _differences(source.files, listing.files):
-        source = replace(source, files=listing.files)
-    else:
-        source, _ = scan(source.dataset, source.location, source.reading, listing)
-    record(source)
+    with tidying_repacks(source.dataset):
+        if source.container.exists() and not _differences(source.files, listing.files):
+            source = replace(source, files=listing.files)
+        else:
+            source, _ = scan(source.dataset, source.location, source.reading, listing)
+        source.save()
     return source
 
 
 def changes(source: Source, *, rehash: bool = False) -> str | None:
-    """How the shapes differ from the record, if they do. An absent source has not changed. Nothing is written."""
+    """How the shapes differ from the record, if they do. An absent source has not changed."""
     if not source.origin.exists():
         return None
     try:
@@ -120,7 +113,7 @@ def _recognise(tree: Tree, subset: str | None, dataset: Path) -> tuple[Layout, T
                 layout = write_rows(archive)
             return layout, Tree(repack, list_zip(repack).files)
     raise InputError(
-        f"no shapes were found. Expected <class>/<train|test>/<file> with files of type {', '.join(SUFFIXES)}, "
+        f"no shapes were found. Expected <class>/<train|test>/<file> ({', '.join(SUFFIXES)}), "
         "or a copy of modelnet40_normal_resampled, modelnet40_ply_hdf5_2048 or ScanObjectNN"
     )
 

@@ -46,7 +46,7 @@ def modelnet_hdf5(tree: Tree, subset: str | None) -> Repack | None:
 
 
 def scanobjectnn(tree: Tree, subset: str | None) -> Repack | None:
-    """`<division>/{training,test}_<variant>.h5`. A subset is a variant, after its division if there are several."""
+    """`<division>/{training,test}_<variant>.h5`. Each pair of files is a subset."""
     matches = [match for match in map(_SCANOBJECTNN_FILE.fullmatch, tree.files) if match]
     if not matches:
         return None
@@ -65,7 +65,7 @@ def scanobjectnn(tree: Tree, subset: str | None) -> Repack | None:
 
 
 def _row_names(tree: Tree, table: str) -> list[str] | None:
-    """The ids of the rows of `ply_data_train0.h5` are in `ply_data_train_0_id2file.json`, if that is there."""
+    """The rows of `ply_data_train0.h5` are named in `ply_data_train_0_id2file.json`, if that is there."""
     listed = re.sub(r"(\d*)\.h5$", r"_\1_id2file.json", table)
     if listed not in tree.files or listed == table:
         return None

@@ -13,8 +13,8 @@ from pcprep.stages.batch import Batch, Product
 from pcprep.stages.devices import is_interpreted
 from pcprep.store.shards import Arrays
 
-# Compiling and interpreting Triton are not safe on several threads. A launch returns at once, so the lock does
-# not keep one thread's kernel from running beside another's copy.
+# Compiling and interpreting Triton are not safe on several threads. A launch returns at once, so the lock
+# does not keep one thread's kernel from running beside another's copy.
 _LAUNCH = threading.Lock()
 
 
@@ -43,7 +43,7 @@ def _gather(arrays: Arrays, picks: np.ndarray) -> Product:
 
 
 def _pick_on_device(points: np.ndarray, counts: np.ndarray, npoint: int, device: str) -> np.ndarray:
-    """Each of the runner's threads has a CUDA stream, so one reads while another copies and a third computes."""
+    """Each thread has a CUDA stream, so one reads while another copies and a third computes."""
     import torch
 
     clouds = torch.from_numpy(points)

@@ -1,10 +1,7 @@
 """What a stage did, as its closing line tells it."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from pcprep.progress import counted, size_text
 from pcprep.store.manifest import Manifest
@@ -25,17 +22,12 @@ class Outcome:
         done = f"nothing to do; {shapes}" if self.seconds is None else f"{shapes} in {self.seconds:.1f} s"
         facts = [
             done,
-            f"{size_text(stored_bytes(manifest))} of {manifest.format}",
+            f"{size_text(manifest.nbytes)} of {manifest.format}",
             f"digest {manifest.digest}",
         ]
         if self.reused:
             facts.append(f"{self.reused} of {counted(len(manifest.all_shards), 'shard')} reused")
         return f"{self.output}: {', '.join(facts + remarks(manifest))}"
-
-
-def stored_bytes(manifest: Manifest) -> int:
-    specs = [spec for shard in manifest.all_shards for spec in shard.arrays.values()]
-    return sum(math.prod(spec["shape"]) * np.dtype(spec["dtype"]).itemsize for spec in specs)
 
 
 def remarks(manifest: Manifest) -> list[str]:

@@ -12,7 +12,7 @@ from pcprep.stages.devices import require_usable
 from pcprep.stages.outcome import Outcome
 from pcprep.stages.runner import build
 from pcprep.store.cache import locked, published_outputs
-from pcprep.store.manifest import Manifest, load_manifest
+from pcprep.store.manifest import load_manifest
 
 
 def resample(dataset: Path, settings: Resample, work: Work) -> Outcome:
@@ -28,9 +28,8 @@ def derive(dataset: Path, wanted: Sequence[Stage], points: int | None, work: Wor
     require_usable(work.device)
     with locked(dataset):
         source = refresh(load_source(dataset))
-        settings = _choose_points(dataset, points)
-        for one in wanted:
-            _require_enough(one, settings.points, f"{settings.output} has")
+        settings = choose_points(dataset, None if points is None else Resample(points))
+        require_enough(wanted, settings.points, f"{settings.output} has")
         stored = dataset / settings.output in published_outputs(dataset)
         [parent] = build(source, [settings], None, replace(work, format=None) if stored else work)
         if parent.seconds is not None:
@@ -40,32 +39,27 @@ def derive(dataset: Path, wanted: Sequence[Stage], points: int | None, work: Wor
 
 def build_from(source: Source, parent: Outcome, wanted: Sequence[Stage], work: Work) -> Iterator[Outcome]:
     """One pass over the points for each stage. The caller holds the lock."""
-    for one in wanted:
-        _require_enough(one, _longest(parent.manifest), f"the longest cloud of {parent.output} has")
+    longest = max(shard.notes["longest"] for shard in parent.manifest.all_shards)
+    require_enough(wanted, longest, f"the longest cloud of {parent.output} has")
     for stage in STAGES.values():
         if variants := [one for one in dict.fromkeys(wanted) if isinstance(one, stage)]:
             yield from build(source, variants, parent, work)
 
 
-def _choose_points(dataset: Path, points: int | None) -> Resample:
+def choose_points(dataset: Path, asked: Resample | None) -> Resample:
+    """The settings of the points that exist, at the size asked for if any. Or else those asked for."""
     outputs = [output for output in published_outputs(dataset) if output.name.startswith("points-")]
-    if points is not None:
-        outputs = [output for output in outputs if output.name == Resample(points).output]
+    outputs = [output for output in outputs if asked is None or output.name == asked.output]
     if len(outputs) > 1:
         choices = " or ".join(f"--{output.name.replace('-', ' ')}" for output in outputs)
         raise InputError(f"{dataset} has several sets of points to start from. Choose one with {choices}")
-    if outputs:
-        return load_manifest(outputs[0]).resampling
-    return Resample() if points is None else Resample(points)
+    return load_manifest(outputs[0]).resampling if outputs else asked or Resample()
 
 
-def _longest(points: Manifest) -> int:
-    return max(shard.notes["longest"] for shard in points.all_shards)
-
-
-def _require_enough(settings: Stage, points: int, whose: str) -> None:
-    if isinstance(settings, Fps) and settings.npoint > points:
+def require_enough(wanted: Sequence[Stage], points: int, whose: str) -> None:
+    npoint = max((settings.npoint for settings in wanted if isinstance(settings, Fps)), default=0)
+    if npoint > points:
         raise InputError(
-            f"{settings.npoint:,} points cannot be picked: {whose} {points:,}. "
+            f"{npoint:,} points cannot be picked: {whose} {points:,}. "
             "Lower --npoint or, if the source has more to give, raise --points"
         )

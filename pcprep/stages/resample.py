@@ -8,6 +8,7 @@ from pcprep.errors import ShapeError
 from pcprep.kernels.sampling import resample
 from pcprep.parameters import Resample
 from pcprep.stages.batch import Batch, Product
+from pcprep.store.shards import Arrays
 
 
 def compute(variants: Sequence[Resample], batch: Batch) -> list[Product]:
@@ -15,7 +16,7 @@ def compute(variants: Sequence[Resample], batch: Batch) -> list[Product]:
 
 
 def _resample(settings: Resample, batch: Batch) -> Product:
-    arrays = {
+    arrays: Arrays = {
         "points": np.empty((batch.size, settings.points, 3), np.float32),
         "normals": np.empty((batch.size, settings.points, 3), np.float32),
         "count": np.empty(batch.size, np.int32),

@@ -38,7 +38,7 @@ def prepare_shape(shape: Shape, recipe: Mapping[str, Mapping[str, Any]], up: Up 
 
 
 def _starts_in_fps_order(shape: Shape) -> bool:
-    """A training set may be in FPS order while this file is a scan, whose first points are only a part of it."""
+    """The training set may be in FPS order and this file a scan, whose first points cover only a part."""
     from pcprep.kernels.fps import farthest_point_sample
 
     picks = min(_PICKS_THAT_PROVE_AN_ORDER, len(shape.points))

@@ -1,6 +1,6 @@
 """The unit of work: one shard of each output that a pass makes.
 
-A task is small, can be pickled, and reads and writes its own files, so it can run anywhere that sees the cache.
+A task is small, can be pickled, and reads and writes its own files, so it can run wherever the cache is seen.
 A shard's name holds the key of all that went into it. So work is found again after a kill, a damaged shard is
 rebuilt alone, an edited file costs one shard, and a task that runs twice writes the same bytes.
 """

@@ -14,7 +14,7 @@ UNFINISHED = ".unfinished-*"
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Give a private path beside `target`, for a file or a folder. It becomes `target` if the block succeeds."""
+    """A private path for a file or a folder, which becomes `target` if the block succeeds."""
     private = target.with_name(UNFINISHED.replace("*", secrets.token_hex(8)))
     try:
         yield private

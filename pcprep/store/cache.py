@@ -1,4 +1,4 @@
-"""Where things are in a cache: `<cache>/<dataset>/source.json` and `<cache>/<dataset>/<output>/manifest.json`."""
+"""Where things are in a cache, and who may write there."""
 
 import logging
 import re
@@ -12,6 +12,7 @@ from pcprep.store.atomic import UNFINISHED, remove
 
 SOURCE = "source.json"
 MANIFEST = "manifest.json"
+RECIPE = "recipe.json"  # A spare copy of the manifest's recipe, from which a lost manifest is rebuilt.
 SHARDS = "shards"
 LOCK = ".lock"
 
@@ -29,9 +30,15 @@ def dataset_folder(cache: Path, name: str) -> Path:
     return cache / name
 
 
+def default_name(source: Path) -> str:
+    """A dataset's name unless the user gives one: that of its folder, or of its archive less the suffix."""
+    return re.sub(r"\.(zip|tar\.gz|tgz)$", "", source.resolve().name, flags=re.IGNORECASE)
+
+
 def output_folders(dataset: Path) -> list[Path]:
     """The folders of a dataset's outputs, finished or not, by stage and then by size."""
-    matches = [_OUTPUT_NAME.fullmatch(path.name) for path in dataset.glob("*") if path.is_dir()]
+    folders = [path for path in dataset.glob("*") if (path / SHARDS).is_dir() or (path / MANIFEST).is_file()]
+    matches = [_OUTPUT_NAME.fullmatch(folder.name) for folder in folders]
     found = sorted((match[1] != "points", match[1], int(match[2]), match[0]) for match in matches if match)
     return [dataset / name for *_, name in found]
 
@@ -54,11 +61,15 @@ def datasets(cache: Path, name: str | None = None) -> list[Path]:
     return [cache / name]
 
 
+def require_datasets(cache: Path, name: str | None) -> list[Path]:
+    if found := datasets(cache, name):
+        return found
+    raise InputError(f"{cache} has no dataset. Start with `pcprep fetch NAME` or `pcprep import PATH`")
+
+
 def choose_dataset(cache: Path, name: str | None) -> Path:
     """The dataset that is named, or else the only one."""
-    found = datasets(cache, name)
-    if not found:
-        raise InputError(f"{cache} has no dataset. Start with `pcprep fetch NAME` or `pcprep import PATH`")
+    found = require_datasets(cache, name)
     if len(found) > 1:
         names = ", ".join(folder.name for folder in found)
         raise InputError(f"{cache} has several datasets. Choose one with --dataset: {names}")

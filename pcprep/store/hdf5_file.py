@@ -4,13 +4,12 @@ A shard has one writer and never changes afterwards, so HDF5's own file lock is 
 read-only and network mounts.
 """
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-from pcprep.store.manifest import ArraySpec
+from pcprep.store.manifest import ArraySpec, bytes_of
 
 SUFFIX = ".h5"
 
@@ -40,5 +39,4 @@ def read(path: Path, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
 
 def is_present(path: Path, specs: Mapping[str, ArraySpec]) -> bool:
     """Whether the file is there, and long enough for its arrays."""
-    length = sum(math.prod(spec["shape"]) * np.dtype(spec["dtype"]).itemsize for spec in specs.values())
-    return path.is_file() and path.stat().st_size > length
+    return path.is_file() and path.stat().st_size > bytes_of(specs.values())

@@ -1,14 +1,18 @@
 """What an output holds and how it was made. docs/shard-format.md describes the JSON, field by field."""
 
 import json
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
+import numpy as np
+
 from pcprep.errors import InputError, PcprepError
 from pcprep.parameters import STAGES, Format, Resample, Stage
 from pcprep.store.atomic import write_json
-from pcprep.store.cache import MANIFEST
+from pcprep.store.cache import MANIFEST, RECIPE, command
 from pcprep.store.hashing import fingerprint
 
 FORMAT_VERSION = 1
@@ -22,6 +26,10 @@ class ArraySpec(TypedDict):
     dtype: str
     shape: list[int]
     checksum: str
+
+
+def bytes_of(specs: Iterable[ArraySpec]) -> int:
+    return sum(math.prod(spec["shape"]) * np.dtype(spec["dtype"]).itemsize for spec in specs)
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,10 @@ class Manifest:
     def shape_count(self) -> int:
         return sum(len(shard.ids) for shard in self.all_shards)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(bytes_of(shard.arrays.values()) for shard in self.all_shards)
+
     def total(self, note: str) -> int:
         return sum(shard.notes.get(note, 0) for shard in self.all_shards)
 
@@ -95,10 +107,11 @@ class Manifest:
         """Publish the output, in one rename."""
         shards = {split: [vars(shard) for shard in shards] for split, shards in self.shards.items()}
         write_json(output / MANIFEST, {"format_version": FORMAT_VERSION, **vars(self), "shards": shards})
+        write_json(output / RECIPE, self.recipe, durable=False)
 
 
 def digest_of(classes: list[str], shards: dict[str, list[Shard]]) -> str:
-    """The hash of the decoded arrays, the ids and the labels. Where and how they are stored is no part of it."""
+    """The hash of the decoded arrays, the ids and the labels. How they are stored is no part of it."""
     contents = {split: [(one.ids, one.labels, one.arrays) for one in shards[split]] for split in shards}
     return fingerprint(classes, contents)
 
@@ -114,8 +127,8 @@ def load_manifest(output: Path) -> Manifest:
         if manifest.digest != digest_of(manifest.classes, shards):
             raise ValueError("its contents do not match its digest")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        advice = "Run the pcprep command that made it again, which keeps the sound shards"
-        raise DamagedError(f"{path} is damaged ({error}). {advice}") from None
+        repair = command(output.absolute().parent, "verify", "--repair")
+        raise DamagedError(f"{path} is damaged ({error}). Mend it with: {repair}") from None
     return manifest
 
 

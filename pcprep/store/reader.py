@@ -1,6 +1,5 @@
 """Reading one split of an output."""
 
-import math
 import os
 from collections.abc import Callable
 from functools import cached_property, lru_cache
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pcprep.errors import InputError, PcprepError
-from pcprep.store.manifest import DamagedError, Manifest, Shard, find_manifest, load_manifest
+from pcprep.store.manifest import DamagedError, Manifest, Shard, bytes_of, find_manifest, load_manifest
 from pcprep.store.shards import Arrays, read_shard
 
 # Indexing keeps this much of the shards that it has read, since a checksum covers a whole array.
@@ -104,8 +103,7 @@ class Shards:
         return {"voxels": voxels[:, 0] if voxels.shape[1] == 1 else voxels, "label": arrays["label"][rows]}
 
     def _bytes_of(self, shard: Shard) -> int:
-        specs = [shard.arrays[name] for name in self._names]
-        return sum(math.prod(spec["shape"]) * np.dtype(spec["dtype"]).itemsize for spec in specs)
+        return bytes_of(shard.arrays[name] for name in self._names)
 
 
 def dense_voxels(arrays: Arrays, rows: np.ndarray, grid: int) -> np.ndarray:

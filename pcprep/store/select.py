@@ -26,13 +26,15 @@ def choose_output(
         return path
     folders = [path] if is_dataset(path) else datasets(path, dataset)
     if not folders:
-        first = f"`pcprep fetch NAME` or `pcprep import PATH`, then `pcprep {' '.join(words_for(stage, preferred))}`"
-        raise InputError(f"{path} holds no dataset of pcprep. Make one with {first}")
+        raise InputError(
+            f"{path} holds no dataset of pcprep. Make one with `pcprep fetch NAME` or `pcprep import PATH`, "
+            f"then `pcprep {' '.join(_words_for(stage, preferred))}`"
+        )
     kind = STAGES[stage]().output.split("-")[0]
     found = [output for folder in folders for output in published_outputs(folder)]
     candidates = [output for output in found if output.name.startswith(f"{kind}-")]
     if not candidates:
-        commands = "\n  ".join(command(folder, *words_for(stage, preferred)) for folder in folders)
+        commands = "\n  ".join(command(folder, *_words_for(stage, preferred)) for folder in folders)
         raise InputError(f"{path} has no {kind}-* output. Make one with:\n  {commands}")
     favourites = [output for output in candidates if output.name == preferred] or candidates
     if len(favourites) > 1:
@@ -49,6 +51,6 @@ def words_of(settings: Stage) -> list[str]:
     return [settings.name, *(word for name, value in typed.items() for word in (f"--{name}", str(value)))]
 
 
-def words_for(stage: str, output: str) -> list[str]:
+def _words_for(stage: str, output: str) -> list[str]:
     """The same for the plain output whose name, such as `fps-512`, gives its size."""
     return [stage, f"--{STAGES[stage].size_name()}", output.split("-")[1]]

@@ -5,7 +5,6 @@ the file: no copy, no event loop to wait for or to lose in a fork, and a missing
 """
 
 import json
-import math
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pcprep.store.manifest import ArraySpec
+from pcprep.store.manifest import ArraySpec, bytes_of
 
 SUFFIX = ".zarr"
 _METADATA = "zarr.json"
@@ -38,7 +37,7 @@ def is_present(path: Path, specs: Mapping[str, ArraySpec]) -> bool:
     """Whether every file is there, at its full length."""
     for name, spec in specs.items():
         chunk = _chunk(path, name, len(spec["shape"]))
-        length = math.prod(spec["shape"]) * np.dtype(spec["dtype"]).itemsize
+        length = bytes_of([spec])
         if not (chunk.is_file() and chunk.stat().st_size == length and (path / name / _METADATA).is_file()):
             return False
     return (path / _METADATA).is_file()

@@ -1,0 +1,98 @@
+"""The commands that look after a cache."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pcprep.cli.options import options_from
+from pcprep.cli.places import cache_option, dataset_option
+from pcprep.errors import PcprepError
+from pcprep.parameters import Work
+from pcprep.store.cache import choose_dataset, datasets, require_datasets
+
+if TYPE_CHECKING:
+    from pcprep.stages.status import Status
+
+
+@click.command()
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print a list, with an object for each source and output."
+)
+@dataset_option
+@cache_option
+def status(as_json: bool, dataset: str | None, cache: Path) -> None:
+    """Show what is cached, and what is stale and why."""
+    from pcprep.stages.status import dataset_status
+
+    found = {folder: dataset_status(folder) for folder in datasets(cache, dataset)}
+    if as_json:
+        click.echo(json.dumps([vars(row) for rows in found.values() for row in rows], indent=2))
+    else:
+        click.echo("\n\n".join(_table(*pair) for pair in found.items()) or f"{cache} has no dataset")
+
+
+@click.command()
+@click.option("--repair", "mend", is_flag=True, help="Rebuild the shards that are damaged or stale.")
+@options_from(Work, "given", only=("jobs",))
+@dataset_option
+@cache_option
+def verify(mend: bool, given: dict[str, Any], dataset: str | None, cache: Path) -> None:
+    """Hash every source file and shard again. Fails if anything is damaged or stale."""
+    from pcprep.stages.verify import repair, verify
+
+    work, faulty = Work(**given), []
+    for folder in require_datasets(cache, dataset):
+        found = verify(folder, work)
+        if mend and any(row.is_faulty for row in found):
+            for outcome in repair(folder, found, work):
+                click.echo(outcome)
+            found = verify(folder, work)
+        click.echo(_table(folder, found))
+        faulty += [f"{row.dataset}/{row.name} is {row.state}" for row in found if row.is_faulty]
+    if faulty:
+        raise PcprepError(", ".join(faulty))
+
+
+@click.command()
+@click.argument("outputs", nargs=-1)
+@click.option("--stale", is_flag=True, help="Only what is stale or unfinished.")
+@click.option("--all", "everything", is_flag=True, help="The whole dataset, with its download.")
+@dataset_option
+@cache_option
+def clean(outputs: tuple[str, ...], stale: bool, everything: bool, dataset: str | None, cache: Path) -> None:
+    """Remove a dataset's outputs, or those named. Your own files are never touched."""
+    from pcprep.stages.clean import clean, forget
+
+    if bool(outputs) + stale + everything > 1:
+        raise click.UsageError("Give only one of OUTPUTS, --stale and --all.")
+    folder = choose_dataset(cache, dataset)
+    lines = list(forget(folder) if everything else clean(folder, outputs, stale=stale))
+    click.echo("\n".join(lines) or f"{folder}: nothing to do")
+
+
+def _table(dataset: Path, rows: list["Status"]) -> str:
+    cells = [[str(dataset), "settings", "shapes", "size", "digest", "state"], *map(_cells, rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    heading, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join(
+        [heading, *(text for row, line in zip(rows, lines, strict=True) for text in (line, *_notes(row)))]
+    )
+
+
+def _cells(row: "Status") -> list[str]:
+    from pcprep.progress import size_text
+
+    settings = " ".join(f"{name}={value}" for name, value in row.settings.items())
+    shapes = "" if row.shapes is None else f"{row.shapes:,}"
+    size = "" if row.bytes is None else f"{size_text(row.bytes)} {row.format or ''}"
+    return [f"  {row.name}", settings, shapes, size, row.digest or "", row.state]
+
+
+def _notes(row: "Status") -> list[str]:
+    notes = [row.reason, row.remedy and f"mend it with: {row.remedy}", *row.remarks]
+    return [f"      {note}" for note in notes if note]
+
+
+COMMANDS = (status, verify, clean)

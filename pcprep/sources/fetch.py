@@ -1,0 +1,98 @@
+"""Bringing a catalogued dataset into the cache."""
+
+import logging
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from pcprep import __version__
+from pcprep.errors import InputError
+from pcprep.parameters import Fetch, Reading
+from pcprep.sources.catalogue import Distribution, Mirror, look_up
+from pcprep.sources.download import PARTS, DownloadError, download, passed_checksum
+from pcprep.sources.files import is_tar
+from pcprep.sources.record import Receipt, Source, find_source
+from pcprep.sources.register import Registered, register
+from pcprep.store.atomic import replacing
+from pcprep.store.cache import locked
+
+DOWNLOADS = ("download.zip", "download.tar.gz")
+_GENERATED = f"generated:{__version__}"
+
+log = logging.getLogger(__name__)
+
+
+def fetch(name: str, dataset: Path, options: Fetch) -> Registered:
+    """Download, verify and register the catalogue's `name` as `dataset`, unless that has been done."""
+    distribution = look_up(name)
+    if not distribution.mirrors and options != Fetch():
+        raise InputError(f"{name} is generated, so it takes no --url, --sha256 or --archive")
+    mirrors = _mirrors(distribution, options)
+    checksums = list(dict.fromkeys(one for mirror in mirrors for one in mirror.checksums)) or [_GENERATED]
+    given = Path(options.archive).resolve() if options.archive else None
+    log.info("%s", distribution.terms)
+    with locked(dataset):
+        before = find_source(dataset)
+        if before and before.receipt and _is_verified(before, checksums) and given in (None, before.origin):
+            location, checksum = before.location, before.receipt.checksum
+        elif given:
+            location, checksum = str(given), _check_given(given, checksums)
+        elif mirrors:
+            location, checksum = _find_download(dataset, checksums) or _download(dataset, mirrors)
+        else:
+            location, checksum = _generate(dataset), _GENERATED
+        receipt = Receipt.of(dataset / location, checksum)
+        return register(dataset, location, Reading(subset=distribution.subset), receipt=receipt)
+
+
+def _mirrors(distribution: Distribution, options: Fetch) -> list[Mirror]:
+    """An address of the user's may hold any of the catalogue's archives, unless they give its checksum."""
+    if options.url and options.archive:
+        raise InputError("give --url or --archive, not both")
+    mirrors = list(distribution.mirrors)
+    if options.url:
+        mirrors = [Mirror(options.url, tuple(one for mirror in mirrors for one in mirror.checksums))]
+    if options.sha256 is None:
+        return mirrors
+    if not re.fullmatch("[0-9a-fA-F]{64}", options.sha256):
+        raise InputError(f"sha256 must be 64 hexadecimal digits, not {options.sha256!r}")
+    return [Mirror(mirror.url, (f"sha256:{options.sha256.lower()}",)) for mirror in mirrors]
+
+
+def _is_verified(source: Source, checksums: list[str]) -> bool:
+    return source.origin.is_file() and any(
+        source.receipt == Receipt.of(source.origin, one) for one in checksums
+    )
+
+
+def _check_given(archive: Path, checksums: list[str]) -> str:
+    if not archive.is_file():
+        raise InputError(f"{archive} is not a file. For a folder, use `pcprep import`")
+    try:
+        return passed_checksum(archive, checksums)
+    except DownloadError as error:
+        raise DownloadError(f"{archive}: {error}") from None
+
+
+def _find_download(dataset: Path, checksums: list[str]) -> tuple[str, str] | None:
+    """An archive that is there but not vouched for, as after a kill or in a copy of the cache."""
+    for name in DOWNLOADS:
+        with suppress(FileNotFoundError, DownloadError):
+            return name, passed_checksum(dataset / name, checksums)
+    return None
+
+
+def _download(dataset: Path, mirrors: list[Mirror]) -> tuple[str, str]:
+    part, checksum = download(mirrors, dataset)
+    archive = part.replace(dataset / DOWNLOADS[is_tar(part)])
+    for abandoned in dataset.glob(PARTS):
+        abandoned.unlink()
+    return archive.name, checksum
+
+
+def _generate(dataset: Path) -> str:
+    from pcprep.sources.demo import write_demo
+
+    with replacing(dataset / DOWNLOADS[0]) as private:
+        write_demo(private)
+    return DOWNLOADS[0]

@@ -1,0 +1,130 @@
+"""Hashing a dataset again, and rebuilding what fails."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from pcprep.errors import ShapeError
+from pcprep.parameters import STAGES, Resample, Stage, Work
+from pcprep.progress import progress_bar, some_of
+from pcprep.sources.files import File, read_file
+from pcprep.sources.record import Source, load_source
+from pcprep.sources.scan import refresh
+from pcprep.stages.devices import thread_count
+from pcprep.stages.outcome import Outcome
+from pcprep.stages.pipeline import choose_points
+from pcprep.stages.runner import build
+from pcprep.stages.status import Status, dataset_status
+from pcprep.store.cache import RECIPE, command, locked
+from pcprep.store.manifest import DamagedError, Shard, find_manifest, load_manifest
+from pcprep.store.shards import read_shard
+from pcprep.threads import run_in_threads
+
+Item = TypeVar("Item")
+
+
+def verify(dataset: Path, work: Work) -> list[Status]:
+    """A dataset's status once every byte of its source and shards has been hashed. Nothing is written."""
+    source, *outputs = dataset_status(dataset, rehash=True)
+    if source.state == "fresh":
+        source = _verify_source(load_source(dataset), source, work)
+    return [source, *(_verify_output(dataset / status.name, status, work) for status in outputs)]
+
+
+def repair(dataset: Path, found: list[Status], work: Work) -> Iterator[Outcome]:
+    """Rebuild the shards that `verify` found damaged or stale, and no others."""
+    with locked(dataset):
+        source = load_source(dataset)
+        if found[0].state == "damaged":
+            source = _distrust(source)
+        source = refresh(source, rehash=found[0].state == "stale")
+        for status in found[1:]:
+            if status.is_faulty:
+                yield from _rebuild(source, *_settings_of(dataset / status.name), work)
+
+
+def _verify_source(source: Source, status: Status, work: Work) -> Status:
+    """A folder has just been hashed in listing it. A zip's directory only claims its members' checksums."""
+    if source.container.is_dir():
+        return status
+
+    def fault(file: File) -> str | None:
+        try:
+            read_file(source.container, file)
+        except (ShapeError, FileNotFoundError):
+            return file.name
+        return None
+
+    faults = _faults(fault, [source.file_of(entry) for entry in source.entries], "source", work)
+    if not faults:
+        return status
+    reason = f"{some_of(faults)} cannot be read from {source.container}"
+    if source.repack or (source.is_download and source.receipt):
+        return replace(
+            status, state="damaged", reason=reason, remedy=command(source.dataset, "verify", "--repair")
+        )
+    return replace(status, state="damaged", reason=f"{reason}; fetch it again, or import a sound copy")
+
+
+def _verify_output(output: Path, status: Status, work: Work) -> Status:
+    if status.digest is None:
+        return status
+    manifest = load_manifest(output)
+
+    def fault(shard: Shard) -> str | None:
+        try:
+            read_shard(output / manifest.folder / shard.file, shard.arrays)
+        except DamagedError:
+            return shard.file
+        return None
+
+    faults = _faults(fault, manifest.all_shards, output.name, work)
+    if not faults:
+        return status
+    reason = f"{some_of(faults)} did not pass the checksums"
+    return replace(
+        status, state="damaged", reason=reason, remedy=command(output.parent, "verify", "--repair")
+    )
+
+
+def _faults(fault: Callable[[Item], str | None], items: Sequence[Item], title: str, work: Work) -> list[str]:
+    with progress_bar(f"verify {title}", len(items), " files") as bar:
+
+        def check(item: Item) -> str | None:
+            bar.update()
+            return fault(item)
+
+        return [name for name in run_in_threads(check, items, thread_count(work)) if name]
+
+
+def _distrust(source: Source) -> Source:
+    """See to it that a damaged repack is made anew, and that `fetch` checks a damaged download."""
+    if source.repack:
+        source.container.unlink(missing_ok=True)
+    else:
+        source = replace(source, receipt=None)
+        source.save()
+    return source
+
+
+def _settings_of(output: Path) -> tuple[Stage, Resample]:
+    """An output's settings and those of its points, from the spare copy of its recipe if need be."""
+    manifest = find_manifest(output)
+    try:
+        recipe = manifest.recipe if manifest else json.loads((output / RECIPE).read_bytes())
+        stages = [stage(**recipe[name]) for name, stage in STAGES.items() if name in recipe]
+        return stages[-1], Resample(**recipe["resample"])
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        raise DamagedError(f"the settings of {output} are lost. Run the command that made it again") from None
+
+
+def _rebuild(source: Source, settings: Stage, resampling: Resample, work: Work) -> Iterator[Outcome]:
+    if isinstance(settings, Resample):
+        yield from build(source, [settings], None, work, recheck=True)
+        return
+    [points] = build(source, [choose_points(source.dataset, resampling)], None, work)
+    if points.seconds is not None:
+        yield points
+    yield from build(source, [settings], points, work, recheck=True)
