@@ -1,0 +1,60 @@
+"""Small pieces that the point models share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from pcprep.kernels.ball_query import ball_query
+from pcprep.kernels.fps import farthest_point_sample
+from pctrain.models.pooled_mlp import PooledMLP
+
+
+@dataclass(frozen=True)
+class Ball:
+    """One scale of grouping: up to `neighbours` points within `radius`, and the widths of their MLP."""
+
+    radius: float
+    neighbours: int
+    widths: Sequence[int]
+
+
+class SetAbstraction(nn.Module):
+    """One level of PointNet++: describe each centre by its balls, one for each scale."""
+
+    def __init__(self, channels: int, *balls: Ball) -> None:
+        super().__init__()
+        self.balls = balls
+        self.mlps = nn.ModuleList(PooledMLP(channels, ball.widths) for ball in balls)
+        self.out_channels = 3 + sum(ball.widths[-1] for ball in balls)
+
+    def forward(self, cloud: Tensor, centres: Tensor) -> Tensor:
+        """(B, N, channels) and (B, S, 3) -> (B, S, out_channels). Both clouds begin with their coordinates."""
+        points, described = cloud[..., :3].detach(), [centres]
+        for ball, mlp in zip(self.balls, self.mlps, strict=True):
+            neighbours = ball_query(points, centres.detach(), ball.radius, ball.neighbours, check_finite=False)
+            described.append(mlp(cloud, centres, neighbours))
+        return torch.cat(described, 2)
+
+
+def farthest_centres(cloud: Tensor, count: int) -> Tensor:
+    """(B, N, channels) -> (B, min(count, N), 3), in the order picked: a later level takes a prefix of them."""
+    points = cloud[..., :3]
+    picks = farthest_point_sample(points.detach(), min(count, points.shape[1]), check_finite=False)
+    return points.gather(1, picks[..., None].expand(-1, -1, 3))
+
+
+def dense(channels: int, width: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(channels, width, bias=False), nn.BatchNorm1d(width), nn.ReLU(inplace=True))
+
+
+def head(channels: int, outputs: int, dropout: tuple[float, float] = (0.4, 0.4)) -> nn.Sequential:
+    """(B, channels) -> 512 -> 256 -> (B, outputs)."""
+    return nn.Sequential(
+        dense(channels, 512),
+        nn.Dropout(dropout[0]),
+        dense(512, 256),
+        nn.Dropout(dropout[1]),
+        nn.Linear(256, outputs),
+    )

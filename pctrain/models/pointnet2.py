@@ -1,0 +1,62 @@
+"""PointNet++ (Qi et al., NeurIPS 2017), with single-scale, multi-scale and multi-resolution grouping."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from pctrain.models.layers import Ball, SetAbstraction, farthest_centres, head
+from pctrain.models.pooled_mlp import PooledMLP
+
+SINGLE_SCALE = [Ball(0.2, 32, (64, 64, 128))], [Ball(0.4, 64, (128, 128, 256))]
+MULTI_SCALE = (
+    [Ball(0.1, 16, (32, 32, 64)), Ball(0.2, 32, (64, 64, 128)), Ball(0.4, 128, (64, 96, 128))],
+    [Ball(0.2, 32, (64, 64, 128)), Ball(0.4, 64, (128, 128, 256)), Ball(0.8, 128, (128, 128, 256))],
+)
+
+
+class PointNet2(nn.Module):
+    """Balls around 512 centres, then around 128, then the whole cloud. (B, N, channels) -> logits."""
+
+    def __init__(self, num_classes: int, channels: int = 3, levels: Sequence[list[Ball]] = SINGLE_SCALE) -> None:
+        super().__init__()
+        self.fine = SetAbstraction(channels, *levels[0])
+        self.coarse = SetAbstraction(self.fine.out_channels, *levels[1])
+        self.whole = PooledMLP(self.coarse.out_channels, (256, 512, 1024))
+        self.head = head(1024, num_classes)
+
+    def forward(self, cloud: Tensor) -> Tensor:
+        centres = farthest_centres(cloud, 512)
+        cloud = self.fine(cloud, centres)
+        cloud = self.coarse(cloud, centres[:, :128])
+        return self.head(self.whole(cloud))
+
+
+class PointNet2MSG(PointNet2):
+    """Three balls of different radii around every centre."""
+
+    def __init__(self, num_classes: int, channels: int = 3) -> None:
+        super().__init__(num_classes, channels, MULTI_SCALE)
+
+
+class PointNet2MRG(nn.Module):
+    """Each region is described twice: from the level below, and straight from the raw points.
+
+    The paper gives the raw branch 512 centres, which cannot be joined to the other branch's 64, so both use those
+    64. It gives no neighbour counts: these are the ones that the other two forms use at the same radius and density.
+    """
+
+    def __init__(self, num_classes: int, channels: int = 3) -> None:
+        super().__init__()
+        self.fine = SetAbstraction(channels, *SINGLE_SCALE[0])
+        self.coarse = SetAbstraction(self.fine.out_channels, *SINGLE_SCALE[1])
+        self.raw_coarse = SetAbstraction(channels, Ball(0.4, 128, (64, 128, 256)))
+        self.raw_whole = PooledMLP(channels, (64, 128, 256, 512))
+        self.whole = PooledMLP(self.coarse.out_channels + 256, (256, 512, 1024))
+        self.head = head(512 + 1024, num_classes)
+
+    def forward(self, cloud: Tensor) -> Tensor:
+        centres = farthest_centres(cloud, 512)
+        regions = self.coarse(self.fine(cloud, centres), centres[:, :64])
+        regions = torch.cat([regions, self.raw_coarse(cloud, centres[:, :64])[..., 3:]], 2)
+        return self.head(torch.cat([self.raw_whole(cloud), self.whole(regions)], 1))
