@@ -3,6 +3,7 @@
 Each command imports the library when it runs, so that `--help` loads nothing heavy.
 """
 
+import gc
 import logging
 
 import click
@@ -24,6 +25,9 @@ def main() -> None:
     log = logging.getLogger("pcprep")
     log.handlers, log.propagate = [_ToStandardError()], False
     log.setLevel(logging.INFO)
+    # Loading numba makes a great many objects that never die, and the collector would go through them again
+    # and again. Arrays are freed without it.
+    gc.set_threshold(100_000)
 
 
 for module in (sources, stages, upkeep):

@@ -10,7 +10,7 @@ from pcprep.cli.options import options_from
 from pcprep.cli.places import cache_option, dataset_option
 from pcprep.errors import PcprepError
 from pcprep.parameters import Work
-from pcprep.store.cache import choose_dataset, datasets, require_datasets
+from pcprep.store.cache import LOCK, choose_dataset, dataset_folder, datasets, require_datasets
 
 if TYPE_CHECKING:
     from pcprep.stages.status import Status
@@ -67,7 +67,9 @@ def clean(outputs: tuple[str, ...], stale: bool, everything: bool, dataset: str 
 
     if bool(outputs) + stale + everything > 1:
         raise click.UsageError("Give only one of OUTPUTS, --stale and --all.")
-    folder = choose_dataset(cache, dataset)
+    # A first download that was never finished has a folder, but is not yet a dataset.
+    is_begun = everything and dataset and (dataset_folder(cache, dataset) / LOCK).exists()
+    folder = cache / str(dataset) if is_begun else choose_dataset(cache, dataset)
     lines = list(forget(folder) if everything else clean(folder, outputs, stale=stale))
     click.echo("\n".join(lines) or f"{folder}: nothing to do")
 

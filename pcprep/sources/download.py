@@ -91,7 +91,7 @@ def _download_whole(url: str, part: Path) -> None:
                         raise
     except httpx.TimeoutException:
         raise _MirrorError(f"no answer for {TIMEOUT_SECONDS:g} s") from None
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+    except (httpx.HTTPError, httpx.InvalidURL, ImportError) as error:  # A SOCKS proxy needs one more package.
         raise _MirrorError(str(error) or type(error).__name__) from None
 
 

@@ -4,6 +4,7 @@ A file's content is known by its size and CRC-32. A zip's directory holds both, 
 inflating anything, and has the same digest as the folder that it was made from.
 """
 
+import io
 import os
 import struct
 import zipfile
@@ -15,9 +16,11 @@ from isal import igzip_lib, isal_zlib
 
 from pcprep.errors import InputError, ShapeError
 from pcprep.formats import MAX_FILE_BYTES, SUFFIXES
+from pcprep.progress import progress_bar
 
 # What a layout may need beside the shapes: lists of ids, and tables of shapes with their own lists.
 _USEFUL = (*SUFFIXES, ".txt", ".json", ".h5")
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _LOCAL_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the name and the extra field.
 
 
@@ -49,10 +52,10 @@ def list_files(origin: Path, known: Mapping[str, File], dataset: Path) -> Listin
     if origin.is_dir():
         cache = frozenset({dataset.resolve(), dataset.resolve().parent} - {origin.resolve()})
         entries = dict(_walk(origin, "", cache))
-        files = {name: _on_disk(name, entries[name], known) for name in sorted(filter(is_useful, entries))}
+        files = _on_disk({name: entries[name] for name in sorted(filter(is_useful, entries))}, known)
         return Listing(files, sorted(entries.keys() - files.keys()))
     if is_tar(origin):
-        return Listing({origin.name: _on_disk(origin.name, str(origin), known)}, [])
+        return Listing(_on_disk({origin.name: str(origin)}, known), [])
     return list_zip(origin)
 
 
@@ -103,16 +106,28 @@ def _walk(folder: Path, prefix: str, visited: frozenset[Path]) -> Iterator[tuple
             yield prefix + entry.name, entry.path
 
 
-def _on_disk(name: str, path: str, known: Mapping[str, File]) -> File:
-    status = os.stat(path)  # noqa: PTH116 - A Path for each file would double the time of a rerun.
-    before = known.get(name)
-    if before and (before.size, before.modified) == (status.st_size, status.st_mtime_ns):
-        return before
+def _on_disk(paths: dict[str, str], known: Mapping[str, File]) -> dict[str, File]:
+    files, unknown = {}, []
+    for name, path in paths.items():
+        status = os.stat(path)  # noqa: PTH116 - Making a Path for each file would slow every rerun.
+        file = known.get(name)
+        if file is None or (file.size, file.modified) != (status.st_size, status.st_mtime_ns):
+            unknown.append(file := File(name, status.st_size, 0, status.st_mtime_ns))
+        files[name] = file
+    if unknown:
+        with progress_bar("hash", sum(file.size for file in unknown), "B") as bar:
+            for file in unknown:
+                files[file.name] = file._replace(crc=_crc_of(paths[file.name]))
+                bar.update(file.size)
+    return files
+
+
+def _crc_of(path: str) -> int:
     crc = 0
-    with Path(path).open("rb", buffering=0) as file:
-        while block := file.read(1 << 16):
+    with io.FileIO(path) as file:
+        while block := file.read(1 << 18):
             crc = isal_zlib.crc32(block, crc)
-    return File(name, status.st_size, crc, status.st_mtime_ns)
+    return crc
 
 
 def list_zip(path: Path) -> Listing:
@@ -121,8 +136,8 @@ def list_zip(path: Path) -> Listing:
             members = {member_name(member.filename): member for member in archive.infolist()}
     except zipfile.BadZipFile:
         raise InputError(f"{path} is not a folder, a whole zip or a tar.gz") from None
-    if any(member.flag_bits & 1 for member in members.values()):
-        raise InputError(f"{path} is encrypted. Unpack it, and import the folder")
+    if any(member.flag_bits & 1 or member.compress_type not in _METHODS for member in members.values()):
+        raise InputError(f"{path} is encrypted, or not packed by deflate. Unpack it, and import the folder")
     listing = Listing({}, [])
     for name, member in sorted(members.items()):
         if is_hidden(name) or name.endswith("/"):
@@ -137,9 +152,6 @@ def list_zip(path: Path) -> Listing:
 
 def _read_member(path: Path, file: File) -> bytes:
     """Straight to the member, by a handle of its own: no directory to parse, no lock among threads."""
-    if file.method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        method = zipfile.compressor_names.get(file.method, file.method)  # type: ignore[attr-defined]
-        raise InputError(f"{path} is packed with {method}, not deflate. Unpack it, and import the folder")
     try:
         with path.open("rb") as archive:
             archive.seek(file.offset)

@@ -1,5 +1,6 @@
 """The record of a dataset's source: where it is, which shapes it has, and the digest of their content."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -49,6 +50,11 @@ class Source:
     @property
     def origin(self) -> Path:
         return self.dataset / self.location
+
+    @property
+    def is_present(self) -> bool:
+        """A source that this user may not read, as in a colleague's cache, counts as absent."""
+        return os.access(self.origin, os.R_OK)
 
     @property
     def container(self) -> Path:

@@ -64,7 +64,7 @@ def register(
                 dataset, location, reading, list_files(dataset / location, {}, dataset)
             )
         changed = before is None or before.digest != source.digest
-        if before and changed and not may_replace and before.location != location and before.origin.exists():
+        if before and changed and not may_replace and before.location != location and before.is_present:
             advice = "Choose another --name, or give this one to replace it"
             raise InputError(f"{dataset} already holds other data, from {before.origin}. {advice}")
         if source is not before or source.receipt != receipt:

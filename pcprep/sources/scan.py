@@ -58,7 +58,7 @@ def scan(dataset: Path, location: str, reading: Reading, listing: Listing) -> tu
 
 def refresh(source: Source, *, rehash: bool = False) -> Source:
     """Bring the record up to date with the files. The caller holds the dataset's lock."""
-    if not source.origin.exists():
+    if not source.is_present:
         return source
     listing = list_files(source.origin, {} if rehash else source.files, source.dataset)
     if source.container.exists() and listing.files == source.files:
@@ -74,14 +74,14 @@ def refresh(source: Source, *, rehash: bool = False) -> Source:
 
 def changes(source: Source, *, rehash: bool = False) -> str | None:
     """How the shapes differ from the record, if they do. An absent source has not changed."""
-    if not source.origin.exists():
+    if not source.is_present:
         return None
     try:
         listing = list_files(source.origin, {} if rehash else source.files, source.dataset)
         differences = _differences(source.files, listing.files)
         if differences and not source.repack and _digest_now(source, listing) == source.digest:
             return None
-    except InputError as error:
+    except (InputError, OSError) as error:
         return str(error)
     return some_of(differences) or None
 

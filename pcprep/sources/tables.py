@@ -8,6 +8,7 @@ import io
 import json
 import re
 from collections.abc import Callable
+from pathlib import PurePosixPath
 from zipfile import ZipFile
 
 import numpy as np
@@ -22,7 +23,7 @@ SCANOBJECTNN_CLASSES = [
     *("bag", "bin", "box", "cabinet", "chair", "desk", "display", "door"),
     *("shelf", "table", "bed", "pillow", "sink", "sofa", "toilet"),
 ]
-_SCANOBJECTNN_FILE = re.compile(r"(?:.*/)??(?:([^/]+)/)?training_(objectdataset\w*)\.h5")
+_SCANOBJECTNN_FILE = re.compile(r"(?P<folder>(.*/)?)training_(?P<variant>objectdataset\w*)\.h5")
 _SCANOBJECTNN_HARDEST = "objectdataset_augmentedrot_scale75"
 
 
@@ -50,14 +51,16 @@ def scanobjectnn(tree: Tree, subset: str | None) -> Repack | None:
     matches = [match for match in map(_SCANOBJECTNN_FILE.fullmatch, tree.files) if match]
     if not matches:
         return None
-    several = len({match[1] for match in matches}) > 1
-    choices = {f"{match[1]}/{match[2]}" if several else match[2]: match for match in matches}
+    several = len({match["folder"] for match in matches}) > 1
+    choices = {
+        f"{PurePosixPath(match['folder']).name}/" * several + match["variant"]: match for match in matches
+    }
     chosen = choices[choose_subset(subset, choices, "main_split/" * several + _SCANOBJECTNN_HARDEST)]
 
     def repack(archive: ZipFile) -> Layout:
         entries = []
         for split, prefix in (("train", "training"), ("test", "test")):
-            table = f"{folder_of(chosen[0])}{prefix}_{chosen[2]}.h5"
+            table = f"{chosen['folder']}{prefix}_{chosen['variant']}.h5"
             entries += _repack_table(tree, table, split, SCANOBJECTNN_CLASSES, None, archive)
         return Layout("ScanObjectNN", SCANOBJECTNN_CLASSES, entries, up="y")
 

@@ -17,8 +17,8 @@ from pcprep.stages.devices import thread_count
 from pcprep.stages.outcome import Outcome
 from pcprep.stages.plan import Planned, plan_from_parent, plan_from_source
 from pcprep.stages.task import Finished, Target, Task, receipt_path
-from pcprep.store.atomic import UNFINISHED, remove
-from pcprep.store.cache import SHARDS
+from pcprep.store.atomic import UNFINISHED, remove, write_json
+from pcprep.store.cache import RECIPE, SHARDS
 from pcprep.store.hashing import fingerprint
 from pcprep.store.manifest import Manifest, Shard, digest_of, find_manifest
 from pcprep.store.shards import SUFFIXES, incomplete_shards
@@ -68,7 +68,7 @@ class _Build:
         if before is None or (before.key, before.format) != (fingerprint(self.lineage), self.format):
             return False
         refused = before.skipped and self.parent is None and self.work.skip_bad is False
-        return not refused and not incomplete_shards(self.output, before)
+        return not refused and (self.output / RECIPE).is_file() and not incomplete_shards(self.output, before)
 
     def target(self, split: str, inputs: str) -> Target:
         key = fingerprint(self.settings.name, self.settings.version, vars(self.settings), inputs)
@@ -161,8 +161,11 @@ def _publish(build: _Build, splits: list[str], results: Sequence[Finished]) -> M
         skipped=build.parent.manifest.skipped if build.parent else dict(sorted(rejected.items())),
         shards=shards,
     )
+    # The spare recipe comes last, so its absence tells a rerun that a kill has left old shards to sweep.
+    (build.output / RECIPE).unlink(missing_ok=True)
     manifest.save(build.output)
     sweep(build.output, manifest)
+    write_json(build.output / RECIPE, manifest.recipe)
     return manifest
 
 

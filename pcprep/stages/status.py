@@ -65,7 +65,7 @@ def _source_status(freshness: Freshness) -> Status:
 
 
 def _source_state(source: Source, changes: str | None) -> tuple[State, str | None]:
-    if not source.origin.exists():
+    if not source.is_present:
         return "absent", f"{source.origin} is gone; the outputs can still be used"
     return ("stale", changes) if changes else ("fresh", None)
 

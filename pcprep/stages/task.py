@@ -96,7 +96,7 @@ class Task:
         receipt = Receipt(arrays=specs, notes=product.notes, rejected=rejected)
         # A file that could not be read as listed may be sound next time, under the same key.
         if not any(isinstance(error, DamagedFileError) for error in product.rejected.values()):
-            write_json(receipt_path(target.path), receipt, durable=False)
+            write_json(receipt_path(target.path), receipt)
         return receipt
 
     def _finish(self, target: Target, receipt: Receipt, reused: bool) -> Finished:

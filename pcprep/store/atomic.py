@@ -1,4 +1,8 @@
-"""Writing so that a reader, or a rerun after a kill, sees all of a file or none of it."""
+"""Writing so that a reader, or a rerun after a kill, sees all of a file or none of it.
+
+Nothing is synced: that would make each stage wait for the disk to take gigabytes that can be made again. What
+a power cut spoils fails its checksum, and is rebuilt by `pcprep verify --repair`.
+"""
 
 import json
 import os
@@ -29,13 +33,9 @@ def replacing(target: Path) -> Iterator[Path]:
         remove(private)
 
 
-def write_json(target: Path, value: Any, *, durable: bool = True) -> None:
-    """A `durable` file reaches the disk before it takes its name, so a power cut cannot leave it empty."""
-    with replacing(target) as private, private.open("w", encoding="utf-8") as file:
-        file.write(json.dumps(value))
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
+def write_json(target: Path, value: Any) -> None:
+    with replacing(target) as private:
+        private.write_text(json.dumps(value), "utf-8")
 
 
 def remove(path: Path) -> None:

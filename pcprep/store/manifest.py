@@ -12,7 +12,7 @@ import numpy as np
 from pcprep.errors import InputError, PcprepError
 from pcprep.parameters import STAGES, Format, Resample, Stage
 from pcprep.store.atomic import write_json
-from pcprep.store.cache import MANIFEST, RECIPE, command
+from pcprep.store.cache import MANIFEST, command
 from pcprep.store.hashing import fingerprint
 
 FORMAT_VERSION = 1
@@ -107,7 +107,6 @@ class Manifest:
         """Publish the output, in one rename."""
         shards = {split: [vars(shard) for shard in shards] for split, shards in self.shards.items()}
         write_json(output / MANIFEST, {"format_version": FORMAT_VERSION, **vars(self), "shards": shards})
-        write_json(output / RECIPE, self.recipe, durable=False)
 
 
 def digest_of(classes: list[str], shards: dict[str, list[Shard]]) -> str:

@@ -6,7 +6,7 @@ the file: no copy, no event loop to wait for or to lose in a fork, and a missing
 
 import json
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     (path / _METADATA).write_bytes(_group_metadata())
     for name, array in arrays.items():
         (path / name).mkdir()
-        (path / name / _METADATA).write_bytes(_array_metadata(array.dtype.name, array.shape))
+        (path / name / _METADATA).write_text(_array_metadata(array), "utf-8")
         _chunk(path, name, array.ndim).write_bytes(array.data)
 
 
@@ -58,7 +58,7 @@ def _chunk(path: Path, name: str, dimensions: int) -> Path:
     return path / name / ("c" + ".0" * dimensions)
 
 
-@lru_cache(maxsize=1)
+@cache
 def _group_metadata() -> bytes:
     import zarr
 
@@ -67,19 +67,24 @@ def _group_metadata() -> bytes:
     return documents[_METADATA].to_bytes()
 
 
-@lru_cache(maxsize=1024)
-def _array_metadata(dtype: str, shape: tuple[int, ...]) -> bytes:
+def _array_metadata(array: np.ndarray) -> str:
+    """Shards differ in length, and asking zarr anew for each array takes longer than writing its data."""
+    grid = {"name": "regular", "configuration": {"chunk_shape": array.shape}}
+    return json.dumps(_template(array.dtype.name) | {"shape": array.shape, "chunk_grid": grid})
+
+
+@cache
+def _template(dtype: str) -> dict[str, Any]:
     import zarr
 
     documents: dict[str, Any] = {}
     zarr.create_array(
         documents,
-        shape=shape,
-        chunks=shape,
+        shape=(1,),
         dtype=dtype,
         filters=None,
         compressors=None,
         chunk_key_encoding={"name": "default", "separator": "."},
         zarr_format=3,
     )
-    return documents[_METADATA].to_bytes()
+    return json.loads(documents[_METADATA].to_bytes())

@@ -1,0 +1,1 @@
+"""Whole-job scripts that people write today, for `benchmarks.prepare` to time."""

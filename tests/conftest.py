@@ -1,0 +1,36 @@
+import shlex
+
+import pytest
+from click.testing import CliRunner
+
+from pcprep.cli import main
+from pcprep.stages import plan
+from tests.datasets import mesh_files, write_folder
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs `pcprep` in an empty folder. It returns standard output, or all output if it `fails`."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *, fails=False):
+        result = CliRunner().invoke(main, shlex.split(line.removeprefix("pcprep ")), catch_exceptions=False)
+        assert (result.exit_code != 0) == fails, result.output
+        return result.output if fails else result.stdout
+
+    return run
+
+
+@pytest.fixture
+def small_shards(monkeypatch):
+    """Makes a few shapes fill several shards."""
+    monkeypatch.setattr(plan, "SHAPES_PER_SHARD", 4)
+
+
+@pytest.fixture
+def prepared(cli, small_shards, tmp_path):
+    """`cache/shapes`, of 18 synthetic meshes in `shapes/`, with points-128, fps-32 and voxels-8."""
+    write_folder(tmp_path / "shapes", mesh_files())
+    for line in ("import shapes", "resample --points 128", "fps --npoint 32", "voxelize --grid 8"):
+        cli(line)
+    return tmp_path / "cache" / "shapes"

@@ -1,0 +1,182 @@
+"""Freshness, and the commands `status`, `verify` and `clean`."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pcprep import PcprepError
+from pcprep.parameters import Fps
+from pcprep.stages.freshness import StaleError, require_fresh
+from tests.datasets import (
+    box_off,
+    digests,
+    flip_a_byte,
+    mesh_files,
+    shard_paths,
+    snapshot,
+    write_folder,
+    write_tar,
+    write_zip,
+)
+
+MESH = Path("shapes/bed/train/bed_0000.off")
+CHANGES = {
+    "bed_0000.off was edited": lambda: MESH.write_bytes(box_off(7, 7, 7)),
+    "bed_0000.off was removed": lambda: MESH.unlink(),
+    "new.off was added": lambda: shutil.copy(MESH, MESH.with_name("new.off")),
+}
+
+
+def states(cli):
+    return {row["name"]: row["state"] for row in json.loads(cli("status --json"))}
+
+
+def remedy(output, reason):
+    with pytest.raises(PcprepError, match=reason) as refusal:
+        require_fresh(output)
+    return str(refusal.value).partition("with: ")[2]
+
+
+def test_status_shows_each_output(cli, prepared):
+    [row] = [line for line in cli("status").splitlines() if "fps-32" in line]
+    for fact in ("npoint=32", "seed=0", " 18 ", "kB zarr", digests(prepared)["fps-32"], "fresh"):
+        assert fact in row
+
+
+@pytest.mark.parametrize("reason", CHANGES)
+def test_a_changed_source_is_refused_until_the_given_command_is_run(cli, prepared, reason):
+    CHANGES[reason]()
+    before = snapshot(prepared)
+    assert set(states(cli).values()) == {"stale"}
+    mend = remedy(prepared / "fps-32", reason)
+    assert snapshot(prepared) == before
+    cli(mend)
+    require_fresh(prepared / "fps-32")
+    assert states(cli) == {"source": "fresh", "points-128": "fresh", "fps-32": "fresh", "voxels-8": "stale"}
+
+
+def test_a_hint_can_be_pasted_whatever_the_names(cli):
+    write_folder(Path("my shapes; $x"), mesh_files())
+    cli("import 'my shapes; $x' --cache 'a cache'")
+    cli("voxelize --grid 4 --mode density --rotations 2 --points 64 --cache 'a cache'")
+    cli("resample --points 64 --seed 3 --cache 'a cache'")
+    output = Path("a cache/my shapes; $x/voxels-4-density-r2")
+    cli(remedy(output, "points-64 has changed"))
+    require_fresh(output)
+
+
+def test_a_new_algorithm_makes_its_outputs_stale(cli, prepared, monkeypatch):
+    monkeypatch.setattr(Fps, "version", Fps.version + 1)
+    assert "nothing to do" not in cli(remedy(prepared / "fps-32", "another fps algorithm"))
+
+
+def test_what_is_touched_unrelated_or_absent_is_not_stale(cli, prepared):
+    os.utime(MESH, (0, 0))
+    Path("shapes/notes.txt").write_text("about these shapes")
+    assert set(states(cli).values()) == {"fresh"}
+    assert "nothing to do" in cli("fps --npoint 32")
+    shutil.rmtree("shapes")
+    cli("clean points-128")
+    assert states(cli) == {"source": "absent", "fps-32": "fresh", "voxels-8": "fresh"}
+    require_fresh(shutil.copytree(prepared / "fps-32", "alone"))
+
+
+def test_another_up_axis_makes_outputs_stale(cli, prepared):
+    cli("import shapes --up y")
+    with pytest.raises(StaleError):
+        require_fresh(prepared / "voxels-8")
+
+
+def test_a_missing_file_is_refused_before_any_shard_is_read(cli, prepared):
+    (shard_paths(prepared / "fps-32")[-1] / "normals" / "c.0.0.0").unlink()
+    assert states(cli)["fps-32"] == "damaged"
+    cli(remedy(prepared / "fps-32", "missing or cut"))
+    require_fresh(prepared / "fps-32")
+
+
+def test_repair_rebuilds_only_what_is_damaged(cli, prepared):
+    cli("verify")
+    expected = digests(prepared)
+    spoilt = [shard_paths(prepared / name)[1] for name in ("points-128", "fps-32")]
+    for shard in spoilt:
+        flip_a_byte(shard / "points" / "c.0.0.0")
+    before = snapshot(prepared)
+    assert all(shard.name in cli("verify", fails=True) for shard in spoilt)
+    assert snapshot(prepared) == before
+    cli("verify --repair")
+    assert digests(prepared) == expected
+    after = snapshot(prepared)
+    assert {path.parents[1] for path in before if path.match("c.*") and after[path] != before[path]} == set(
+        spoilt
+    )
+
+
+@pytest.mark.parametrize("spoil", [lambda path: path.write_text("{"), Path.unlink])
+def test_repair_rebuilds_a_lost_manifest(cli, prepared, spoil):
+    expected = digests(prepared)
+    for name in ("points-128", "voxels-8"):
+        spoil(prepared / name / "manifest.json")
+    assert "voxels-8 is damaged" in cli("verify", fails=True)
+    cli("verify --repair")
+    assert digests(prepared) == expected
+
+
+def test_verify_sees_an_edit_that_kept_the_size_and_the_time(cli, prepared):
+    before, status = digests(prepared), MESH.stat()
+    MESH.write_bytes(box_off(3, 2, 9, lean=1))
+    os.utime(MESH, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert "has changed since it was listed" in cli("voxelize --grid 4", fails=True)
+    assert "bed_0000.off was edited" in cli("verify", fails=True)
+    cli("verify --repair")
+    assert not digests(prepared).items() & before.items()
+
+
+def test_verify_inflates_a_zip(cli):
+    flip_a_byte(write_zip(Path("shapes.zip"), mesh_files()), 70)
+    cli("import shapes.zip")
+    before = Path("shapes.zip").read_bytes()
+    assert "bed_0000.off cannot be read" in cli("verify --repair", fails=True)
+    assert Path("shapes.zip").read_bytes() == before
+
+
+def test_repair_repacks_a_tar_again(cli):
+    write_tar(Path("shapes.tar.gz"), mesh_files())
+    cli("import shapes.tar.gz")
+    flip_a_byte(*Path("cache/shapes").glob("repacked-*.zip"), 100)
+    cli("verify", fails=True)
+    cli("verify --repair")
+    assert len(list(Path("cache/shapes").glob("repacked-*.zip"))) == 1
+
+
+def test_clean_removes_outputs_by_name_by_state_or_all(cli, prepared):
+    assert "has no output '../shapes'" in cli("clean ../shapes", fails=True)
+    cli("resample --points 128 --seed 1")
+    cli("fps --npoint 32")
+    cli("clean --stale")
+    assert digests(prepared).keys() == {"points-128", "fps-32"}
+    cli("clean")
+    assert states(cli) == {"source": "fresh"}
+    cli("clean --all")
+    assert list(Path("cache").iterdir()) == []
+    assert len(snapshot(Path("shapes"))) == 18
+
+
+def test_clean_never_removes_a_users_files_even_inside_the_cache(cli):
+    mine = {"fps-8/notes.txt": b"1", "fps-8/shards/mine.json": b"2", "points-1/mine.off": b"3"}
+    dataset = write_folder(Path("cache/download"), mine)
+    write_zip(dataset / "download.zip", mesh_files())
+    before = snapshot(dataset)
+    cli("import cache/download/download.zip")
+    cli("fps --points 64 --npoint 8")
+    cli("clean --all")
+    assert snapshot(dataset) == before
+
+
+def test_clean_keeps_what_could_not_be_made_again(cli, prepared):
+    before = digests(prepared)
+    shutil.rmtree("shapes")
+    assert "kept, since its source is gone" in cli("clean")
+    assert digests(prepared) == before
