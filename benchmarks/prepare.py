@@ -38,7 +38,7 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def run(data: Path, shapes: int = 12_311, clouds: int = 3_000, slow_shapes: int = 24) -> Iterator[Row]:
+def run(data: Path, shapes: int = 12_311, clouds: int = 2_000, slow_shapes: int = 24) -> Iterator[Row]:
     """The sizes are the number of meshes, of text clouds, and of meshes for the slowest peer."""
     with TemporaryDirectory() as scratch:
         yield from _meshes(data / "ModelNet10", Path(scratch), shapes, slow_shapes)
