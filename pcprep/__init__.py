@@ -1,11 +1,11 @@
 """Prepare 3D shapes for training: resample, farthest point sampling, voxels and cached shards."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from pcprep.lazy import lazy_names
 
 __version__ = "0.1.0"
 
-# Each name is imported on first use, so that `--help` and a rerun with nothing to do never load numba.
 _MODULE_OF = {
     "PcprepError": "pcprep.errors",
     "Shape": "pcprep.shape",
@@ -26,9 +26,4 @@ if TYPE_CHECKING:
     from pcprep.shape import Shape
     from pcprep.store.reader import open_shards
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(_MODULE_OF[name]), name)
-    return globals()[name]
+__getattr__ = lazy_names(__name__, _MODULE_OF)

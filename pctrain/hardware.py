@@ -2,12 +2,54 @@
 
 import ctypes
 import platform
+import sys
+from dataclasses import dataclass
 
 import torch
 
 from pcprep.kernels.devices import require_device
+from pctrain.settings import Hardware
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`Hardware`, with nothing left on auto."""
+
+    device: torch.device
+    precision: str
+
+    @classmethod
+    def choose(cls, hardware: Hardware, *, training: bool) -> "Machine":
+        name = _best_device() if hardware.device == "auto" else hardware.device
+        require_device(name)
+        device = torch.device(name)
+        automatic = "bf16" if training and has_bfloat16(device) else "fp32"
+        return cls(device, automatic if hardware.precision == "auto" else hardware.precision)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+    def peak_memory(self) -> int:
+        """The most bytes held so far: by tensors on a CUDA device, and otherwise by the whole process.
+
+        Windows does not say, and gives 0.
+        """
+        if self.device.type == "cuda":
+            return torch.cuda.max_memory_allocated(self.device)
+        if sys.platform == "win32":
+            return 0
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device has instructions for it. Emulated, bfloat16 is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def keep_freed_memory() -> None:
@@ -19,3 +61,9 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def _best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"

@@ -3,6 +3,8 @@
 Batch norm needs a layer's statistics before the next can start, so there is one sweep a layer in each direction.
 A sweep returns plain sums beside its rows. Turning those into a scale and a shift is left to ordinary tensor
 code, and so autograd derives batch norm's backward pass by itself.
+
+A function's last arguments, `tensors`, are those of `Rows.source`.
 """
 
 from dataclasses import dataclass
@@ -14,23 +16,29 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pctrain.fused import kernels
+from pctrain.fused.kernels import Source
 from pctrain.fused.precision import as_array, as_tensor, empty
 from pctrain.fused.rows import Rows, Sums
-from pctrain.fused.sources import Gathered, source_of
+
+Gradients = tuple[Tensor | None, ...]
 
 
 @dataclass(frozen=True)
 class Activation:
-    """`relu(values * scale + shift) - centre`, written in the precision of the matrix products."""
+    """`relu(rows * scale + shift) - centre`, written in the precision of the matrix products."""
 
     affine: np.ndarray
     centre: np.ndarray
     dtype: torch.dtype
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        out = empty(len(values), values.shape[1], self.dtype)
-        kernels.activate(values, self.affine, self.centre, out)
+    def __call__(self, source: Source, tile: slice) -> np.ndarray:
+        out = empty(tile.stop - tile.start, self.affine.shape[1], self.dtype)
+        kernels.activate(source, self.affine, self.centre, tile.start, out)
         return out
+
+    def backward(self, grad: np.ndarray, source: Source, tile: slice, gradients: list[np.ndarray]) -> Tensor:
+        """Hand the tile's gradient on to `gradients`, and return that of the scale and the shift."""
+        return as_tensor(kernels.activate_backward(grad, source, self.affine, tile.start, *gradients))
 
 
 def multiply(tile: np.ndarray, matrix: Tensor) -> np.ndarray:
@@ -42,35 +50,36 @@ def new_pool(rows: Rows, width: int) -> tuple[np.ndarray, np.ndarray]:
     return empty(rows.groups, width), np.empty((rows.groups, width), np.int32)
 
 
+def _new_gradients(values: Tensor, anchors: Tensor | None = None) -> list[np.ndarray]:
+    if anchors is None:
+        return [empty(len(values), values.shape[1], values.dtype)]
+    return [as_array(tensor.new_zeros(tensor.shape)) for tensor in (values, anchors)]
+
+
 class GatheredMoments(torch.autograd.Function):
     """The (2, width) sums of the first layer's rows and of their squares."""
 
     @staticmethod
-    def forward(ctx: Any, rows: Rows, per_point: Tensor, per_group: Tensor) -> Tensor:
-        ctx.rows = rows
-        ctx.save_for_backward(per_point, per_group)
-        source = Gathered(rows, per_point, per_group)
-
-        def work(tile: slice) -> Sums:
-            return [as_tensor(kernels.moments(source.read(tile), rows.repeats[tile]))]
-
-        return rows.sweep(work, source.width)[0]
+    def forward(ctx: Any, rows: Rows, *tensors: Tensor) -> Tensor:
+        ctx.rows, source = rows, rows.source(*tensors)
+        ctx.save_for_backward(*tensors)
+        return rows.sweep(
+            lambda tile: [as_tensor(kernels.moments(source, rows.repeats, tile.start, tile.stop))]
+        )[0]
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad_moments: Tensor) -> tuple[Tensor | None, ...]:
-        rows, grad_sums = ctx.rows, as_array(grad_moments)
-        source = Gathered(rows, *ctx.saved_tensors)
-        gradients = source.new_gradients()
+    def backward(ctx: Any, grad_moments: Tensor) -> Gradients:
+        rows, tensors, grad_sums = ctx.rows, ctx.saved_tensors, as_array(grad_moments)
+        source, gradients = rows.source(*tensors), _new_gradients(*tensors)
 
         def work(tile: slice) -> Sums:
-            values = source.read(tile)
-            grad = empty(*values.shape)
-            kernels.moments_backward(grad_sums, values, rows.repeats[tile], None, grad)
-            source.add_gradient(tile, grad, gradients)
+            kernels.gathered_moments_backward(
+                grad_sums, source, rows.repeats, tile.start, tile.stop, *gradients
+            )
             return []
 
-        rows.sweep(work, source.width)
+        rows.sweep(work)
         return None, *map(as_tensor, gradients)
 
 
@@ -84,36 +93,34 @@ class HiddenLayer(torch.autograd.Function):
     def forward(
         ctx: Any, rows: Rows, activation: Activation, affine: Tensor, weight: Tensor, *tensors: Tensor
     ) -> tuple[Tensor, Tensor]:
-        source, transposed = source_of(rows, *tensors), weight.detach().T.to(activation.dtype).contiguous()
-        products = empty(len(rows), len(weight), activation.dtype)
+        source, transposed = rows.source(*tensors), weight.detach().T.to(activation.dtype).contiguous()
+        output = as_tensor(empty(len(rows), len(weight), activation.dtype))
+        products = rows.source(output)
 
         def work(tile: slice) -> Sums:
-            torch.mm(as_tensor(activation(source.read(tile))), transposed, out=as_tensor(products[tile]))
-            return [as_tensor(kernels.moments(products[tile], rows.repeats[tile]))]
+            torch.mm(as_tensor(activation(source, tile)), transposed, out=as_tensor(products.values[tile]))
+            return [as_tensor(kernels.moments(products, rows.repeats, tile.start, tile.stop))]
 
         (moments,) = rows.sweep(work, max(weight.shape))
-        output = as_tensor(products)
         ctx.rows, ctx.activation = rows, activation
         ctx.save_for_backward(output, weight, *tensors)
         return output, moments
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad_output: Tensor, grad_moments: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_output: Tensor, grad_moments: Tensor) -> Gradients:
         rows, activation, (output, weight, *tensors) = ctx.rows, ctx.activation, ctx.saved_tensors
-        source, weight = source_of(rows, *tensors), weight.detach().to(activation.dtype)
+        source, gradients = rows.source(*tensors), _new_gradients(*tensors)
         products, grad_products, grad_sums = as_array(output), as_array(grad_output), as_array(grad_moments)
-        gradients = source.new_gradients()
+        weight = weight.detach().to(activation.dtype)
 
         def work(tile: slice) -> Sums:
-            values = source.read(tile)
-            grad = empty(len(values), len(weight), activation.dtype)
-            kernels.moments_backward(grad_sums, products[tile], rows.repeats[tile], grad_products[tile], grad)
-            grad_weight = torch.mm(as_tensor(grad).T, as_tensor(activation(values)))
-            grad_affine = source.activate_backward(
-                tile, multiply(grad, weight), values, activation.affine, gradients
+            grad = empty(tile.stop - tile.start, len(weight), activation.dtype)
+            kernels.stored_moments_backward(
+                grad_sums, products, rows.repeats, tile.start, grad_products, grad
             )
-            return grad_affine, grad_weight
+            grad_weight = torch.mm(as_tensor(grad).T, as_tensor(activation(source, tile)))
+            return activation.backward(multiply(grad, weight), source, tile, gradients), grad_weight
 
         return None, None, *rows.sweep(work, max(weight.shape)), *map(as_tensor, gradients)
 
@@ -136,41 +143,38 @@ class PooledLayer(torch.autograd.Function):
         weight: Tensor,
         *tensors: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        source, transposed = source_of(rows, *tensors), weight.detach().T.to(activation.dtype).contiguous()
+        source, transposed = rows.source(*tensors), weight.detach().T.to(activation.dtype).contiguous()
         best, winner = new_pool(rows, len(weight))
+        half = weight.shape[1] // 2
 
         def work(tile: slice) -> Sums:
-            inputs = activation(source.read(tile))
-            weighed = empty(len(inputs), source.width, activation.dtype)
-            total = kernels.weigh(inputs, rows.repeats[tile], weighed)
-            gram = torch.mm(as_tensor(weighed).T, as_tensor(inputs))
-            kernels.pool(multiply(inputs, transposed), tile.start, rows.group, direction, best, winner)
-            return as_tensor(total), gram
+            inputs = activation(source, tile)
+            kernels.pool(multiply(inputs, transposed), rows.group, tile.start, direction, best, winner)
+            total = kernels.weigh(inputs, rows.repeats, tile.start)
+            # A.T @ A is symmetric, which spares its lower left quarter.
+            left, right = as_tensor(inputs[:, :half]), as_tensor(inputs[:, half:])
+            return as_tensor(total), torch.mm(left.T, as_tensor(inputs)), torch.mm(right.T, right)
 
-        total, gram = rows.sweep(work, max(weight.shape))
+        total, top, corner = rows.sweep(work, max(weight.shape))
         ctx.rows, ctx.activation, ctx.winner = rows, activation, winner
         ctx.save_for_backward(weight, *tensors)
-        return as_tensor(best), total, gram
+        return as_tensor(best), total, torch.cat([top, torch.cat([top[:, half:].T, corner], 1)])
 
     @staticmethod
     @once_differentiable
-    def backward(
-        ctx: Any, grad_pooled: Tensor, grad_total: Tensor, grad_gram: Tensor
-    ) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_pooled: Tensor, grad_total: Tensor, grad_gram: Tensor) -> Gradients:
         rows, activation, winner, (weight, *tensors) = ctx.rows, ctx.activation, ctx.winner, ctx.saved_tensors
-        source, symmetric = source_of(rows, *tensors), (grad_gram + grad_gram.T).to(activation.dtype)
+        source, gradients = rows.source(*tensors), _new_gradients(*tensors)
+        symmetric = (grad_gram + grad_gram.T).to(activation.dtype)
         grad_best, offset, weight = as_array(grad_pooled), as_array(grad_total), as_array(weight)
-        gradients = source.new_gradients()
 
         def work(tile: slice) -> Sums:
-            values = source.read(tile)
-            inputs, grad = activation(values), empty(*values.shape)
-            kernels.spread(multiply(inputs, symmetric), offset, rows.repeats[tile], grad)
-            groups = slice(rows.group[tile.start], rows.group[tile.stop - 1] + 1)
+            inputs = activation(source, tile)
+            grad = empty(*inputs.shape)
+            kernels.weigh_backward(multiply(inputs, symmetric), offset, rows.repeats, tile.start, grad)
             grad_weight = kernels.pool_backward(
-                grad_best[groups], winner[groups], tile.start, inputs, weight, grad
+                grad_best, winner, rows.group, tile.start, inputs, weight, grad
             )
-            grad_affine = source.activate_backward(tile, grad, values, activation.affine, gradients)
-            return grad_affine, as_tensor(grad_weight)
+            return activation.backward(grad, source, tile, gradients), as_tensor(grad_weight)
 
-        return None, None, None, *rows.sweep(work, source.width), *map(as_tensor, gradients)
+        return None, None, None, *rows.sweep(work, weight.shape[1]), *map(as_tensor, gradients)

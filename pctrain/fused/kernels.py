@@ -1,147 +1,199 @@
-"""Everything between the matrix products, as single passes over one tile.
+"""Everything between the matrix products, as single passes over one tile of rows.
 
-Tiles are (rows, channels), in float32 or bfloat16. `point`, `group` and `repeats` are the tile's part of `Rows`.
-The inner loop always runs over the channels, where LLVM vectorizes it.
+Arrays are (rows, width), in float32 or bfloat16, and the width is a multiple of LANES. A tile begins at row
+`start`. Arrays that describe rows, such as `repeats`, cover the whole batch.
 """
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pcprep.kernels.intrinsics import LANES, inlined, splat, where
 from pcprep.kernels.jit import kernel
-from pctrain.fused.precision import narrow, widen
+from pctrain.fused.precision import get, put
 
 Array = np.ndarray
+SCALE, SHIFT = 0, 1
+"""The rows of an `affine` array."""
+
+
+class Source(NamedTuple):
+    """A layer's rows before batch norm: row r is `values[point[r]] - anchors[group[r]]`.
+
+    So the first layer's rows never exist in memory. Rows that are stored are the case with nothing to subtract.
+    """
+
+    values: Array
+    anchors: Array
+    point: Array
+    group: Array
+
+
+@inlined
+def _add(array: Array, row: int, channel: int, vector: Any) -> None:
+    put(array, row, channel, get(array, row, channel) + vector)
 
 
 @kernel
-def gather(per_point: Array, per_group: Array, point: Array, group: Array, out: Array) -> None:
-    """The first layer's rows: `per_point[point] - per_group[group]`."""
-    for row in range(len(out)):
-        neighbour, centre = point[row], group[row]
-        for channel in range(out.shape[1]):
-            out[row, channel] = per_point[neighbour, channel] - per_group[centre, channel]
-
-
-@kernel
-def gather_backward(grad: Array, point: Array, group: Array, per_point: Array, per_group: Array) -> None:
-    """Add the rows' gradient to those of `per_point` and `per_group`."""
-    for row in range(len(grad)):
-        neighbour, centre = point[row], group[row]
-        for channel in range(grad.shape[1]):
-            value = grad[row, channel]
-            per_point[neighbour, channel] += value
-            per_group[centre, channel] -= value
-
-
-@kernel
-def moments(values: Array, repeats: Array) -> Array:
-    """(2, channels): the sum of the rows, and of their squares."""
+def moments(source: Source, repeats: Array, start: int, stop: int) -> Array:
+    """(2, width): the sum of the rows, and of their squares."""
+    values, anchors, points, groups = source
     sums = np.zeros((2, values.shape[1]), np.float32)
-    for row in range(len(values)):
-        repeat = repeats[row]
-        for channel in range(values.shape[1]):
-            value = widen(values[row, channel])
-            sums[0, channel] += repeat * value
-            sums[1, channel] += repeat * value * value
+    for row in range(start, stop):
+        point, group, repeat = points[row], groups[row], splat(repeats[row])
+        for channel in range(0, values.shape[1], LANES):
+            value = get(values, point, channel) - get(anchors, group, channel)
+            _add(sums, 0, channel, repeat * value)
+            _add(sums, 1, channel, repeat * value * value)
     return sums
 
 
-@kernel
-def moments_backward(grad_sums: Array, values: Array, repeats: Array, grad: Array | None, out: Array) -> None:
-    """The gradient that reaches the rows through `moments`, plus the one that they have from elsewhere."""
-    for row in range(len(values)):
-        repeat = repeats[row]
-        for channel in range(values.shape[1]):
-            value = widen(values[row, channel])
-            total = repeat * (grad_sums[0, channel] + (value + value) * grad_sums[1, channel])
-            if grad is not None:
-                total += widen(grad[row, channel])
-            out[row, channel] = narrow(total, out)
+@inlined
+def _through_moments(grad_sums: Array, channel: int, value: Any, repeat: Any) -> Any:
+    return repeat * (get(grad_sums, 0, channel) + (value + value) * get(grad_sums, 1, channel))
 
 
 @kernel
-def activate(values: Array, affine: Array, centre: Array, out: Array) -> None:
-    """`relu(values * scale + shift) - centre`, where `affine` is the scale above the shift."""
-    for row in range(len(values)):
-        for channel in range(values.shape[1]):
-            normalized = widen(values[row, channel]) * affine[0, channel] + affine[1, channel]
-            rectified = np.float32(0) if normalized < 0 else normalized
-            out[row, channel] = narrow(rectified - centre[channel], out)
+def gathered_moments_backward(
+    grad_sums: Array,
+    source: Source,
+    repeats: Array,
+    start: int,
+    stop: int,
+    grad_values: Array,
+    grad_anchors: Array,
+) -> None:
+    """Add what reaches the first layer's terms through `moments` to their gradients."""
+    values, anchors, points, groups = source
+    for row in range(start, stop):
+        point, group, repeat = points[row], groups[row], splat(repeats[row])
+        for channel in range(0, values.shape[1], LANES):
+            value = get(values, point, channel) - get(anchors, group, channel)
+            grad = _through_moments(grad_sums, channel, value, repeat)
+            _add(grad_values, point, channel, grad)
+            put(grad_anchors, group, channel, get(grad_anchors, group, channel) - grad)
 
 
 @kernel
-def activate_backward(grad: Array, values: Array, affine: Array, out: Array) -> Array:
-    """Write the gradient of `values`, and return that of `affine`."""
-    grad_affine = np.zeros_like(affine)
-    for row in range(len(values)):
-        for channel in range(values.shape[1]):
-            value, incoming = widen(values[row, channel]), widen(grad[row, channel])
-            scale = affine[0, channel]
-            passed = incoming if value * scale + affine[1, channel] > 0 else np.float32(0)
-            grad_affine[0, channel] += passed * value
-            grad_affine[1, channel] += passed
-            out[row, channel] = narrow(passed * scale, out)
+def stored_moments_backward(
+    grad_sums: Array, values: Array, repeats: Array, start: int, grad: Array, out: Array
+) -> None:
+    """The whole gradient of a tile of stored rows: `grad`, plus what reaches them through `moments`."""
+    for row in range(start, start + len(out)):
+        repeat = splat(repeats[row])
+        for channel in range(0, out.shape[1], LANES):
+            more = _through_moments(grad_sums, channel, get(values, row, channel), repeat)
+            put(out, row - start, channel, get(grad, row, channel) + more)
+
+
+@kernel
+def activate(source: Source, affine: Array, centre: Array, start: int, out: Array) -> None:
+    """`relu(rows * scale + shift) - centre`."""
+    values, anchors, points, groups = source
+    zero = splat(np.float32(0))
+    for row in range(start, start + len(out)):
+        point, group = points[row], groups[row]
+        for channel in range(0, out.shape[1], LANES):
+            value = get(values, point, channel) - get(anchors, group, channel)
+            normalized = value * get(affine, SCALE, channel) + get(affine, SHIFT, channel)
+            put(out, row - start, channel, max(zero, normalized) - get(centre, 0, channel))
+
+
+@kernel
+def activate_backward(
+    grad: Array,
+    source: Source,
+    affine: Array,
+    start: int,
+    grad_values: Array,
+    grad_anchors: Array | None = None,
+) -> Array:
+    """Pass a tile's gradient on to its source, and return that of `affine`.
+
+    Stored rows have no `grad_anchors`, and get their gradient once. The first layer's terms collect theirs.
+    """
+    values, anchors, points, groups = source
+    grad_affine, zero = np.zeros_like(affine), splat(np.float32(0))
+    for row in range(start, start + len(grad)):
+        point, group = points[row], groups[row]
+        for channel in range(0, grad.shape[1], LANES):
+            value, scale = (
+                get(values, point, channel) - get(anchors, group, channel),
+                get(affine, SCALE, channel),
+            )
+            is_active = zero < value * scale + get(affine, SHIFT, channel)
+            passed = where(is_active, get(grad, row - start, channel), zero)
+            _add(grad_affine, SCALE, channel, passed * value)
+            _add(grad_affine, SHIFT, channel, passed)
+            if grad_anchors is None:
+                put(grad_values, point, channel, passed * scale)
+            else:
+                _add(grad_values, point, channel, passed * scale)
+                put(grad_anchors, group, channel, get(grad_anchors, group, channel) - passed * scale)
     return grad_affine
 
 
 @kernel
-def weigh(values: Array, repeats: Array, out: Array) -> Array:
-    """Write each row times its repeats, and return their sum."""
-    total = np.zeros(values.shape[1], np.float32)
-    for row in range(len(values)):
-        repeat = repeats[row]
-        for channel in range(values.shape[1]):
-            weighed = repeat * widen(values[row, channel])
-            total[channel] += weighed
-            out[row, channel] = narrow(weighed, out)
+def weigh(tile: Array, repeats: Array, start: int) -> Array:
+    """Return the (1, width) sum of the rows, and scale them so that `tile.T @ tile` counts the repeats too."""
+    total = np.zeros((1, tile.shape[1]), np.float32)
+    for row in range(len(tile)):
+        repeat = repeats[start + row]
+        for channel in range(0, tile.shape[1], LANES):
+            _add(total, 0, channel, splat(repeat) * get(tile, row, channel))
+            if repeat != 1:
+                put(tile, row, channel, splat(np.sqrt(repeat)) * get(tile, row, channel))
     return total
 
 
 @kernel
-def pool(values: Array, start: int, groups: Array, direction: Array, best: Array, winner: Array) -> None:
-    """Update each group's extreme value, and the first row that has it, with the tile that begins at `start`.
-
-    `groups` covers all rows, since a group may begin in an earlier tile. A channel's `direction` is positive for
-    the maximum, negative for the minimum, and zero for the group's first row.
-    """
-    for row in range(len(values)):
-        index = np.int32(start + row)
-        group = groups[index]
-        if index == 0 or groups[index - 1] != group:
-            for channel in range(values.shape[1]):
-                best[group, channel] = widen(values[row, channel])
-                winner[group, channel] = index
-            continue
-        for channel in range(values.shape[1]):
-            value, held, holder = widen(values[row, channel]), best[group, channel], winner[group, channel]
-            wins = (value - held) * direction[channel] > 0
-            best[group, channel] = value if wins else held
-            winner[group, channel] = index if wins else holder
+def weigh_backward(product: Array, offset: Array, repeats: Array, start: int, out: Array) -> None:
+    """`repeats * (product + offset)`."""
+    for row in range(len(out)):
+        repeat = splat(repeats[start + row])
+        for channel in range(0, out.shape[1], LANES):
+            put(out, row, channel, repeat * (get(product, row, channel) + get(offset, 0, channel)))
 
 
 @kernel
-def spread(product: Array, offset: Array, repeats: Array, out: Array) -> None:
-    """`repeats * (product + offset)`, in float32."""
-    for row in range(len(product)):
-        repeat = repeats[row]
-        for channel in range(product.shape[1]):
-            out[row, channel] = repeat * (widen(product[row, channel]) + offset[channel])
+def pool(tile: Array, groups: Array, start: int, direction: Array, best: Array, winner: Array) -> None:
+    """Update each group's extreme value, and the first row that has it. A group may begin in an earlier tile.
+
+    A channel's `direction` is positive for the maximum, negative for the minimum, and zero for the first row.
+    """
+    first, stop, zero = start, start + len(tile), splat(np.float32(0))
+    while first < stop:
+        group, end = groups[first], first
+        while end < stop and groups[end] == group:
+            end += 1
+        for channel in range(0, tile.shape[1], LANES):
+            held, holder = get(tile, first - start, channel), splat(np.int32(first))
+            if first > 0 and groups[first - 1] == group:
+                held, holder = get(best, group, channel), get(winner, group, channel)
+            for row in range(first, end):
+                value = get(tile, row - start, channel)
+                wins = zero < (value - held) * get(direction, 0, channel)
+                held, holder = where(wins, value, held), where(wins, splat(np.int32(row)), holder)
+            put(best, group, channel, held)
+            put(winner, group, channel, holder)
+        first = end
 
 
 @kernel
 def pool_backward(
-    grad_best: Array, winner: Array, start: int, inputs: Array, weight: Array, grad_inputs: Array
+    grad_best: Array, winner: Array, groups: Array, start: int, tile: Array, weight: Array, grad_tile: Array
 ) -> Array:
-    """Backward through the pool and the product before it, in which only the winning rows take part.
+    """Backward through the pool and `tile @ weight.T`, in which only the winning rows take part.
 
-    `grad_best` and `winner` cover the groups that reach into the tile. Adds to `grad_inputs`, and returns the
-    gradient of `weight`.
+    Adds to `grad_tile`, and returns the gradient of `weight`.
     """
     grad_weight = np.zeros_like(weight)
-    for group in range(len(winner)):
+    for group in range(groups[start], groups[start + len(tile) - 1] + 1):
         for output in range(len(weight)):
-            grad, row = grad_best[group, output], winner[group, output] - start
-            if grad != 0 and 0 <= row < len(inputs):
-                for channel in range(weight.shape[1]):
-                    grad_weight[output, channel] += grad * widen(inputs[row, channel])
-                    grad_inputs[row, channel] += grad * weight[output, channel]
+            row = winner[group, output] - start
+            if grad_best[group, output] != 0 and 0 <= row < len(tile):
+                grad = splat(grad_best[group, output])
+                for channel in range(0, tile.shape[1], LANES):
+                    _add(grad_weight, output, channel, grad * get(tile, row, channel))
+                    _add(grad_tile, row, channel, grad * get(weight, output, channel))
     return grad_weight

@@ -1,7 +1,7 @@
 """Rows in float32 or bfloat16, seen both by numba and by torch.
 
-NumPy has no bfloat16, so such an array is held as its bit patterns, in uint16. A kernel reads every element
-through `widen` and writes it through `narrow`, and so computes in float32 whatever it is given.
+NumPy has no bfloat16, so such an array is held as its bit patterns, in uint16. A kernel reads through `get` and
+writes through `put`, and so computes in float32 whatever it is given.
 """
 
 import math
@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+
+from pcprep.kernels.intrinsics import LANES, Vector, intrinsic
 
 _STORAGE = {torch.float32: np.dtype(np.float32), torch.bfloat16: np.dtype(np.uint16)}
 _CACHE_LINE = 64
-_int32 = ir.IntType(32)
+_words = ir.VectorType(ir.IntType(32), LANES)
 
 
 def empty(rows: int, width: int, dtype: torch.dtype = torch.float32) -> np.ndarray:
@@ -42,27 +43,40 @@ def as_tensor(array: np.ndarray) -> torch.Tensor:
 
 
 @intrinsic
-def widen(_: Any, element: Any) -> Any:
-    """An array's element as float32."""
+def get(typing: Any, array: Any, row: Any, channel: Any) -> Any:
+    """`array[row, channel : channel + LANES]` of a contiguous array, unchecked. bfloat16 comes as float32."""
+    result = Vector(types.float32 if array.dtype == types.uint16 else array.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if element == types.float32:
-            return arguments[0]
-        return builder.bitcast(builder.shl(builder.zext(arguments[0], _int32), _int32(16)), ir.FloatType())
+        lanes = builder.load(_address(context, builder, array, *arguments), align=2)
+        if array.dtype != types.uint16:
+            return lanes
+        return builder.bitcast(
+            builder.shl(builder.zext(lanes, _words), _words(16)), context.get_value_type(result)
+        )
 
-    return types.float32(element), generate
+    return result(array, types.intp, types.intp), generate
 
 
 @intrinsic
-def narrow(_: Any, value: Any, array: Any) -> Any:
-    """A float32 as an element of `array`, rounded to the nearest with ties to even."""
+def put(typing: Any, array: Any, row: Any, channel: Any, vector: Any) -> Any:
+    """The inverse of `get`. It rounds to the nearest bfloat16, with ties to even."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if array.dtype == types.float32:
-            return arguments[0]
-        bits = builder.bitcast(arguments[0], _int32)
-        is_odd = builder.and_(builder.lshr(bits, _int32(16)), _int32(1))
-        rounded = builder.add(bits, builder.add(is_odd, _int32(0x7FFF)))
-        return builder.trunc(builder.lshr(rounded, _int32(16)), ir.IntType(16))
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        *place, lanes = arguments
+        if array.dtype == types.uint16:
+            bits = builder.bitcast(lanes, _words)
+            is_odd = builder.and_(builder.lshr(bits, _words(16)), _words(1))
+            rounded = builder.lshr(builder.add(bits, builder.add(is_odd, _words(0x7FFF))), _words(16))
+            lanes = builder.trunc(rounded, ir.VectorType(ir.IntType(16), LANES))
+        builder.store(lanes, _address(context, builder, array, *place), align=2)
 
-    return array.dtype(types.float32, array), generate
+    return types.void(array, types.intp, types.intp, vector), generate
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, row: Any, channel: Any) -> Any:
+    fields = context.make_array(kind)(context, builder, array)
+    element = builder.add(builder.mul(row, builder.extract_value(fields.shape, 1)), channel)
+    return builder.bitcast(
+        builder.gep(fields.data, [element]), context.get_value_type(Vector(kind.dtype)).as_pointer()
+    )

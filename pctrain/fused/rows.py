@@ -1,15 +1,18 @@
 """The rows of a grouped layer, one for each pair of a centre and a neighbour, and the sweep over them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import torch
 
 from pcprep.kernels.jit import kernel
+from pctrain.fused.kernels import Source
+from pctrain.fused.precision import as_array
 from pctrain.fused.workers import map_on_cores
 
-TILE_ELEMENTS = 1 << 17
+TILE_ELEMENTS = 1 << 18
 """Elements in a tile's widest array: enough to hide the cost of a call, few enough to stay in cache."""
 MIN_ROWS = 512
 """With fewer rows than this, a matrix product spends its time on loading the weights."""
@@ -45,7 +48,17 @@ class Rows:
     def __len__(self) -> int:
         return len(self.point)
 
-    def sweep(self, work: Callable[[slice], Sums], width: int) -> Sums:
+    def source(self, values: torch.Tensor, anchors: torch.Tensor | None = None) -> Source:
+        """The first layer's rows, from its terms for each point and each centre; or a later layer's (R, width)."""
+        if anchors is not None:
+            return Source(as_array(values), as_array(anchors), self.point, self.group)
+        return Source(as_array(values), np.zeros((1, values.shape[1]), np.float32), *self._in_order)
+
+    @cached_property
+    def _in_order(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.arange(len(self), dtype=np.int32), np.zeros(len(self), np.int32)
+
+    def sweep(self, work: Callable[[slice], Sums], width: int = 64) -> Sums:
         """Call `work` on every tile of rows that are at most `width` wide, and add up what it returns.
 
         Tiles and the order of the additions depend on the data alone, not on which thread comes first.

@@ -1,6 +1,5 @@
 """Threads that each run their matrix products alone, so that a tile stays in one core's cache."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,12 +17,11 @@ def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> I
     threads = torch.get_num_threads()
     if threads == 1 or len(items) == 1:
         return map(function, items)
-    return _pool(threads, os.getpid()).map(function, items)
+    return _pool(threads).map(function, items)
 
 
 @cache
-def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """One pool for each process, since threads do not survive a fork."""
+def _pool(threads: int) -> ThreadPoolExecutor:
     all_started = threading.Barrier(threads)
 
     def go_single_threaded(_: int) -> None:

@@ -25,7 +25,9 @@ class PooledMLP(nn.Module):
         self.linears = nn.ModuleList(nn.Linear(*pair, bias=False) for pair in pairwise([channels, *widths]))
         self.norms = nn.ModuleList(nn.BatchNorm1d(width) for width in widths)
 
-    def forward(self, inputs: Tensor, centres: Tensor | None = None, neighbours: Tensor | None = None) -> Tensor:
+    def forward(
+        self, inputs: Tensor, centres: Tensor | None = None, neighbours: Tensor | None = None
+    ) -> Tensor:
         """Pool the ball around each centre or, with no centres, the whole cloud.
 
         Args:
@@ -88,8 +90,7 @@ class PooledMLP(nn.Module):
         with torch.autocast("cpu", enabled=False):
             pooled = run(
                 Rows(neighbours, per_point.shape[1]),
-                per_point.flatten(0, 1),
-                per_group.flatten(0, 1),
+                (per_point.flatten(0, 1), per_group.flatten(0, 1)),
                 self._weights[1:],
                 list(self.norms),
                 torch.bfloat16 if is_bfloat16 else torch.float32,

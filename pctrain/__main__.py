@@ -1,0 +1,3 @@
+from pctrain.cli import main
+
+main(prog_name="pctrain")

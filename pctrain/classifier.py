@@ -1,0 +1,115 @@
+"""A trained model with its class names, which classifies raw files as training would have seen them."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pcprep import formats
+from pcprep.errors import InputError, ShapeError
+from pcprep.parameters import Up
+from pcprep.stages import prepare_shape
+from pctrain.checkpoint import load_weights
+from pctrain.data.tables import Batch, Form
+from pctrain.hardware import Machine
+from pctrain.learner import model_input
+from pctrain.models import architecture, build_model
+from pctrain.run import Run
+from pctrain.settings import Hardware, Training
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`probabilities` has every class, the likeliest first."""
+
+    file: str
+    probabilities: dict[str, float]
+
+    @property
+    def label(self) -> str:
+        return next(iter(self.probabilities))
+
+
+@dataclass(frozen=True)
+class Classifier:
+    run: Run
+    model: nn.Module
+    machine: Machine
+
+    @property
+    def classes(self) -> list[str]:
+        return self.run.classes
+
+    def predict(self, *paths: PathLike, up: Up = "z") -> list[Prediction]:
+        """Classify meshes and clouds. A folder stands for every file in and below it that can be read."""
+        predictions = []
+        for file in _files(paths):
+            probabilities = self.logits(file, up).softmax(0).tolist()
+            ranked = sorted(zip(self.classes, probabilities, strict=True), key=lambda pair: -pair[1])
+            predictions.append(Prediction(str(file), dict(ranked)))
+        return predictions
+
+    def logits(self, file: PathLike, up: Up = "z") -> Tensor:
+        """(classes,) for one file: the mean over the stored rotations, if the run's recipe has any."""
+        shape, settings = formats.read(file), self.run.training
+        try:
+            arrays = prepare_shape(shape, self.run.data.recipe, up)
+            if settings.normals and "normals" not in arrays:
+                raise ShapeError("the run was trained with normals, and this cloud has none")
+        except ShapeError as error:
+            raise ShapeError(f"{file}: {error}") from None
+        table = Form(settings.npoint, settings.normals, self.run.data.grid).table(
+            [arrays], self.machine.device
+        )
+        return (
+            self.batch_logits(table.take(np.zeros(table.views, np.int64), np.arange(table.views)))
+            .mean(0)
+            .cpu()
+        )
+
+    def batch_logits(self, batch: Batch) -> Tensor:
+        """(B, classes) float32."""
+        with torch.no_grad(), self.machine.autocast():
+            return self.model.eval()(model_input(batch, self.run.takes)).float()
+
+
+def load(run: PathLike, model: nn.Module | None = None, hardware: Hardware | None = None) -> Classifier:
+    """The classifier of a run. It needs no cache. A run of your own module needs that module as `model`."""
+    record, machine = Run.open(run), Machine.choose(hardware or Hardware(), training=False)
+    model = module_of(record, model)
+    load_weights(record, model)
+    return Classifier(record, model.to(machine.device).eval(), machine)
+
+
+def module_of(run: Run, given: nn.Module | None) -> nn.Module:
+    if given is not None:
+        return given
+    if run.is_custom:
+        raise InputError(
+            f"{run.folder} trained a module of your own. Pass a {run.model} as `model`, from Python"
+        )
+    return new_module(run.model, len(run.classes), run.training, run.data.grid)
+
+
+def new_module(name: str, num_classes: int, settings: Training, grid: int | None) -> nn.Module:
+    own = {setting: getattr(settings, setting) for setting in architecture(name).settings}
+    return build_model(name, num_classes, normals=settings.normals, **own, **{"grid": grid} if grid else {})
+
+
+def _files(paths: Iterable[PathLike]) -> Iterator[Path]:
+    for path in map(Path, paths):
+        if not path.is_dir():
+            yield path
+            continue
+        shapes = (
+            file for file in path.rglob("*") if file.suffix.lower() in formats.SUFFIXES and file.is_file()
+        )
+        if not (found := sorted(file for file in shapes if not file.name.startswith("."))):
+            raise InputError(f"{path} holds no file that can be read: {', '.join(formats.SUFFIXES)}")
+        yield from found

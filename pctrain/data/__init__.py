@@ -1,0 +1,1 @@
+"""From shards to batches: the order, the arrays in memory, and augmentation."""

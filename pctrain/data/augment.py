@@ -1,0 +1,96 @@
+"""Augmentation of a whole batch at once, on the batch's device."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pctrain.data.tables import Batch
+from pctrain.data.voxels import SparseVoxels
+from pctrain.settings import Augmentation, Rotation
+
+
+class Dice:
+    """Seeded random tensors, with one draw for each of `count` shapes. A count of one treats all shapes alike."""
+
+    def __init__(self, seed: int, count: int, device: torch.device) -> None:
+        self.count, self.device = count, device
+        self.generator = torch.Generator(device).manual_seed(seed)
+
+    def uniform(self, low: float, high: float, *shape: int) -> Tensor:
+        return torch.empty(self.count, *shape, device=self.device).uniform_(
+            low, high, generator=self.generator
+        )
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(self.count, *shape, device=self.device, generator=self.generator)
+
+    def permutation(self, length: int) -> Tensor:
+        return torch.randperm(length, device=self.device, generator=self.generator)
+
+
+def augment(batch: Batch, settings: Augmentation, dice: Dice) -> Batch:
+    if "voxels" in batch:
+        return batch | {"voxels": _move_voxels(batch["voxels"], settings, dice)}
+    batch = _stretch(_choose_points(batch, settings, dice), dice.uniform(*settings.scale, 1, 3))
+    if settings.rotate != "none":
+        batch = rotate(batch, random_rotations(settings.rotate, dice))
+    points = batch["points"] + dice.uniform(-settings.shift, settings.shift, 1, 3)
+    if settings.jitter:
+        points += settings.jitter * dice.normal(*points.shape[1:])
+    return batch | {"points": points}
+
+
+def random_rotations(kind: Rotation, dice: Dice) -> Tensor:
+    """(count, 3, 3), uniform over the turns about Z, or over all rotations."""
+    quaternions = dice.normal(4)  # A Gaussian has no preferred direction, in four dimensions or in two.
+    if kind == "z":
+        quaternions[:, 1:3] = 0
+    w, x, y, z = functional.normalize(quaternions, dim=1).unbind(1)
+    halves = [
+        [0.5 - y * y - z * z, x * y - w * z, x * z + w * y],
+        [x * y + w * z, 0.5 - x * x - z * z, y * z - w * x],
+        [x * z - w * y, y * z + w * x, 0.5 - x * x - y * y],
+    ]
+    return 2 * torch.stack([torch.stack(row, 1) for row in halves], 1)
+
+
+def rotate(batch: Batch, rotations: Tensor) -> Batch:
+    return batch | {name: batch[name] @ rotations.mT for name in ("points", "normals") if name in batch}
+
+
+def _stretch(batch: Batch, scales: Tensor) -> Batch:
+    batch = batch | {"points": batch["points"] * scales}
+    if "normals" in batch:  # They stay normal to the surface under the inverse transpose.
+        batch["normals"] = functional.normalize(batch["normals"] / scales, dim=2)
+    return batch
+
+
+def _choose_points(batch: Batch, settings: Augmentation, dice: Dice) -> Batch:
+    """Shuffle and drop. A dropped point becomes a copy of the first, so that the batch keeps its size."""
+    clouds, length, _ = batch["points"].shape
+    order = dice.permutation(length) if settings.shuffle_points else torch.arange(length, device=dice.device)
+    if settings.point_dropout:
+        is_dropped = dice.uniform(0, 1, length) < dice.uniform(0, settings.point_dropout, 1)
+        order = torch.where(is_dropped, order[:1], order)
+    index = order[..., None].expand(clouds, length, 3)
+    return batch | {name: batch[name].gather(1, index) for name in ("points", "normals") if name in batch}
+
+
+def _move_voxels(voxels: SparseVoxels, settings: Augmentation, dice: Dice) -> SparseVoxels:
+    """Mirror, and shift by whole cells. What is pushed off the grid is lost."""
+    last, reach = voxels.grid - 1, math.floor(settings.shift * voxels.grid / 2 + 0.5)
+    shifts = dice.uniform(-reach, reach + 1, 3).floor().int().clamp_max(reach)
+    flips = ((dice.uniform(0, 1, 3) < 0.5) & settings.mirror).int()
+    flips[:, 2] = 0
+    signs = (1 - 2 * flips).expand(voxels.size, 3).T.contiguous()
+    offsets = (last * flips + shifts).expand(voxels.size, 3).T.contiguous()
+    shape, *axes = voxels.cells
+    cells, values = [shape], voxels.values
+    for axis, sign, offset in zip(axes, signs, offsets, strict=True):
+        moved = axis * sign.index_select(0, shape) + offset.index_select(0, shape)
+        cells.append(moved.clamp(0, last))
+        values = values * (cells[-1] == moved)
+    return replace(voxels, cells=torch.stack(cells), values=values)

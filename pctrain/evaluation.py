@@ -1,0 +1,80 @@
+"""Classify every shape of a split once, in a way that repeats at any batch size."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pcprep.progress import progress_bar
+from pctrain.classifier import Classifier
+from pctrain.data.augment import Dice, augment, random_rotations, rotate
+from pctrain.data.loader import ShardLoader
+from pctrain.data.order import Purpose, seed_for
+from pctrain.data.tables import Batch
+from pctrain.outputs import compatible_output, own_output
+from pctrain.scores import Scores
+from pctrain.settings import Testing, refuse_rotated_voxels
+
+
+def evaluate(
+    classifier: Classifier, shards: str | os.PathLike[str] | None = None, testing: Testing | None = None
+) -> Scores:
+    """Test on the data that the run was trained on, or on other data with the same classes under `shards`."""
+    run, testing = classifier.run, testing or Testing()
+    if run.takes != "points":
+        refuse_rotated_voxels(testing.rotate)
+    output = own_output(run) if shards is None else compatible_output(run, shards)
+    return score(classifier, plain_loader(classifier, output, testing), testing)
+
+
+def plain_loader(
+    classifier: Classifier, output: Path, testing: Testing, subset: np.ndarray | None = None
+) -> ShardLoader:
+    """The shapes in order, as the model takes them."""
+    trained = classifier.run.training
+    return ShardLoader(
+        output,
+        testing.split,
+        testing.batch_size,
+        shuffle=False,
+        npoint=testing.npoint or trained.npoint,
+        normals=trained.normals,
+        sparse=True,
+        subset=subset,
+        device=classifier.machine.device,
+    )
+
+
+def score(classifier: Classifier, loader: ShardLoader, testing: Testing) -> Scores:
+    """A shape's plain logits are the mean over its stored rotations. The voted ones add augmented views."""
+    logits = torch.zeros(testing.votes, len(loader.shards), len(classifier.classes), device=loader.device)
+    with progress_bar(testing.split, len(loader.indices) * loader.views, " shapes") as bar:
+        for batch in _batches(loader, testing):
+            for vote, viewed in enumerate(_views(batch, classifier, testing)):
+                logits[vote, batch["index"]] += classifier.batch_logits(viewed) / loader.views
+            bar.update(len(batch["index"]))
+    votes = logits.cpu().numpy()[:, loader.indices]
+    ids, labels = [loader.shards.ids[index] for index in loader.indices], loader.shards.labels[loader.indices]
+    return Scores(classifier.classes, ids, labels, votes[0], votes.mean(0) if testing.votes > 1 else None)
+
+
+def _batches(loader: ShardLoader, testing: Testing) -> Iterator[Batch]:
+    # Drawn for the whole split at once and on the host, so that a shape's rotation is the same everywhere.
+    dice = Dice(seed_for(testing.seed, Purpose.ROTATIONS), len(loader.shards), torch.device("cpu"))
+    rotations = None if testing.rotate == "none" else random_rotations(testing.rotate, dice).to(loader.device)
+    for view in range(loader.views):
+        for batch in loader.batches(view=view):
+            yield batch if rotations is None else rotate(batch, rotations[batch["index"]])
+
+
+def _views(batch: Batch, classifier: Classifier, testing: Testing) -> Iterator[Batch]:
+    """The batch itself, then as training moved it, less the noise. Each view moves all shapes alike."""
+    yield batch
+    moves = replace(classifier.run.training, jitter=0.0, point_dropout=0.0)
+    for vote in range(1, testing.votes):
+        yield augment(
+            batch, moves, Dice(seed_for(testing.seed, Purpose.VIEWS, vote), 1, classifier.machine.device)
+        )

@@ -1,0 +1,112 @@
+"""A run's folder. docs/training.md describes its files."""
+
+import json
+import os
+import shlex
+from dataclasses import asdict, dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from pcprep.errors import InputError, PcprepError
+from pcprep.settings import from_table
+from pcprep.store.atomic import replacing
+from pctrain.models import Takes
+from pctrain.settings import Training
+
+FORMAT_VERSION = 1
+RECORD, METRICS, RESULT = "run.json", "metrics.jsonl", "test.json"
+WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
+
+
+@dataclass(frozen=True)
+class Data:
+    """The output that a run was trained on. With `recipe`, a raw file can be prepared in the same way."""
+
+    path: str
+    digest: str
+    recipe: dict[str, dict[str, Any]]
+    order: str = "global"
+
+    @property
+    def grid(self) -> int | None:
+        return self.recipe.get("voxelize", {}).get("grid")
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a run was started with. `training` has its `npoint` and its `learning_rate` filled in."""
+
+    folder: Path
+    model: str
+    is_custom: bool
+    takes: Takes
+    parameters: int
+    classes: list[str]
+    training: Training
+    data: Data
+    precision: str
+    libraries: dict[str, str]
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str]) -> "Run":
+        path = Path(folder, RECORD)
+        if not path.is_file():
+            raise InputError(f"{folder} is not a run of pctrain: it has no {RECORD}")
+        try:
+            record = json.loads(path.read_bytes())
+            if (version := record.pop("format_version")) > FORMAT_VERSION:
+                raise PcprepError(
+                    f"{path} has format version {version}, from a newer pctrain. Upgrade to read it"
+                )
+            record["training"] = from_table(Training, record["training"], "training")
+            return cls(Path(folder), **record | {"data": Data(**record["data"])})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise PcprepError(f"{path} is damaged ({error})") from None
+
+    def save(self) -> None:
+        record = {name: value for name, value in asdict(self).items() if name != "folder"}
+        self.write_json(RECORD, {"format_version": FORMAT_VERSION, **record})
+
+    @property
+    def resume_command(self) -> str:
+        return f"pctrain fit --resume {shlex.quote(str(self.folder))}"
+
+    def history(self) -> list[dict[str, float]]:
+        """The metrics of each finished epoch."""
+        path = self.folder / METRICS
+        return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+
+    def write_history(self, history: list[dict[str, float]]) -> None:
+        self.write(METRICS, "".join(json.dumps(epoch) + "\n" for epoch in history).encode())
+
+    def write_json(self, name: str, value: Any) -> None:
+        self.write(name, json.dumps(value, indent=2).encode())
+
+    def write(self, name: str, content: bytes) -> None:
+        """Replace a file whole. It is synced first, since hours of training cannot be made again cheaply."""
+        with replacing(self.folder / name) as private, private.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def new_folder(out: str | os.PathLike[str] | None, model: str) -> Path:
+    """`out`, which must be empty or absent, or else the first free `runs/<model>-<number>`."""
+    if out is not None:
+        folder = Path(out)
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise InputError(
+                f"{folder} is not empty, and a new run never overwrites an old one. "
+                f"Choose another --out, or go on with: pctrain fit --resume {shlex.quote(str(folder))}"
+            )
+        return folder
+    for number in count(1):
+        folder = Path("runs", f"{model}-{number}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        break
+    return folder

@@ -1,0 +1,82 @@
+"""Every setting of training and testing. Options, recipe keys and a run's record all come from here."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pcprep.errors import InputError
+from pcprep.settings import Settings, setting
+
+Rotation = Literal["none", "z", "so3"]
+
+
+@dataclass(frozen=True)
+class Augmentation(Settings):
+    scale: tuple[float, float] = setting(
+        (0.8, 1.25), "Points: the range of each axis's scale.", minimum=0.01, metavar="LOW HIGH"
+    )
+    shift: float = setting(
+        0.1, "The largest shift along each axis; shapes span -1 to 1.", minimum=0, maximum=1
+    )
+    jitter: float = setting(0.0, "Points: the standard deviation of added noise.", minimum=0)
+    rotate: Rotation = setting("none", "Points: turn each shape at random, about Z or about any axis.")
+    point_dropout: float = setting(0.0, "Points: the largest share that is dropped.", minimum=0, maximum=1)
+    shuffle_points: bool = setting(True, "Points: put them in random order.")
+    mirror: bool = setting(True, "Voxels: mirror at random in X and in Y.")
+
+
+@dataclass(frozen=True)
+class Training(Augmentation):
+    """All that decides which weights a run ends with, given its model and its data."""
+
+    epochs: int = setting(100, "Passes over the training split.", minimum=1)
+    batch_size: int = setting(32, "Shapes in a step.", minimum=2)
+    npoint: int | None = setting(
+        None, "Use each cloud's first N points.  [default: all]", minimum=1, metavar="N"
+    )
+    normals: bool = setting(False, "Give a point model the normals too.")
+    seed: int = setting(0, "Decides the first weights, the batches and their augmentation.", minimum=0)
+    learning_rate: float | None = setting(None, "The peak rate.  [default: the model's own]", minimum=0)
+    weight_decay: float = setting(0.05, "AdamW's decay, on weight matrices only.", minimum=0)
+    warm_up: float = setting(0.08, "The share of steps before the cosine decay.", minimum=0, maximum=1)
+    label_smoothing: float = setting(
+        0.2, "The share of a label that goes to all classes.", minimum=0, maximum=1
+    )
+    val_fraction: float = setting(
+        0.0,
+        "Hold out this share of each class, and keep the epoch that is best on it.",
+        minimum=0,
+        maximum=0.9,
+    )
+    input_transform: bool = setting(True, "pointnet: use the 3x3 T-Net.")
+    feature_transform: bool = setting(True, "pointnet: use the 64x64 T-Net.")
+
+
+@dataclass(frozen=True)
+class Hardware(Settings):
+    device: str = setting("auto", "cpu, cuda, cuda:N or mps; auto takes the best one present.", metavar="D")
+    precision: Literal["auto", "fp32", "bf16"] = setting(
+        "auto", "auto trains in bfloat16 where the hardware has it, and tests in float32."
+    )
+
+
+@dataclass(frozen=True)
+class Testing(Settings):
+    __test__ = False  # The name would otherwise make pytest collect it.
+
+    split: str = setting("test", "The split to classify.", metavar="S")
+    batch_size: int = setting(32, "Shapes at a time. It does not change the result.", minimum=1)
+    npoint: int | None = setting(
+        None, "Use each cloud's first N points.  [default: as in training]", minimum=1, metavar="N"
+    )
+    rotate: Rotation = setting("none", "Points: turn each shape at random first, about Z or about any axis.")
+    votes: int = setting(
+        1, "Also report the accuracy of a vote over this many views.", minimum=1, metavar="V"
+    )
+    seed: int = setting(0, "Decides the rotations and the views.", minimum=0)
+
+
+def refuse_rotated_voxels(rotate: Rotation) -> None:
+    if rotate != "none":
+        raise InputError(
+            "--rotate turns points. For voxels, store turned views: pcprep voxelize --rotations 12"
+        )

@@ -1,0 +1,189 @@
+import copy
+
+import pytest
+import torch
+from torch.nn import functional
+
+from pcprep import ball_query
+from pctrain.fused import rows
+from pctrain.models.pooled_mlp import PooledMLP
+
+CASES = {
+    "ordinary": {},
+    "no features": {"features": 0},
+    "two layers": {"widths": (16, 24)},
+    "four layers of odd widths": {"widths": (7, 33, 5, 19), "points": 37, "centres": 11, "neighbours": 5},
+    "a batch of two": {"clouds": 2},
+    "balls with one point": {"radius": 0.12},
+    "full balls": {"radius": 10.0},
+    "one neighbour": {"neighbours": 1},
+    "duplicate points": {"copies": 2},
+    "far from the origin": {"offset": 1000.0},
+    "whole clouds": {"centres": None},
+    "whole clouds across tiles": {"centres": None, "points": 301, "clouds": 5},
+}
+
+
+@pytest.fixture(autouse=True)
+def small_tiles(monkeypatch):
+    """Groups then straddle tiles, and a batch has several shares."""
+    monkeypatch.setattr(rows, "TILE_ELEMENTS", 1)
+    monkeypatch.setattr(rows, "MIN_ROWS", 101)
+
+
+def example(
+    *,
+    widths=(16, 16, 32),
+    features=5,
+    clouds=3,
+    points=64,
+    centres=24,
+    neighbours=12,
+    radius=0.7,
+    copies=1,
+    offset=0.0,
+    seed=0,
+):
+    """A layer whose batch norms have negative and zero scales, and its arguments."""
+    torch.manual_seed(seed)
+    layer = PooledMLP(3 + features, widths)
+    with torch.no_grad():
+        for norm in layer.norms:
+            norm.weight.normal_()[::5] = 0
+            norm.bias.normal_(0.3, 0.5)
+            norm.running_mean.normal_(0, 0.2)
+            norm.running_var.uniform_(0.5, 2)
+    cloud = (torch.rand(clouds, points // copies, 3 + features) * 2 - 1).repeat(1, copies, 1)
+    cloud[..., :3] += offset
+    if centres is None:
+        return layer, (cloud,)
+    chosen = cloud[:, :centres, :3].clone()
+    return layer, (cloud, chosen, ball_query(cloud[..., :3], chosen, radius, neighbours))
+
+
+def textbook(layer, cloud, centres=None, neighbours=None):
+    """The definition: every member of every group goes through every layer."""
+    members = cloud[:, None]
+    if centres is not None:
+        members = cloud[torch.arange(len(cloud))[:, None, None], neighbours]
+        members = members - functional.pad(centres, (0, cloud.shape[2] - 3))[:, :, None]
+    for linear, norm in zip(layer.linears, layer.norms, strict=True):
+        members = norm(linear(members).flatten(0, 2)).relu().unflatten(0, members.shape[:3])
+    pooled = members.max(2).values
+    return pooled[:, 0] if centres is None else pooled
+
+
+def plain(layer, *arguments):
+    layer._can_fuse = lambda *_: False
+    return layer(*arguments)
+
+
+def fused(layer, *arguments):
+    layer._plain = None
+    return layer(*arguments)
+
+
+def outcome(form, layer, arguments, dtype=torch.float32):
+    """The output, every gradient and the running statistics after one step."""
+    held = torch.float64 if dtype == torch.float64 else torch.float32
+    layer = copy.deepcopy(layer).to(held)
+    leaves = [tensor.to(held, copy=True).requires_grad_() for tensor in arguments[:2]]
+    with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+        output = form(layer, *leaves, *arguments[2:])
+    output.backward(torch.randn(output.shape, generator=torch.Generator().manual_seed(1)).to(output))
+    gradients = {f"grad {name}": parameter.grad for name, parameter in layer.named_parameters()}
+    gradients |= {f"grad input {place}": leaf.grad for place, leaf in enumerate(leaves)}
+    return {"output": output.detach(), **gradients, **dict(layer.named_buffers())}
+
+
+def errors(found, expected):
+    """Each tensor's distance from its reference, over the reference's length."""
+    return {
+        name: float((found[name].double() - wanted).norm() / wanted.double().norm().clamp_min(1e-3))
+        for name, wanted in expected.items()
+    }
+
+
+@pytest.mark.parametrize("form", [fused, plain])
+@pytest.mark.parametrize("case", CASES)
+def test_float32_training_matches_the_definition_in_float64(case, form):
+    layer, arguments = example(**CASES[case])
+    found = errors(outcome(form, layer, arguments), outcome(textbook, layer, arguments, torch.float64))
+    assert max(found.values()) < 1e-4, found
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_layers_match_the_plain_form(seed):
+    torch.manual_seed(seed)
+    depth, features, centres, neighbours = (
+        int(torch.randint(*span, ())) for span in [(2, 5), (0, 9), (3, 40), (2, 20)]
+    )
+    widths = torch.randint(6, 70, (depth,)).tolist()
+    layer, arguments = example(
+        widths=widths, features=features, centres=centres, neighbours=neighbours, seed=seed
+    )
+    found = errors(outcome(fused, layer, arguments), outcome(plain, layer, arguments))
+    assert max(found.values()) < 1e-4, found
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_bfloat16_training_stays_within_its_stated_tolerance(case):
+    layer, arguments = example(**CASES[case])
+    found, expected = outcome(fused, layer, arguments, torch.bfloat16), outcome(plain, layer, arguments)
+    assert errors(found, expected)["output"] > 1e-5, "the products did not run in bfloat16"
+    gradients = [name for name in expected if name.startswith("grad")]
+    assert all(error < 0.01 for name, error in errors(found, expected).items() if name not in gradients)
+    # Rounding gives some near-ties another winner, as it does for the plain form under autocast.
+    joined = [torch.cat([step[name].flatten() for name in gradients]) for step in (found, expected)]
+    assert torch.cosine_similarity(*joined, 0) > 0.97
+    for name in (name for name in gradients if expected[name].numel() >= 16):
+        assert torch.cosine_similarity(found[name].flatten(), expected[name].flatten(), 0) > 0.9, name
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2)])
+@pytest.mark.parametrize("case", CASES)
+def test_inference_matches_the_definition(case, dtype, tolerance):
+    layer, arguments = example(**CASES[case])
+    with torch.no_grad():
+        expected = textbook(layer.eval(), *arguments)
+        with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+            found = fused(layer, *arguments)
+    assert (found - expected).norm() < tolerance * expected.norm()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 1e-2)])
+def test_variances_stay_accurate_beside_large_means(dtype, tolerance):
+    layer, arguments = example()
+    arguments[0][..., 3:] += 1000
+    with torch.no_grad():
+        for norm in layer.norms:
+            norm.bias += 1000
+            norm.momentum = 1.0
+    found, expected = (
+        outcome(fused, layer, arguments, dtype),
+        outcome(textbook, layer, arguments, torch.float64),
+    )
+    for depth in range(3):
+        name = f"norms.{depth}.running_var"
+        torch.testing.assert_close(found[name].double(), expected[name], rtol=tolerance, atol=0)
+
+
+def test_a_single_layer_and_frozen_statistics_still_get_their_gradients():
+    single, (frozen, arguments) = example(widths=(9,)), example()
+    for layer, given in single, (frozen.eval(), arguments):
+        found = errors(outcome(PooledMLP.__call__, layer, given), outcome(textbook, layer, given))
+        assert max(found.values()) < 1e-4, found
+
+
+def test_a_step_repeats_bit_for_bit_and_leaves_the_thread_count_alone():
+    layer, arguments = example(clouds=8)
+    threads = torch.get_num_threads()
+    first, second = (outcome(fused, layer, arguments) for _ in range(2))
+    assert all(torch.equal(first[name], second[name]) for name in first)
+    assert torch.get_num_threads() == threads
+
+
+def test_a_value_that_is_not_finite_is_not_hidden():
+    layer, arguments = example()
+    arguments[0][0, 0, 4] = torch.nan
+    assert fused(layer, *arguments).isnan().any()
