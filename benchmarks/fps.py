@@ -97,9 +97,7 @@ def _race_ball_query(clouds: np.ndarray, balls: int, radius: float, nsample: int
             ],
         }
     )
-    task = (
-        f"Ball query, {balls:,} centres in {clouds.shape[1]:,} points, radius {radius}, {nsample} neighbours"
-    )
+    task = f"Ball query, {balls:,} centres in {clouds.shape[1]:,} points, radius {radius}, {nsample} neighbours"
     return _per_cloud(task, times, len(clouds))
 
 

@@ -23,9 +23,7 @@ class Row:
         return self.ours / self.theirs if self.unit.endswith("/s") else self.theirs / self.ours
 
 
-def race(
-    contenders: Mapping[str, Callable[[], object]], rounds: int = 5, warm_up: bool = True
-) -> dict[str, float]:
+def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 5, warm_up: bool = True) -> dict[str, float]:
     """Each contender's best time in seconds. They take turns, so a machine's drift falls on all alike."""
     if warm_up:
         for run in contenders.values():

@@ -46,9 +46,7 @@ def _read_and_sample(files: list[Path], size: str) -> Row:
 def _surface(files: list[Path], size: str, grid: int) -> Row:
     meshes = [_in_frame(file) for file in files]
     theirs = [
-        open3d.geometry.TriangleMesh(
-            open3d.utility.Vector3dVector(vertices), open3d.utility.Vector3iVector(faces)
-        )
+        open3d.geometry.TriangleMesh(open3d.utility.Vector3dVector(vertices), open3d.utility.Vector3iVector(faces))
         for vertices, faces in meshes
     ]
     create = open3d.geometry.VoxelGrid.create_from_triangle_mesh_within_bounds

@@ -4,38 +4,23 @@ The real shapes are repeated, under new names, up to the size of ModelNet40. Bot
 from the page cache, on all cores, and numba's cache is warm. The scratch folder in TMPDIR needs about 5 GB.
 """
 
-import json
 import shutil
 import subprocess
 import sys
 import tarfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 from isal import igzip
 
+from benchmarks.commands import measure, pcprep
+from benchmarks.copies import link, repeat_meshes, spread
 from benchmarks.harness import Row
 
 PEERS = Path(__file__).parent / "peers"
-Command = Sequence[str | Path]
-
-# A child's peak memory starts at that of the process that spawns it, so a small process stands in between.
-_MEASURE = """
-import json, resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-print(json.dumps([time.perf_counter() - start, peak / 1e6]))
-"""
-
-
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
 
 
 def run(data: Path, shapes: int = 12_311, clouds: int = 2_000, slow_shapes: int = 24) -> Iterator[Row]:
@@ -49,20 +34,20 @@ def run(data: Path, shapes: int = 12_311, clouds: int = 2_000, slow_shapes: int 
 def _meshes(source: Path, scratch: Path, shapes: int, slow_shapes: int) -> Iterator[Row]:
     meshes, out = sorted(source.glob("*/*/*.off")), scratch / "out"
     sizes = {"warm": 8, "few": shapes // 4, "all": shapes}
-    folders = {name: _repeat_meshes(meshes, size, scratch / name) for name, size in sizes.items()}
+    folders = {name: repeat_meshes(meshes, size, scratch / name) for name, size in sizes.items()}
     stages = (["fps", "--npoint", "1024"], ["voxelize", "--grid", "32", "--mode", "occupancy"])
 
     costs = {}
     for name, folder in folders.items():
         shutil.rmtree(out, ignore_errors=True)
-        costs[name] = _pcprep(out, ["import", folder], *stages)
-    rerun = min(_pcprep(out, stages[0]).seconds for _ in range(5))
+        costs[name] = pcprep(out, ["import", folder], *stages)
+    rerun = min(pcprep(out, stages[0]).seconds for _ in range(5))
     _peer("open3d_job.py", folders["warm"], out)
     theirs = _peer("open3d_job.py", folders["all"], out)
 
     task, ours = f"{shapes:,} meshes -> points, FPS and occupancy", costs["all"].seconds
     yield Row(task, "s", ours, "Open3D, fpsample and h5py under joblib", theirs)
-    command = [sys.executable, PEERS / "geometric_job.py", *_spread(meshes, slow_shapes)]
+    command = [sys.executable, PEERS / "geometric_job.py", *spread(meshes, slow_shapes)]
     slow = float(subprocess.run(command, check=True, capture_output=True).stdout)
     yield Row(task, "shapes/s", shapes / ours, "PyG and a NumPy FPS loop, one process", slow_shapes / slow)
     for name in ("few", "all"):
@@ -72,55 +57,27 @@ def _meshes(source: Path, scratch: Path, shapes: int, slow_shapes: int) -> Itera
 
 def _text_clouds(source: Path, scratch: Path, clouds: int) -> Iterator[Row]:
     folder, out = _repeat_clouds(source, clouds, scratch / "clouds"), scratch / "out"
-    _pcprep(out, ["import", source], ["fps"])
+    pcprep(out, ["import", source], ["fps"])
     for form, path in {"folder": folder, "zip": _zip(folder), "tar.gz": _tar(folder)}.items():
         theirs = _peer("loadtxt_job.py", path, out)
-        ours = _pcprep(out, ["import", path], ["fps", "--npoint", "1024"]).seconds
+        ours = pcprep(out, ["import", path], ["fps", "--npoint", "1024"]).seconds
         peer = "np.loadtxt and fpsample under joblib" + ("" if form == "folder" else ", after unpacking")
         yield Row(f"{clouds:,} normal_resampled clouds, as a {form} -> FPS", "s", ours, peer, theirs)
-
-
-def _pcprep(cache: Path, *commands: Command) -> Cost:
-    costs = [_measure([sys.executable, "-m", "pcprep", *words, "--cache", cache]) for words in commands]
-    return Cost(sum(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
 
 
 def _peer(script: str, source: Path, out: Path) -> float:
     """Both before and after it, `out` is empty."""
     shutil.rmtree(out, ignore_errors=True)
-    seconds = _measure([sys.executable, PEERS / script, source, out]).seconds
+    seconds = measure([sys.executable, PEERS / script, source, out]).seconds
     shutil.rmtree(out)
     return seconds
-
-
-def _measure(command: Command) -> Cost:
-    finished = subprocess.run([sys.executable, "-c", _MEASURE, *command], capture_output=True, text=True)
-    if finished.returncode:
-        raise RuntimeError(finished.stderr)
-    return Cost(*json.loads(finished.stdout))
-
-
-def _spread(paths: list[Path], count: int) -> list[Path]:
-    """`count` paths, evenly from all of them: some, or each several times."""
-    return [paths[index * len(paths) // count] for index in range(count)]
-
-
-def _link(original: Path, link: Path) -> None:
-    link.parent.mkdir(parents=True, exist_ok=True)
-    link.symlink_to(original.resolve())
-
-
-def _repeat_meshes(meshes: list[Path], count: int, folder: Path) -> Path:
-    for number, mesh in enumerate(_spread(meshes, count)):
-        _link(mesh, folder.joinpath(*mesh.parts[-3:-1], f"{mesh.stem}_{number}.off"))
-    return folder
 
 
 def _repeat_clouds(source: Path, count: int, folder: Path) -> Path:
     names = []
     for number, cloud in enumerate(islice(cycle(sorted(source.glob("*/*.txt"))), count)):
         names.append(f"{cloud.parent.name}_{number:05}")
-        _link(cloud, folder / cloud.parent.name / f"{names[-1]}.txt")
+        link(cloud, folder / cloud.parent.name / f"{names[-1]}.txt")
     shutil.copy(source / "modelnet40_shape_names.txt", folder)
     (folder / "modelnet40_test.txt").write_text("\n".join(names[: count // 5]))
     (folder / "modelnet40_train.txt").write_text("\n".join(names[count // 5 :]))
@@ -128,9 +85,7 @@ def _repeat_clouds(source: Path, count: int, folder: Path) -> Path:
 
 
 def _zip(folder: Path) -> Path:
-    with zipfile.ZipFile(
-        path := folder.with_suffix(".zip"), "w", zipfile.ZIP_DEFLATED, compresslevel=1
-    ) as archive:
+    with zipfile.ZipFile(path := folder.with_suffix(".zip"), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for file in folder.rglob("*.txt"):
             archive.writestr(file.relative_to(folder).as_posix(), file.read_bytes())
     return path

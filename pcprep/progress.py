@@ -5,9 +5,7 @@ from tqdm import tqdm
 
 def progress_bar(title: str, total: int | None, unit: str, done: int = 0) -> tqdm:
     """A bar on standard error, shown only on a terminal. It makes way for the closing line when it ends."""
-    return tqdm(
-        desc=title, total=total, initial=done, unit=unit, unit_scale=unit == "B", disable=None, leave=False
-    )
+    return tqdm(desc=title, total=total, initial=done, unit=unit, unit_scale=unit == "B", disable=None, leave=False)
 
 
 def size_text(size: int) -> str:

@@ -44,9 +44,7 @@ def save_weights(run: Run, model: nn.Module) -> None:
 def load_weights(run: Run, model: nn.Module) -> None:
     path = run.folder / WEIGHTS
     if not path.exists():
-        raise PcprepError(
-            f"{run.folder} has no weights, as no epoch has ended. Go on with: {run.resume_command}"
-        )
+        raise PcprepError(f"{run.folder} has no weights, as no epoch has ended. Go on with: {run.resume_command}")
     _fill(model, _read(path)[0], path)
 
 

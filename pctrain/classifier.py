@@ -64,14 +64,8 @@ class Classifier:
                 raise ShapeError("the run was trained with normals, and this cloud has none")
         except ShapeError as error:
             raise ShapeError(f"{file}: {error}") from None
-        table = Form(settings.npoint, settings.normals, self.run.data.grid).table(
-            [arrays], self.machine.device
-        )
-        return (
-            self.batch_logits(table.take(np.zeros(table.views, np.int64), np.arange(table.views)))
-            .mean(0)
-            .cpu()
-        )
+        table = Form(settings.npoint, settings.normals, self.run.data.grid).table([arrays], self.machine.device)
+        return self.batch_logits(table.take(np.zeros(table.views, np.int64), np.arange(table.views))).mean(0).cpu()
 
     def batch_logits(self, batch: Batch) -> Tensor:
         """(B, classes) float32."""
@@ -91,9 +85,7 @@ def module_of(run: Run, given: nn.Module | None) -> nn.Module:
     if given is not None:
         return given
     if run.is_custom:
-        raise InputError(
-            f"{run.folder} trained a module of your own. Pass a {run.model} as `model`, from Python"
-        )
+        raise InputError(f"{run.folder} trained a module of your own. Pass a {run.model} as `model`, from Python")
     return new_module(run.model, len(run.classes), run.training, run.data.grid)
 
 
@@ -107,9 +99,7 @@ def _files(paths: Iterable[PathLike]) -> Iterator[Path]:
         if not path.is_dir():
             yield path
             continue
-        shapes = (
-            file for file in path.rglob("*") if file.suffix.lower() in formats.SUFFIXES and file.is_file()
-        )
+        shapes = (file for file in path.rglob("*") if file.suffix.lower() in formats.SUFFIXES and file.is_file())
         if not (found := sorted(file for file in shapes if not file.name.startswith("."))):
             raise InputError(f"{path} holds no file that can be read: {', '.join(formats.SUFFIXES)}")
         yield from found

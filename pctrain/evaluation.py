@@ -75,6 +75,4 @@ def _views(batch: Batch, classifier: Classifier, testing: Testing) -> Iterator[B
     yield batch
     moves = replace(classifier.run.training, jitter=0.0, point_dropout=0.0)
     for vote in range(1, testing.votes):
-        yield augment(
-            batch, moves, Dice(seed_for(testing.seed, Purpose.VIEWS, vote), 1, classifier.machine.device)
-        )
+        yield augment(batch, moves, Dice(seed_for(testing.seed, Purpose.VIEWS, vote), 1, classifier.machine.device))

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from torch import nn
 
 from pcprep.errors import InputError
+from pcprep.recipe import Recipe
 from pcprep.store.reader import Shards, open_shards
 from pctrain.classifier import Classifier, load, module_of, new_module
 from pctrain.data.loader import ShardLoader, form_of
@@ -23,7 +24,7 @@ from pctrain.hardware import Machine, keep_freed_memory
 from pctrain.learner import Learner
 from pctrain.loop import Metrics, train
 from pctrain.models import LEARNING_RATE, Takes, architecture
-from pctrain.outputs import output_for, own_output
+from pctrain.outputs import output_for, own_output, recipe_output
 from pctrain.run import RESULT, Data, Run, new_folder
 from pctrain.settings import Hardware, Testing, Training, refuse_rotated_voxels
 
@@ -43,7 +44,7 @@ def fit(
     *,
     takes: Takes = "points",
     out: PathLike | None = None,
-    dataset: str | None = None,
+    recipe: Recipe | None = None,
     hardware: Hardware | None = None,
     test: bool = True,
     observers: Sequence[Observer] = (),
@@ -52,7 +53,7 @@ def fit(
 
     Args:
         model: A model's name, or a module of your own that turns what it `takes` into logits.
-        shards: A cache, a dataset or one output. In a cache of several datasets, `dataset` names one.
+        shards: A cache, a dataset or one output. Where there are several, a `recipe` says which it means.
         out: The run's folder; by default a new one under `runs/`.
         test: Classify the test split at the end, if there is one, and store the scores in the run.
         observers: Called after each epoch, with the run and the epoch's metrics.
@@ -60,10 +61,8 @@ def fit(
     machine = Machine.choose(hardware or Hardware(), training=True)
     is_named = isinstance(model, str)
     name = model if isinstance(model, str) else type(model).__name__
-    takes, rate = (
-        (architecture(name).takes, architecture(name).learning_rate) if is_named else (takes, LEARNING_RATE)
-    )
-    data = open_shards(output_for(takes, shards, dataset=dataset))
+    takes, rate = (architecture(name).takes, architecture(name).learning_rate) if is_named else (takes, LEARNING_RATE)
+    data = open_shards(recipe_output(takes, shards, recipe) if recipe else output_for(takes, shards))
     training = _resolved(training or Training(), data, rate)
     record = Data(str(data.path.resolve()), data.digest, data.manifest.recipe)
     torch.manual_seed(seed_for(training.seed, Purpose.WEIGHTS))
@@ -111,9 +110,7 @@ def _resolved(training: Training, data: Shards, learning_rate: float) -> Trainin
     if len(kept) < 2:
         raise InputError(f"{data.path} has only one shape to train on, and batch norm needs two")
     if training.val_fraction and len(held) == 0:
-        raise InputError(
-            f"a val_fraction of {training.val_fraction} holds out no shape of {data.path}. Raise it"
-        )
+        raise InputError(f"a val_fraction of {training.val_fraction} holds out no shape of {data.path}. Raise it")
     rate = learning_rate if training.learning_rate is None else training.learning_rate
     return replace(training, npoint=form.npoint, learning_rate=rate)
 
@@ -141,9 +138,7 @@ def _carry_out(
     learner = Learner(model.to(machine.device), run.takes, settings, machine, settings.epochs * len(loader))
     live = Classifier(run, model, machine)
     # Read now, so that damaged test data is found before the training and not after it.
-    test_loader = (
-        plain_loader(live, data.path, Testing()) if test and "test" in data.manifest.splits else None
-    )
+    test_loader = plain_loader(live, data.path, Testing()) if test and "test" in data.manifest.splits else None
     with _lock(run.folder):
         for metrics in train(run, learner, loader, _validation(live, data, held)):
             for observe in observers:

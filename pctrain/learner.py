@@ -19,9 +19,7 @@ GRADIENT_CLIP = 1.0
 class Learner:
     """AdamW, with a linear warm-up and then a cosine decay to zero over `steps` steps."""
 
-    def __init__(
-        self, model: nn.Module, takes: Takes, settings: Training, machine: Machine, steps: int
-    ) -> None:
+    def __init__(self, model: nn.Module, takes: Takes, settings: Training, machine: Machine, steps: int) -> None:
         self.model, self.takes, self.settings, self.machine, self.steps = (
             model,
             takes,

@@ -32,9 +32,7 @@ class DivergedError(PcprepError):
     """The loss or a weight is no longer finite."""
 
 
-def train(
-    run: Run, learner: Learner, loader: ShardLoader, validate: Callable[[], float] | None
-) -> Iterator[Metrics]:
+def train(run: Run, learner: Learner, loader: ShardLoader, validate: Callable[[], float] | None) -> Iterator[Metrics]:
     """Train from the run's last checkpoint to its end, and yield each epoch's metrics once it is saved."""
     progress = load_checkpoint(run, learner.model, learner.optimizer)
     run.write_history(progress.history)
@@ -53,9 +51,7 @@ def train(
             yield metrics
 
 
-def _finish_epoch(
-    run: Run, learner: Learner, loader: ShardLoader, progress: Progress, stop: threading.Event
-) -> None:
+def _finish_epoch(run: Run, learner: Learner, loader: ShardLoader, progress: Progress, stop: threading.Event) -> None:
     learner.model.train()
     epoch, tally = progress.epoch, progress.tally
     sums = torch.tensor([tally.loss, tally.correct], device=loader.device)

@@ -56,9 +56,7 @@ class Run:
         try:
             record = json.loads(path.read_bytes())
             if (version := record.pop("format_version")) > FORMAT_VERSION:
-                raise PcprepError(
-                    f"{path} has format version {version}, from a newer pctrain. Upgrade to read it"
-                )
+                raise PcprepError(f"{path} has format version {version}, from a newer pctrain. Upgrade to read it")
             record["training"] = from_table(Training, record["training"], "training")
             return cls(Path(folder), **record | {"data": Data(**record["data"])})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -76,6 +74,11 @@ class Run:
         """The metrics of each finished epoch."""
         path = self.folder / METRICS
         return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+
+    def result(self) -> dict[str, Any] | None:
+        """The scores on the test split, if the run has ended and was tested."""
+        path = self.folder / RESULT
+        return json.loads(path.read_bytes()) if path.exists() else None
 
     def write_history(self, history: list[dict[str, float]]) -> None:
         self.write(METRICS, "".join(json.dumps(epoch) + "\n" for epoch in history).encode())

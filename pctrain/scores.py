@@ -23,9 +23,7 @@ class Scores:
     def confusion(self) -> np.ndarray:
         """How many shapes of each true class (row) were given each class (column)."""
         size = len(self.classes)
-        return np.bincount(self.labels * size + self.logits.argmax(1), minlength=size * size).reshape(
-            size, size
-        )
+        return np.bincount(self.labels * size + self.logits.argmax(1), minlength=size * size).reshape(size, size)
 
     @property
     def samples(self) -> int:

@@ -14,14 +14,17 @@ class Augmentation(Settings):
     scale: tuple[float, float] = setting(
         (0.8, 1.25), "Points: the range of each axis's scale.", minimum=0.01, metavar="LOW HIGH"
     )
-    shift: float = setting(
-        0.1, "The largest shift along each axis; shapes span -1 to 1.", minimum=0, maximum=1
-    )
+    shift: float = setting(0.1, "The largest shift along each axis; shapes span -1 to 1.", minimum=0, maximum=1)
     jitter: float = setting(0.0, "Points: the standard deviation of added noise.", minimum=0)
     rotate: Rotation = setting("none", "Points: turn each shape at random, about Z or about any axis.")
     point_dropout: float = setting(0.0, "Points: the largest share that is dropped.", minimum=0, maximum=1)
     shuffle_points: bool = setting(True, "Points: put them in random order.")
     mirror: bool = setting(True, "Voxels: mirror at random in X and in Y.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.scale[0] > self.scale[1]:
+            raise InputError(f"scale must give its low end first, not {self.scale}")
 
 
 @dataclass(frozen=True)
@@ -30,17 +33,13 @@ class Training(Augmentation):
 
     epochs: int = setting(100, "Passes over the training split.", minimum=1)
     batch_size: int = setting(32, "Shapes in a step.", minimum=2)
-    npoint: int | None = setting(
-        None, "Use each cloud's first N points.  [default: all]", minimum=1, metavar="N"
-    )
+    npoint: int | None = setting(None, "Use each cloud's first N points.  [default: all]", minimum=1, metavar="N")
     normals: bool = setting(False, "Give a point model the normals too.")
     seed: int = setting(0, "Decides the first weights, the batches and their augmentation.", minimum=0)
     learning_rate: float | None = setting(None, "The peak rate.  [default: the model's own]", minimum=0)
     weight_decay: float = setting(0.05, "AdamW's decay, on weight matrices only.", minimum=0)
     warm_up: float = setting(0.08, "The share of steps before the cosine decay.", minimum=0, maximum=1)
-    label_smoothing: float = setting(
-        0.2, "The share of a label that goes to all classes.", minimum=0, maximum=1
-    )
+    label_smoothing: float = setting(0.2, "The share of a label that goes to all classes.", minimum=0, maximum=1)
     val_fraction: float = setting(
         0.0,
         "Hold out this share of each class, and keep the epoch that is best on it.",
@@ -69,14 +68,10 @@ class Testing(Settings):
         None, "Use each cloud's first N points.  [default: as in training]", minimum=1, metavar="N"
     )
     rotate: Rotation = setting("none", "Points: turn each shape at random first, about Z or about any axis.")
-    votes: int = setting(
-        1, "Also report the accuracy of a vote over this many views.", minimum=1, metavar="V"
-    )
+    votes: int = setting(1, "Also report the accuracy of a vote over this many views.", minimum=1, metavar="V")
     seed: int = setting(0, "Decides the rotations and the views.", minimum=0)
 
 
 def refuse_rotated_voxels(rotate: Rotation) -> None:
     if rotate != "none":
-        raise InputError(
-            "--rotate turns points. For voxels, store turned views: pcprep voxelize --rotations 12"
-        )
+        raise InputError("--rotate turns points. For voxels, store turned views: pcprep voxelize --rotations 12")

@@ -68,9 +68,7 @@ def is_killed(cache: Path, delay: float) -> bool:
     victim.join(delay)
     victim.kill()
     victim.join()
-    require(
-        victim.exitcode in (0, -signal.SIGKILL), f"the run failed by itself, with status {victim.exitcode}"
-    )
+    require(victim.exitcode in (0, -signal.SIGKILL), f"the run failed by itself, with status {victim.exitcode}")
     return victim.exitcode != 0
 
 

@@ -3,7 +3,8 @@ import shlex
 import pytest
 from click.testing import CliRunner
 
-from pcprep.cli import main
+import pcprep.cli
+import pctrain.cli
 from pcprep.stages import plan
 from tests.datasets import mesh_files, write_folder
 
@@ -14,7 +15,9 @@ def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(line, *, fails=False):
-        result = CliRunner().invoke(main, shlex.split(line.removeprefix("pcprep ")), catch_exceptions=False)
+        main = pctrain.cli.main if line.startswith("pctrain ") else pcprep.cli.main
+        words = shlex.split(line.removeprefix("pcprep ").removeprefix("pctrain "))
+        result = CliRunner().invoke(main, words, catch_exceptions=False)
         assert (result.exit_code != 0) == fails, result.output
         return result.output if fails else result.stdout
 

@@ -63,11 +63,7 @@ def lines(names):
 
 def resampled_files():
     """Laid out as modelnet40_normal_resampled. The smaller subset lacks the first class."""
-    files = {
-        f"{name}/{name}_{n:04}.txt": txt(cloud(f"{name}{n}", normals=True))
-        for name in CLASSES
-        for n in (1, 2, 3)
-    }
+    files = {f"{name}/{name}_{n:04}.txt": txt(cloud(f"{name}{n}", normals=True)) for name in CLASSES for n in (1, 2, 3)}
     for subset, classes in (("modelnet40", CLASSES), ("modelnet10", CLASSES[1:])):
         files[f"{subset}_shape_names.txt"] = lines(classes)
         files[f"{subset}_train.txt"] = lines(f"{name}_{n:04}" for name in classes for n in (1, 2))

@@ -27,9 +27,7 @@ def farthest_points(points: np.ndarray, npoint: int) -> np.ndarray:
 def prepare(path: str) -> tuple[np.ndarray, np.ndarray]:
     points = SAMPLE(read_off(path)).pos.numpy()
     x, y, z = ((points + 1) * (GRID / 2)).astype(np.int32).T
-    return points[farthest_points(points, 1024)], np.bincount(
-        (x * GRID + y) * GRID + z, minlength=GRID**3
-    ) > 0
+    return points[farthest_points(points, 1024)], np.bincount((x * GRID + y) * GRID + z, minlength=GRID**3) > 0
 
 
 if __name__ == "__main__":

@@ -37,6 +37,4 @@ if __name__ == "__main__":
         shutil.unpack_archive(folder, folder := out / "unpacked")
     paths = sorted(folder.glob("*/*.txt"))
     starts = range(0, len(paths), SHAPES_PER_FILE)
-    Parallel(-1)(
-        delayed(write)(paths[start : start + SHAPES_PER_FILE], out / f"{start}.h5") for start in starts
-    )
+    Parallel(-1)(delayed(write)(paths[start : start + SHAPES_PER_FILE], out / f"{start}.h5") for start in starts)

@@ -43,6 +43,4 @@ if __name__ == "__main__":
     out.mkdir()
     paths = sorted(folder.glob("*/*/*.off"))
     starts = range(0, len(paths), SHAPES_PER_FILE)
-    Parallel(-1)(
-        delayed(write)(paths[start : start + SHAPES_PER_FILE], out / f"{start}.h5") for start in starts
-    )
+    Parallel(-1)(delayed(write)(paths[start : start + SHAPES_PER_FILE], out / f"{start}.h5") for start in starts)

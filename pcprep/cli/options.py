@@ -1,7 +1,11 @@
 """What both commands share: options made from settings, and the one place where an error becomes an exit."""
 
+import atexit
 import dataclasses
 import functools
+import gc
+import logging
+import sys
 from collections.abc import Callable
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -27,6 +31,27 @@ class Group(click.Group):
             raise click.ClickException(str(error)) from error
 
 
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(record.getMessage(), err=True)
+
+
+def set_up_process(*packages: str) -> None:
+    """What a command may change, and a library may not: where the packages' notes go, and the collector."""
+    for log in map(logging.getLogger, packages):
+        log.handlers, log.propagate = [_ToStandardError()], False
+        log.setLevel(logging.INFO)
+    # Loading numba or torch makes a great many objects that never die, and the collector would go through them
+    # again and again. Arrays are freed without it.
+    gc.set_threshold(100_000)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # Its bindings print a page about leaks if their objects are not collected.
+        gc.freeze()
+
+
 def options_from(
     cls: Any, into: str = "given", *, only: tuple[str, ...] = (), repeat: tuple[str, ...] = ()
 ) -> Callable[[Command], Command]:
@@ -45,9 +70,7 @@ def options_from(
         def gather(**arguments: Any) -> Any:
             source_of = click.get_current_context().get_parameter_source
             values = {field.name: arguments.pop(field.name) for field in fields}
-            typed = {
-                name: value for name, value in values.items() if source_of(name) != ParameterSource.DEFAULT
-            }
+            typed = {name: value for name, value in values.items() if source_of(name) != ParameterSource.DEFAULT}
             return command(**arguments, **{into: typed})
 
         for field in reversed(fields):

@@ -17,9 +17,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option(
-    "--json", "as_json", is_flag=True, help="Print a list, with an object for each source and output."
-)
+@click.option("--json", "as_json", is_flag=True, help="Print a list, with an object for each source and output.")
 @dataset_option
 @cache_option
 def status(as_json: bool, dataset: str | None, cache: Path) -> None:
@@ -78,9 +76,7 @@ def _table(dataset: Path, rows: list["Status"]) -> str:
     cells = [[str(dataset), "settings", "shapes", "size", "digest", "state"], *map(_cells, rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     heading, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    return "\n".join(
-        [heading, *(text for row, line in zip(rows, lines, strict=True) for text in (line, *_notes(row)))]
-    )
+    return "\n".join([heading, *(text for row, line in zip(rows, lines, strict=True) for text in (line, *_notes(row)))])
 
 
 def _cells(row: "Status") -> list[str]:

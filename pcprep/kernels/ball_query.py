@@ -59,15 +59,11 @@ def ball_query(
 
 
 def _check_pair(points: Any, centers: Any) -> None:
-    places = [
-        f"a tensor on {array.device}" if is_tensor(array) else "an array" for array in (points, centers)
-    ]
+    places = [f"a tensor on {array.device}" if is_tensor(array) else "an array" for array in (points, centers)]
     if places[0] != places[1]:
         raise InputError(f"points is {places[0]} but centers is {places[1]}; they must be alike")
     if points.shape[:-2] != centers.shape[:-2]:
-        raise InputError(
-            f"points {tuple(points.shape)} and centers {tuple(centers.shape)} differ in batch size"
-        )
+        raise InputError(f"points {tuple(points.shape)} and centers {tuple(centers.shape)} differ in batch size")
     if points.shape[-2] == 0:
         raise InputError("points is empty, so a ball has no nearest point")
 

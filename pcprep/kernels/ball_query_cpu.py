@@ -81,9 +81,7 @@ def _as_rows(points: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def _scan(
-    rows: np.ndarray, chosen: Any, center: Any, limit: np.float32, found: np.ndarray, enough: int
-) -> int:
+def _scan(rows: np.ndarray, chosen: Any, center: Any, limit: np.float32, found: np.ndarray, enough: int) -> int:
     """List in `found` the ball's points in the `chosen` rows, until there are `enough`. Returns how many."""
     length = 0
     for row in chosen:

@@ -21,9 +21,7 @@ def query_clouds(clouds: torch.Tensor, centers: torch.Tensor, neighbors: torch.T
     batch, balls, nsample = neighbors.shape
     programs = batch * triton.cdiv(balls, OPTIONS["BALLS"])
     limit_bits = int(np.float32(limit).view(np.int32))
-    launch(
-        query, programs, clouds, centers, neighbors, clouds.shape[1], balls, nsample, limit_bits, **OPTIONS
-    )
+    launch(query, programs, clouds, centers, neighbors, clouds.shape[1], balls, nsample, limit_bits, **OPTIONS)
 
 
 @triton.jit(do_not_specialize=["size", "balls", "nsample", "limit"])
@@ -56,9 +54,7 @@ def query(clouds, centers, neighbors, size, balls, nsample, limit, BALLS: tl.con
         best_rank = tl.minimum(rank, best_rank)
         first += TILE
 
-    padding = tl.min(
-        tl.where(best_rank == tl.min(best_rank, 1, keep_dims=True), best, _FAR), 1, keep_dims=True
-    )
+    padding = tl.min(tl.where(best_rank == tl.min(best_rank, 1, keep_dims=True), best, _FAR), 1, keep_dims=True)
     for first_slot in range(0, nsample, TILE):
         empty = first_slot + lane
         tl.store(slots + empty, padding.to(tl.int64), mask=(empty >= found) & (empty < nsample))

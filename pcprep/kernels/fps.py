@@ -66,9 +66,7 @@ def farthest_point_sample(
 def _as_counts(counts: Any, batch: int, size: int) -> np.ndarray:
     counts = np.atleast_1d(counts.cpu().numpy() if is_tensor(counts) else counts)
     if counts.shape != (batch,) or counts.dtype.kind not in "iu":
-        raise InputError(
-            f"counts must be {batch} integers, one a cloud, not {counts.dtype} of {counts.shape}"
-        )
+        raise InputError(f"counts must be {batch} integers, one a cloud, not {counts.dtype} of {counts.shape}")
     wrong = counts[(counts < 1) | (counts > size)]
     if len(wrong):
         raise InputError(f"counts must be from 1 to {size:,}, the clouds' length, but one is {wrong[0]:,}")

@@ -1,7 +1,7 @@
 """The one way in which CPU kernels are compiled."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
 
@@ -14,4 +14,4 @@ def kernel(function: Function) -> Function:
     Kernels release the GIL and get their parallelism from plain threads. Numba's own `parallel=True` does not
     survive a fork or two callers at once, and DataLoader workers bring both.
     """
-    return numba.njit(function, cache=True, nogil=True, error_model="numpy")
+    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy"))

@@ -138,9 +138,7 @@ def _scale_and_shift(points: np.ndarray, factor: float, origin: np.ndarray) -> n
     return local
 
 
-def _sample_mesh(
-    vertices: np.ndarray, faces: np.ndarray, count: int, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _sample_mesh(vertices: np.ndarray, faces: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     areas = _running_areas(vertices, faces)
     if len(areas) == 0 or areas[-1] == 0:
         raise ShapeError("the mesh has no face with an area")

@@ -49,9 +49,7 @@ def surface_cells(vertices: np.ndarray, faces: np.ndarray, grid: int) -> np.ndar
 
 
 @kernel
-def _mark_mesh(
-    vertices: np.ndarray, faces: np.ndarray, grid: int, bits: np.ndarray, along_y: np.ndarray
-) -> None:
+def _mark_mesh(vertices: np.ndarray, faces: np.ndarray, grid: int, bits: np.ndarray, along_y: np.ndarray) -> None:
     """`vertices` are measured in cells. `along_y` is scratch space for what depends on y but not on x."""
     for face in range(len(faces)):
         a, b, c = corners_of(vertices, faces, face)

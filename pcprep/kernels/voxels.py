@@ -51,9 +51,7 @@ def point_cells(points: np.ndarray, grid: int) -> tuple[np.ndarray, np.ndarray]:
         cells: (K,) uint32 linear indices, sorted and distinct.
         counts: (K,) int64, the number of points in each.
     """
-    cells = _cell_of_each(
-        np.require(points, np.float64, ["C", "W"]).reshape(len(points), 3), checked_grid(grid)
-    )
+    cells = _cell_of_each(np.require(points, np.float64, ["C", "W"]).reshape(len(points), 3), checked_grid(grid))
     cells.sort()
     return _count_runs(cells)
 

@@ -68,9 +68,7 @@ class _Piece(Solids):
         column = self.between(0.015, 0.05)
         self.lathe((0, 0, 0), [(0, 0), (radius, 0), (column, self.between(0.02, 0.1)), (column, height)])
 
-    def platform(
-        self, width: float, depth: float, height: float, central: float = 0, disc: float = 0
-    ) -> None:
+    def platform(self, width: float, depth: float, height: float, central: float = 0, disc: float = 0) -> None:
         """A top on legs or, with the probability `central`, on a pedestal; round with that of `disc`."""
         thickness, is_disc = self.between(0.02, 0.08), self.chance(disc)
         if is_disc:

@@ -46,9 +46,7 @@ def download(mirrors: Sequence[Mirror], folder: Path) -> tuple[Path, str]:
 
 def passed_checksum(path: Path, checksums: Sequence[str]) -> str:
     """The one of `checksums` that a file has."""
-    hashes = {
-        name: hashlib.new(name, usedforsecurity=False) for name in {one.split(":")[0] for one in checksums}
-    }
+    hashes = {name: hashlib.new(name, usedforsecurity=False) for name in {one.split(":")[0] for one in checksums}}
     with path.open("rb") as file, progress_bar("checksum", path.stat().st_size, "B") as bar:
         while block := file.read(1 << 20):
             for running in hashes.values():

@@ -60,9 +60,7 @@ def _mirrors(distribution: Distribution, options: Fetch) -> list[Mirror]:
 
 
 def _is_verified(source: Source, checksums: list[str]) -> bool:
-    return source.origin.is_file() and any(
-        source.receipt == Receipt.of(source.origin, one) for one in checksums
-    )
+    return source.origin.is_file() and any(source.receipt == Receipt.of(source.origin, one) for one in checksums)
 
 
 def _check_given(archive: Path, checksums: list[str]) -> str:

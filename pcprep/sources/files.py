@@ -65,9 +65,7 @@ def read_file(container: Path, file: File) -> bytes:
         raise ShapeError(f"the file has {file.size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
     data = (container / file.name).read_bytes() if file.offset < 0 else _read_member(container, file)
     if (len(data), isal_zlib.crc32(data)) != (file.size, file.crc):
-        raise DamagedFileError(
-            "it is damaged, or has changed since it was listed; `pcprep verify` tells which"
-        )
+        raise DamagedFileError("it is damaged, or has changed since it was listed; `pcprep verify` tells which")
     return data
 
 
@@ -100,9 +98,7 @@ def _walk(folder: Path, prefix: str, visited: frozenset[Path]) -> Iterator[tuple
             continue
         if entry.is_dir():
             yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", visited | {real})
-        elif (
-            entry.is_file() or entry.is_symlink()
-        ):  # A broken link is an error later, not a shape that vanishes.
+        elif entry.is_file() or entry.is_symlink():  # A broken link is an error later, not a shape that vanishes.
             yield prefix + entry.name, entry.path
 
 

@@ -68,9 +68,7 @@ def choose_subset(subset: str | None, choices: Collection[str], default: str) ->
     if subset is None and len(choices) == 1:
         return next(iter(choices))
     if (subset or default) not in choices:
-        raise InputError(
-            f"it has no subset {subset or default!r}. Choose with --subset: {', '.join(choices)}"
-        )
+        raise InputError(f"it has no subset {subset or default!r}. Choose with --subset: {', '.join(choices)}")
     return subset or default
 
 
@@ -124,9 +122,7 @@ def _ids(paths: list[list[str]]) -> list[str]:
     """A file's stem where no other file shares it, and otherwise its path from the class folder on."""
     stems = [parts[-1].rpartition(".")[0] for parts in paths]
     uses = Counter(stems)
-    return [
-        stem if uses[stem] == 1 else "/".join(parts[-3:]) for stem, parts in zip(stems, paths, strict=True)
-    ]
+    return [stem if uses[stem] == 1 else "/".join(parts[-3:]) for stem, parts in zip(stems, paths, strict=True)]
 
 
 FILE_LAYOUTS: tuple[Callable[[Tree, str | None], Layout | None], ...] = (normal_resampled, class_folders)

@@ -60,9 +60,7 @@ def register(
         if before and (before.location, before.reading) == (location, reading):
             source = refresh(before)
         else:
-            source, passed_over = scan(
-                dataset, location, reading, list_files(dataset / location, {}, dataset)
-            )
+            source, passed_over = scan(dataset, location, reading, list_files(dataset / location, {}, dataset))
         changed = before is None or before.digest != source.digest
         if before and changed and not may_replace and before.location != location and before.is_present:
             advice = "Choose another --name, or give this one to replace it"

@@ -34,9 +34,7 @@ def scan(dataset: Path, location: str, reading: Reading, listing: Listing) -> tu
     up, entries = reading.up or layout.up, sorted(layout.entries)
     files = [tree.files[entry.file] for entry in entries]
     # A file counts by its format and its content, not by where it lies.
-    shapes = [
-        (*entry[:3], _suffix(file), file.size, file.crc) for entry, file in zip(entries, files, strict=True)
-    ]
+    shapes = [(*entry[:3], _suffix(file), file.size, file.crc) for entry, file in zip(entries, files, strict=True)]
     repacked = tree.container != origin
     source = Source(
         dataset=dataset,

@@ -52,9 +52,7 @@ def scanobjectnn(tree: Tree, subset: str | None) -> Repack | None:
     if not matches:
         return None
     several = len({match["folder"] for match in matches}) > 1
-    choices = {
-        f"{PurePosixPath(match['folder']).name}/" * several + match["variant"]: match for match in matches
-    }
+    choices = {f"{PurePosixPath(match['folder']).name}/" * several + match["variant"]: match for match in matches}
     chosen = choices[choose_subset(subset, choices, "main_split/" * several + _SCANOBJECTNN_HARDEST)]
 
     def repack(archive: ZipFile) -> Layout:
@@ -90,9 +88,7 @@ def _repack_table(
     entries = []
     for row, (name, label, cloud) in enumerate(zip(ids, labels, clouds, strict=True)):
         if label not in range(len(classes)):
-            raise InputError(
-                f"row {row} of {table} has the label {label}, but there are {len(classes)} classes"
-            )
+            raise InputError(f"row {row} of {table} has the label {label}, but there are {len(classes)} classes")
         entries.append(Entry(name, split, int(label), f"{stem}.h5/{row}.npy"))
         with archive.open(entries[-1].file, "w") as member:
             np.save(member, cloud)

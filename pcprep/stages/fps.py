@@ -33,11 +33,7 @@ def compute(variants: Sequence[Fps], batch: Batch) -> list[Product]:
 def _gather(arrays: Arrays, picks: np.ndarray) -> Product:
     clouds, npoint = picks.shape
     rows = picks + np.arange(clouds)[:, None] * arrays["points"].shape[1]
-    picked = {
-        name: arrays[name].reshape(-1, 3).take(rows, axis=0)
-        for name in ("points", "normals")
-        if name in arrays
-    }
+    picked = {name: arrays[name].reshape(-1, 3).take(rows, axis=0) for name in ("points", "normals") if name in arrays}
     notes = {"short": int((arrays["count"] < npoint).sum())}
     return Product(arrays | picked | {"count": np.minimum(arrays["count"], npoint)}, notes)
 

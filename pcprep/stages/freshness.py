@@ -35,9 +35,7 @@ class Freshness:
         return changes(self.source, rehash=self.rehash) if self.source else None
 
     def why_stale(self, manifest: Manifest) -> str | None:
-        return (
-            self._source_changed(manifest) or _algorithm_changed(manifest) or self._parent_changed(manifest)
-        )
+        return self._source_changed(manifest) or _algorithm_changed(manifest) or self._parent_changed(manifest)
 
     def _source_changed(self, manifest: Manifest) -> str | None:
         if self.source_changes:
@@ -67,8 +65,6 @@ def require_fresh(output: str | os.PathLike[str]) -> None:
     output = Path(output)
     manifest, dataset = load_manifest(output), output.resolve().parent
     if reason := Freshness(dataset).why_stale(manifest):
-        raise StaleError(
-            f"{output} is stale ({reason}). Rebuild it with: {rebuild_command(dataset, manifest)}"
-        )
+        raise StaleError(f"{output} is stale ({reason}). Rebuild it with: {rebuild_command(dataset, manifest)}")
     if incomplete := incomplete_shards(output, manifest):
         raise damaged(incomplete[0], "a file is missing or cut")

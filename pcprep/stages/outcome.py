@@ -38,7 +38,5 @@ def remarks(manifest: Manifest) -> list[str]:
     if (with_normals := manifest.total("with_normals")) and not manifest.has_normals:
         found.append(f"no normals, since {manifest.shape_count - with_normals:,} of the shapes have none")
     if manifest.skipped:
-        found.append(
-            f"{counted(len(manifest.skipped), 'bad file')} skipped ({some_of(list(manifest.skipped))})"
-        )
+        found.append(f"{counted(len(manifest.skipped), 'bad file')} skipped ({some_of(list(manifest.skipped))})")
     return found

@@ -52,9 +52,7 @@ class _Build:
     def lineage(self) -> dict[str, Any]:
         """All that decides the output's arrays, as the manifest holds it. The key is its hash."""
         source, settings, parent = self.source, self.settings, self.parent and self.parent.manifest
-        recipe = (
-            parent.recipe if parent else {"source": {"up": source.up, "in_fps_order": source.in_fps_order}}
-        )
+        recipe = parent.recipe if parent else {"source": {"up": source.up, "in_fps_order": source.in_fps_order}}
         return {
             "stage": settings.name,
             "source_digest": source.digest,
@@ -85,9 +83,7 @@ def build(
         recheck: Also read the shards of an output that seems to be done, and rebuild the damaged ones.
     """
     start = time.perf_counter()
-    builds = [
-        _Build(one, source, parent, work, find_manifest(source.dataset / one.output)) for one in variants
-    ]
+    builds = [_Build(one, source, parent, work, find_manifest(source.dataset / one.output)) for one in variants]
     outcomes = {one.output: Outcome(one.output, one.before) for one in builds if one.before}
     wanted = [one for one in builds if recheck or not one.is_done()]
     if wanted:
@@ -121,9 +117,7 @@ def _tasks(builds: list[_Build]) -> list[Task]:
     for one in builds:
         (one.output / SHARDS).mkdir(parents=True, exist_ok=True)
     return [
-        replace(
-            task, targets=tuple(one.target(task.split, inputs) for one in builds), device=first.work.device
-        )
+        replace(task, targets=tuple(one.target(task.split, inputs) for one in builds), device=first.work.device)
         for task, inputs in planned
     ]
 
@@ -152,8 +146,7 @@ def _publish(build: _Build, splits: list[str], results: Sequence[Finished]) -> M
         **build.lineage,
         key=fingerprint(build.lineage),
         digest=digest_of(build.source.classes, shards),
-        libraries={"pcprep": __version__}
-        | {name: version(name) for name in ("numpy", "numba", "zarr", "h5py")},
+        libraries={"pcprep": __version__} | {name: version(name) for name in ("numpy", "numba", "zarr", "h5py")},
         up="z",
         format=build.format,
         folder=SHARDS,

@@ -25,9 +25,7 @@ def prepare_shape(shape: Shape, recipe: Mapping[str, Mapping[str, Any]], up: Up 
     upright = z_up(shape, up)
     in_fps_order = recipe["source"]["in_fps_order"] and _starts_in_fps_order(upright)
     arrays: Arrays = {}
-    batch = Batch(
-        1, lambda _: upright, in_fps_order, lambda *names: {n: arrays[n] for n in names if n in arrays}, {}
-    )
+    batch = Batch(1, lambda _: upright, in_fps_order, lambda *names: {n: arrays[n] for n in names if n in arrays}, {})
     for name, stage in STAGES.items():
         if name in recipe:
             [product] = compute([from_table(stage, recipe[name], f"the recipe's {name}")], batch)

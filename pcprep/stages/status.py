@@ -93,9 +93,7 @@ def _output_status(output: Path, freshness: Freshness) -> Status:
     )
 
 
-def _output_state(
-    output: Path, manifest: Manifest, freshness: Freshness
-) -> tuple[State, str | None, str | None]:
+def _output_state(output: Path, manifest: Manifest, freshness: Freshness) -> tuple[State, str | None, str | None]:
     if reason := freshness.why_stale(manifest):
         return "stale", reason, rebuild_command(output.parent, manifest)
     if incomplete := incomplete_shards(output, manifest):

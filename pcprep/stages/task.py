@@ -63,9 +63,7 @@ class Task:
         wanted = [target for target in self.targets if target not in receipts]
         if wanted:
             products = compute([target.settings for target in wanted], self._batch())
-            receipts |= {
-                target: self._store(target, made) for target, made in zip(wanted, products, strict=True)
-            }
+            receipts |= {target: self._store(target, made) for target, made in zip(wanted, products, strict=True)}
         return [self._finish(target, receipts[target], target not in wanted) for target in self.targets]
 
     def _batch(self) -> Batch:
@@ -105,9 +103,7 @@ class Task:
         ids, labels = [self.ids[row] for row in kept], [self.labels[row] for row in kept]
         shard = Shard(target.key, target.path.name, ids, labels, receipt["arrays"], receipt["notes"])
         named = zip(self.ids, self.files, strict=True)
-        return Finished(
-            shard, {name: f"{file.name}: {causes[name]}" for name, file in named if name in causes}, reused
-        )
+        return Finished(shard, {name: f"{file.name}: {causes[name]}" for name, file in named if name in causes}, reused)
 
 
 def receipt_path(shard: Path) -> Path:
@@ -123,9 +119,7 @@ def _reuse(path: Path) -> Receipt | None:
         return None
     if not receipt["arrays"]:  # Every file was rejected, so there is no shard.
         return receipt
-    for copy in sorted(
-        {path.with_suffix(suffix) for suffix in SUFFIXES.values()}, key=lambda copy: copy != path
-    ):
+    for copy in sorted({path.with_suffix(suffix) for suffix in SUFFIXES.values()}, key=lambda copy: copy != path):
         try:
             arrays = read_shard(copy, receipt["arrays"])
         except DamagedError:

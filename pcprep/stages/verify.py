@@ -62,9 +62,7 @@ def _verify_source(source: Source, status: Status, work: Work) -> Status:
         return status
     reason = f"{some_of(faults)} cannot be read from {source.container}"
     if source.repack or (source.is_download and source.receipt):
-        return replace(
-            status, state="damaged", reason=reason, remedy=command(source.dataset, "verify", "--repair")
-        )
+        return replace(status, state="damaged", reason=reason, remedy=command(source.dataset, "verify", "--repair"))
     return replace(status, state="damaged", reason=f"{reason}; fetch it again, or import a sound copy")
 
 
@@ -84,9 +82,7 @@ def _verify_output(output: Path, status: Status, work: Work) -> Status:
     if not faults:
         return status
     reason = f"{some_of(faults)} did not pass the checksums"
-    return replace(
-        status, state="damaged", reason=reason, remedy=command(output.parent, "verify", "--repair")
-    )
+    return replace(status, state="damaged", reason=reason, remedy=command(output.parent, "verify", "--repair"))
 
 
 def _faults(fault: Callable[[Item], str | None], items: Sequence[Item], title: str, work: Work) -> list[str]:

@@ -24,9 +24,7 @@ log = logging.getLogger(__name__)
 def dataset_folder(cache: Path, name: str) -> Path:
     """Where a dataset of this name is kept."""
     if not name or name.startswith(".") or "/" in name or "\\" in name:
-        raise InputError(
-            f"{name!r} cannot name a dataset: a name has no slash, and does not start with a dot"
-        )
+        raise InputError(f"{name!r} cannot name a dataset: a name has no slash, and does not start with a dot")
     return cache / name
 
 

@@ -111,9 +111,7 @@ def dense_voxels(arrays: Arrays, rows: np.ndarray, grid: int) -> np.ndarray:
     lengths, values = arrays["lengths"], arrays.get("values")
     ends = lengths.cumsum().reshape(lengths.shape)
     dense = np.zeros((len(rows), lengths.shape[1], grid**3), np.float32)
-    for view, end, length in zip(
-        dense.reshape(-1, grid**3), ends[rows].flat, lengths[rows].flat, strict=True
-    ):
+    for view, end, length in zip(dense.reshape(-1, grid**3), ends[rows].flat, lengths[rows].flat, strict=True):
         span = slice(end - length, end)
         view[arrays["cells"][span]] = 1 if values is None else values[span]
     return dense.reshape(*dense.shape[:2], grid, grid, grid)

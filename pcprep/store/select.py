@@ -9,9 +9,7 @@ from pcprep.store.cache import MANIFEST, command, datasets, is_dataset, publishe
 from pcprep.store.manifest import load_manifest
 
 
-def choose_output(
-    path: str | os.PathLike[str], stage: str, preferred: str, dataset: str | None = None
-) -> Path:
+def choose_output(path: str | os.PathLike[str], stage: str, preferred: str, dataset: str | None = None) -> Path:
     """The output of `stage` under `path`: the only one, or else the only one named `preferred`.
 
     Args:
@@ -20,9 +18,7 @@ def choose_output(
     path = Path(path)
     if (path / MANIFEST).is_file():
         if (made_by := load_manifest(path).stage) != stage:
-            raise InputError(
-                f"{path} was made by `pcprep {made_by}`, but an output of `pcprep {stage}` is needed"
-            )
+            raise InputError(f"{path} was made by `pcprep {made_by}`, but an output of `pcprep {stage}` is needed")
         return path
     folders = [path] if is_dataset(path) else datasets(path, dataset)
     if not folders:
@@ -38,9 +34,7 @@ def choose_output(
         raise InputError(f"{path} has no {kind}-* output. Make one with:\n  {commands}")
     favourites = [output for output in candidates if output.name == preferred] or candidates
     if len(favourites) > 1:
-        raise InputError(
-            f"{path} has several outputs that fit. Give one of:\n  " + "\n  ".join(map(str, candidates))
-        )
+        raise InputError(f"{path} has several outputs that fit. Give one of:\n  " + "\n  ".join(map(str, candidates)))
     return favourites[0]
 
 

@@ -20,9 +20,7 @@ class Dice:
         self.generator = torch.Generator(device).manual_seed(seed)
 
     def uniform(self, low: float, high: float, *shape: int) -> Tensor:
-        return torch.empty(self.count, *shape, device=self.device).uniform_(
-            low, high, generator=self.generator
-        )
+        return torch.empty(self.count, *shape, device=self.device).uniform_(low, high, generator=self.generator)
 
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(self.count, *shape, device=self.device, generator=self.generator)

@@ -111,7 +111,5 @@ def form_of(shards: Shards, npoint: int | None, normals: bool | None) -> Form:
             f"Ask for fewer, or store more: pcprep fps --npoint {npoint}"
         )
     if normals and not manifest.has_normals:
-        raise InputError(
-            f"normals were asked for, but {shards.path} has none: its source is clouds without them"
-        )
+        raise InputError(f"normals were asked for, but {shards.path} has none: its source is clouds without them")
     return Form(npoint or stored, manifest.has_normals if normals is None else normals)

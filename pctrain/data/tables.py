@@ -63,9 +63,7 @@ class VoxelTable:
 
     def take(self, rows: np.ndarray, views: np.ndarray | int = 0) -> Batch:
         lengths, ends = self.lengths[rows, views], self.ends[rows, views]
-        spans = [
-            slice(start, end) for start, end in zip((ends - lengths).tolist(), ends.tolist(), strict=True)
-        ]
+        spans = [slice(start, end) for start, end in zip((ends - lengths).tolist(), ends.tolist(), strict=True)]
         taken = {name: torch.cat([column[span] for span in spans]) for name, column in self.columns.items()}
         shape = send(torch.from_numpy(np.arange(len(rows), dtype=np.int32).repeat(lengths)), self.device)
         index = taken["cells"]  # (x * grid + y) * grid + z
@@ -87,6 +85,4 @@ def send(value: Any, device: torch.device) -> Any:
 
 def _join(parts: Iterable[Arrays]) -> dict[str, Tensor]:
     parts = list(parts)
-    return {
-        name: torch.from_numpy(np.concatenate([part.pop(name) for part in parts])) for name in list(parts[0])
-    }
+    return {name: torch.from_numpy(np.concatenate([part.pop(name) for part in parts])) for name in list(parts[0])}

@@ -63,9 +63,7 @@ class GatheredMoments(torch.autograd.Function):
     def forward(ctx: Any, rows: Rows, *tensors: Tensor) -> Tensor:
         ctx.rows, source = rows, rows.source(*tensors)
         ctx.save_for_backward(*tensors)
-        return rows.sweep(
-            lambda tile: [as_tensor(kernels.moments(source, rows.repeats, tile.start, tile.stop))]
-        )[0]
+        return rows.sweep(lambda tile: [as_tensor(kernels.moments(source, rows.repeats, tile.start, tile.stop))])[0]
 
     @staticmethod
     @once_differentiable
@@ -74,9 +72,7 @@ class GatheredMoments(torch.autograd.Function):
         source, gradients = rows.source(*tensors), _new_gradients(*tensors)
 
         def work(tile: slice) -> Sums:
-            kernels.gathered_moments_backward(
-                grad_sums, source, rows.repeats, tile.start, tile.stop, *gradients
-            )
+            kernels.gathered_moments_backward(grad_sums, source, rows.repeats, tile.start, tile.stop, *gradients)
             return []
 
         rows.sweep(work)
@@ -116,9 +112,7 @@ class HiddenLayer(torch.autograd.Function):
 
         def work(tile: slice) -> Sums:
             grad = empty(tile.stop - tile.start, len(weight), activation.dtype)
-            kernels.stored_moments_backward(
-                grad_sums, products, rows.repeats, tile.start, grad_products, grad
-            )
+            kernels.stored_moments_backward(grad_sums, products, rows.repeats, tile.start, grad_products, grad)
             grad_weight = torch.mm(as_tensor(grad).T, as_tensor(activation(source, tile)))
             return activation.backward(multiply(grad, weight), source, tile, gradients), grad_weight
 
@@ -172,9 +166,7 @@ class PooledLayer(torch.autograd.Function):
             inputs = activation(source, tile)
             grad = empty(*inputs.shape)
             kernels.weigh_backward(multiply(inputs, symmetric), offset, rows.repeats, tile.start, grad)
-            grad_weight = kernels.pool_backward(
-                grad_best, winner, rows.group, tile.start, inputs, weight, grad
-            )
+            grad_weight = kernels.pool_backward(grad_best, winner, rows.group, tile.start, inputs, weight, grad)
             return activation.backward(grad, source, tile, gradients), as_tensor(grad_weight)
 
         return None, None, None, *rows.sweep(work, weight.shape[1]), *map(as_tensor, gradients)

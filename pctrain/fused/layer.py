@@ -60,9 +60,7 @@ def infer(
     """Fold the running statistics into a scale and a shift, and take each tile through all layers at once."""
     first, direction = rows.source(*map(_pad, terms)), _direction(norms[-1])
     *affines, last = [_affine(norm, norm.running_mean, norm.running_var) for norm in norms]
-    activations = [
-        Activation(as_array(affine), as_array(torch.zeros_like(affine[:1])), dtype) for affine in affines
-    ]
+    activations = [Activation(as_array(affine), as_array(torch.zeros_like(affine[:1])), dtype) for affine in affines]
     matrices = [_pad_matrix(weight.detach()).T.to(dtype).contiguous() for weight in weights]
     best, winner = new_pool(rows, direction.shape[1])
 

@@ -4,7 +4,6 @@ NumPy has no bfloat16, so such an array is held as its bit patterns, in uint16. 
 writes through `put`, and so computes in float32 whatever it is given.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from numba import types
 
 from pcprep.kernels.intrinsics import LANES, Vector, intrinsic
 
-_STORAGE = {torch.float32: np.dtype(np.float32), torch.bfloat16: np.dtype(np.uint16)}
+_STORAGE: dict[torch.dtype, np.dtype] = {torch.float32: np.dtype(np.float32), torch.bfloat16: np.dtype(np.uint16)}
 _CACHE_LINE = 64
 _words = ir.VectorType(ir.IntType(32), LANES)
 
@@ -26,7 +25,7 @@ def empty(rows: int, width: int, dtype: torch.dtype = torch.float32) -> np.ndarr
     is aligned because a BLAS may round differently at another alignment, and runs must repeat bit for bit.
     """
     storage = _STORAGE[dtype]
-    block = np.empty(math.prod((rows, width, storage.itemsize)) + _CACHE_LINE, np.uint8)
+    block = np.empty(rows * width * storage.itemsize + _CACHE_LINE, np.uint8)
     return np.ndarray((rows, width), storage, block, -block.ctypes.data % _CACHE_LINE)
 
 
@@ -51,9 +50,7 @@ def get(typing: Any, array: Any, row: Any, channel: Any) -> Any:
         lanes = builder.load(_address(context, builder, array, *arguments), align=2)
         if array.dtype != types.uint16:
             return lanes
-        return builder.bitcast(
-            builder.shl(builder.zext(lanes, _words), _words(16)), context.get_value_type(result)
-        )
+        return builder.bitcast(builder.shl(builder.zext(lanes, _words), _words(16)), context.get_value_type(result))
 
     return result(array, types.intp, types.intp), generate
 
@@ -77,6 +74,4 @@ def put(typing: Any, array: Any, row: Any, channel: Any, vector: Any) -> Any:
 def _address(context: Any, builder: Any, kind: Any, array: Any, row: Any, channel: Any) -> Any:
     fields = context.make_array(kind)(context, builder, array)
     element = builder.add(builder.mul(row, builder.extract_value(fields.shape, 1)), channel)
-    return builder.bitcast(
-        builder.gep(fields.data, [element]), context.get_value_type(Vector(kind.dtype)).as_pointer()
-    )
+    return builder.bitcast(builder.gep(fields.data, [element]), context.get_value_type(Vector(kind.dtype)).as_pointer())

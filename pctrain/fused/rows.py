@@ -36,9 +36,7 @@ class Rows:
 
     def __init__(self, neighbours: torch.Tensor, points_per_cloud: int) -> None:
         """`neighbours` is (B, S, K) int64."""
-        self.point, self.group, self.repeats, starts = _distinct(
-            neighbours.contiguous().numpy(), points_per_cloud
-        )
+        self.point, self.group, self.repeats, starts = _distinct(neighbours.contiguous().numpy(), points_per_cloud)
         self.groups = neighbours.shape[0] * neighbours.shape[1]
         self.padded_count = neighbours.numel()
         # A thread takes whole clouds, so no two threads ever write to the same point or centre.
@@ -83,9 +81,7 @@ def _add_up(parts: Iterable[Sums]) -> Sums:
 
 
 @kernel
-def _distinct(
-    neighbours: np.ndarray, points_per_cloud: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _distinct(neighbours: np.ndarray, points_per_cloud: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The arrays of `Rows`, and the (B + 1,) first row of each cloud."""
     clouds, centres, size = neighbours.shape
     point = np.empty(neighbours.size, np.int32)

@@ -29,9 +29,7 @@ class Architecture:
 
 
 MODELS = {
-    "pointnet": Architecture(
-        "pointnet:PointNet", "points", settings=("input_transform", "feature_transform")
-    ),
+    "pointnet": Architecture("pointnet:PointNet", "points", settings=("input_transform", "feature_transform")),
     "pointnet2": Architecture("pointnet2:PointNet2", "points"),
     "pointnet2-msg": Architecture("pointnet2:PointNet2MSG", "points"),
     "pointnet2-mrg": Architecture("pointnet2:PointNet2MRG", "points"),
@@ -47,9 +45,7 @@ def architecture(name: str) -> Architecture:
     return MODELS[name]
 
 
-def build_model(
-    name: str, num_classes: int, *, normals: bool = False, grid: int = 32, **settings: Any
-) -> "nn.Module":
+def build_model(name: str, num_classes: int, *, normals: bool = False, grid: int = 32, **settings: Any) -> "nn.Module":
     """A model with fresh weights, which returns (B, num_classes) logits.
 
     Point models take (B, N, 3), or with `normals` (B, N, 6). Voxel models take (B, grid, grid, grid).

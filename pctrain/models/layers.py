@@ -33,9 +33,7 @@ class SetAbstraction(nn.Module):
         """(B, N, channels) and (B, S, 3) -> (B, S, out_channels). Both clouds begin with their coordinates."""
         points, described = cloud[..., :3].detach(), [centres]
         for ball, mlp in zip(self.balls, self.mlps, strict=True):
-            neighbours = ball_query(
-                points, centres.detach(), ball.radius, ball.neighbours, check_finite=False
-            )
+            neighbours = ball_query(points, centres.detach(), ball.radius, ball.neighbours, check_finite=False)
             described.append(mlp(cloud, centres, neighbours))
         return torch.cat(described, 2)
 

@@ -18,9 +18,7 @@ MULTI_SCALE = (
 class PointNet2(nn.Module):
     """Balls around 512 centres, then around 128, then the whole cloud. (B, N, channels) -> logits."""
 
-    def __init__(
-        self, num_classes: int, channels: int = 3, levels: Sequence[list[Ball]] = SINGLE_SCALE
-    ) -> None:
+    def __init__(self, num_classes: int, channels: int = 3, levels: Sequence[list[Ball]] = SINGLE_SCALE) -> None:
         super().__init__()
         self.fine = SetAbstraction(channels, *levels[0])
         self.coarse = SetAbstraction(self.fine.out_channels, *levels[1])

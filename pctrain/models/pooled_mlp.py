@@ -25,9 +25,7 @@ class PooledMLP(nn.Module):
         self.linears = nn.ModuleList(nn.Linear(*pair, bias=False) for pair in pairwise([channels, *widths]))
         self.norms = nn.ModuleList(nn.BatchNorm1d(width) for width in widths)
 
-    def forward(
-        self, inputs: Tensor, centres: Tensor | None = None, neighbours: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, inputs: Tensor, centres: Tensor | None = None, neighbours: Tensor | None = None) -> Tensor:
         """Pool the ball around each centre or, with no centres, the whole cloud.
 
         Args:
@@ -48,7 +46,7 @@ class PooledMLP(nn.Module):
 
     @property
     def _weights(self) -> list[Tensor]:
-        return [linear.weight for linear in self.linears]
+        return [linear.get_parameter("weight") for linear in self.linears]
 
     def _hoist(self, inputs: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
         """The first layer's term for each point, (B, N, width), and for each centre, (B, S, width)."""

@@ -29,7 +29,8 @@ class VoxNet(nn.Module):
             nn.BatchNorm3d(64),
             nn.ReLU(inplace=True),
             nn.MaxPool3d(window, ceil_mode=True) if window > 1 else nn.Identity(),
-        ).to(memory_format=torch.channels_last_3d)
+        )
+        self.convolutions.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
         self.head = nn.Sequential(
             nn.Linear(math.ceil(side / window) ** 3 * 64, 128),
             nn.ReLU(inplace=True),

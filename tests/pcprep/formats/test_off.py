@@ -79,9 +79,7 @@ def test_a_concave_face_keeps_its_area_from_any_corner_and_in_either_direction(c
 
 
 def star(corners, seed):
-    turns = np.exp(2j * np.pi * np.arange(corners) / corners) * np.random.default_rng(seed).uniform(
-        1, 9, corners
-    )
+    turns = np.exp(2j * np.pi * np.arange(corners) / corners) * np.random.default_rng(seed).uniform(1, 9, corners)
     return np.stack([turns.real, turns.imag], axis=1)
 
 

@@ -10,10 +10,7 @@ import pcprep
 from pcprep import formats
 from pcprep.errors import ShapeError
 
-MESH = (
-    b"OFF5 3 0\n0 0 0 # a\r\n2e0 1 0\n4. 0 0\n.2e+1 3 0\n1.2345678901234567890123 -1 1\n"
-    b"4 0 1 2 3\n3 0 1 4 9\n1 2"
-)
+MESH = b"OFF5 3 0\n0 0 0 # a\r\n2e0 1 0\n4. 0 0\n.2e+1 3 0\n1.2345678901234567890123 -1 1\n4 0 1 2 3\n3 0 1 4 9\n1 2"
 CLOUD = b"0.5,-1,2e-3,0,0,-1\r\n\n4, 5, 6e-300, 0.6, 0.8, 0"
 
 

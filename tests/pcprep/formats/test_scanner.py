@@ -9,9 +9,7 @@ from hypothesis import strategies as st
 from pcprep.errors import ShapeError
 from pcprep.formats.text import Text
 
-DECIMALS = st.from_regex(
-    r"[-+]?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})([eE][-+]?0?[0-9]{1,2})?", fullmatch=True
-)
+DECIMALS = st.from_regex(r"[-+]?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})([eE][-+]?0?[0-9]{1,2})?", fullmatch=True)
 
 
 def assert_read_as_python_does(words):

@@ -34,9 +34,7 @@ CLOUDS = {
     "gaussian": lambda points: points,
     "flat": lambda points: points * [1, 0, 1],
     "collinear": lambda points: points[:, :1] * [1, 2, 3],
-    "lattice": lambda points: (
-        np.round(points * 3) / 10
-    ),  # Near-ties, which a fused multiply-add would reorder.
+    "lattice": lambda points: np.round(points * 3) / 10,  # Near-ties, which a fused multiply-add would reorder.
     "duplicated": lambda points: points[np.arange(len(points)) % 7],
     "identical": lambda points: np.ones_like(points),
     "outlier": lambda points: np.vstack([points[1:] * 1e-3, [[1e6, 0, 0]]]),

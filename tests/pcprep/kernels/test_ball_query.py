@@ -21,9 +21,7 @@ def plain_batch(clouds, centers, radius, nsample):
 @pytest.mark.parametrize("kind", CLOUDS)
 def test_awkward_clouds_give_the_reference_indices(backend, kind):
     points, centers = make_cloud(kind, 100), make_cloud(kind, 4, seed=1)
-    assert_array_equal(
-        call(backend, ball_query, points, centers, 0.5, 6), plain_ball_query(points, centers, 0.5, 6)
-    )
+    assert_array_equal(call(backend, ball_query, points, centers, 0.5, 6), plain_ball_query(points, centers, 0.5, 6))
 
 
 @on_every_backend
@@ -52,9 +50,7 @@ def test_any_finite_cloud_gives_the_reference_indices(data, radius, nsample):
     coordinates = st.floats(width=32, allow_nan=False, allow_infinity=False) | st.integers(-2, 2)
     clouds = arrays(np.float32, st.tuples(st.integers(1, 100), st.just(3)), elements=coordinates)
     points, centers = data.draw(clouds), data.draw(clouds)
-    assert_array_equal(
-        ball_query(points, centers, radius, nsample), plain_ball_query(points, centers, radius, nsample)
-    )
+    assert_array_equal(ball_query(points, centers, radius, nsample), plain_ball_query(points, centers, radius, nsample))
 
 
 @on_every_backend

@@ -50,9 +50,7 @@ def test_the_interpreter_passes_the_tests_of_every_backend():
         "tensor and not named",
         *files,
     ]
-    result = subprocess.run(
-        command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True
-    )
+    result = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
 
 
@@ -73,14 +71,10 @@ def test_the_interpreter_takes_over_cpu_tensors(monkeypatch):
 def test_kernels_compile_with_nothing_fused_and_nothing_spilled(name, capability, tmp_path):
     kernel, options = KERNELS[name]
     constants = {key: value for key, value in options.items() if key in kernel.arg_names}
-    signature = {
-        key: "constexpr" if key in constants else POINTERS.get(key, "i32") for key in kernel.arg_names
-    }
+    signature = {key: "constexpr" if key in constants else POINTERS.get(key, "i32") for key in kernel.arg_names}
     aligned = {(place,): [["tt.divisibility", 16]] for place, key in enumerate(signature) if key in POINTERS}
     source = ASTSource(kernel, signature, constants, aligned)
-    compiled = triton.compile(
-        source, GPUTarget("cuda", capability, 32), {"num_warps": options["num_warps"], **EXACT}
-    )
+    compiled = triton.compile(source, GPUTarget("cuda", capability, 32), {"num_warps": options["num_warps"], **EXACT})
 
     # The assembler may fuse a plain `mul` and `add`, but not those that name their rounding.
     arithmetic = set(re.findall(r"\b(?:add|sub|mul|mad|fma)\.\S*f32", compiled.asm["ptx"]))

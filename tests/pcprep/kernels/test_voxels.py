@@ -57,9 +57,7 @@ def test_the_memory_layout_does_not_matter():
 def test_a_tensor_gives_a_tensor_on_its_device(device, dtype, mode):
     points = torch.tensor(clouds(2, 200), dtype=dtype, device=device, requires_grad=True)
     expected = voxelize(points.detach().float().cpu().numpy(), 8, mode)
-    torch.testing.assert_close(
-        voxelize(points, 8, mode), torch.tensor(expected, device=device), rtol=0, atol=0
-    )
+    torch.testing.assert_close(voxelize(points, 8, mode), torch.tensor(expected, device=device), rtol=0, atol=0)
 
 
 def test_rounding_past_the_frame_lands_in_the_edge_cell():

@@ -49,9 +49,7 @@ def scanobjectnn_files(variant, labels):
     return {f"{split}_objectdataset{variant}.h5": table for split in ("training", "test")}
 
 
-@pytest.mark.parametrize(
-    ("suffix", "top"), [("", "."), (".zip", "modelnet40_normal_resampled"), (".tar.gz", ".")]
-)
+@pytest.mark.parametrize(("suffix", "top"), [("", "."), (".zip", "modelnet40_normal_resampled"), (".tar.gz", ".")])
 def test_normal_resampled_stands_upright_and_is_cut_by_prefix(cli, suffix, top):
     train, test = imported(cli, inside(top, resampled_files()), suffix)
     assert (train.classes, len(train)) == (CLASSES, 6)
@@ -139,9 +137,7 @@ def test_files_of_one_name_in_several_classes_are_all_kept(cli):
 
 
 def test_files_that_are_passed_over_are_named(cli):
-    write_folder(
-        Path("data"), mesh_files() | {"bed/train/photo.jpg": b"", "bed/spare/x.off": BOX, ".DS_Store": b""}
-    )
+    write_folder(Path("data"), mesh_files() | {"bed/train/photo.jpg": b"", "bed/spare/x.off": BOX, ".DS_Store": b""})
     said = cli("import data")
     assert "18 shapes (12 train, 6 test) in 3 classes" in said
     assert "Passed over 2 files: bed/spare/x.off, bed/train/photo.jpg" in said

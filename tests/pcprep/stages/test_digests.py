@@ -81,9 +81,7 @@ def test_other_machine_code_changes_nothing(golden, environment, options):
         pytest.importorskip("triton")
     report = "import atexit, sys; atexit.register(lambda: print('pcprep.kernels.fps_triton' in sys.modules))"
     command = [sys.executable, "-c", f"{report}; import pcprep.__main__", "run", "golden.toml", *options]
-    finished = subprocess.run(
-        command, env=os.environ | environment, check=True, capture_output=True, text=True
-    )
+    finished = subprocess.run(command, env=os.environ | environment, check=True, capture_output=True, text=True)
     assert finished.stdout.splitlines()[-1] == str(bool(options))
     assert digests(golden) == GOLDEN
 

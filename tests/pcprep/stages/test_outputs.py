@@ -64,9 +64,7 @@ def test_several_sizes_in_one_pass_are_as_when_made_alone(cli, prepared):
 
 
 def test_short_clouds_are_padded_and_counted(cli):
-    write_folder(
-        Path("clouds"), {"a/train/short.npy": npy(cloud(1, 5)), "a/train/long.npy": npy(cloud(2, 20))}
-    )
+    write_folder(Path("clouds"), {"a/train/short.npy": npy(cloud(1, 5)), "a/train/long.npy": npy(cloud(2, 20))})
     cli("import clouds")
     assert "1 short cloud" in cli("fps --points 32 --npoint 12").splitlines()[-1]
     shards = open_shards("cache/clouds/fps-12")

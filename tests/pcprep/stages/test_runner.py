@@ -34,9 +34,7 @@ BAD = {
 def computed(monkeypatch):
     """The number of shapes in each batch that a stage computes from here on."""
     sizes, compute = [], task.compute
-    monkeypatch.setattr(
-        task, "compute", lambda variants, batch: sizes.append(batch.size) or compute(variants, batch)
-    )
+    monkeypatch.setattr(task, "compute", lambda variants, batch: sizes.append(batch.size) or compute(variants, batch))
     return sizes
 
 

@@ -109,9 +109,7 @@ def test_repair_rebuilds_only_what_is_damaged(cli, prepared):
     cli("verify --repair")
     assert digests(prepared) == expected
     after = snapshot(prepared)
-    assert {path.parents[1] for path in before if path.match("c.*") and after[path] != before[path]} == set(
-        spoilt
-    )
+    assert {path.parents[1] for path in before if path.match("c.*") and after[path] != before[path]} == set(spoilt)
 
 
 @pytest.mark.parametrize("spoil", [lambda path: path.write_text("{"), Path.unlink])

@@ -28,9 +28,7 @@ SPOILERS = {
 
 
 @pytest.mark.parametrize("output", ["fps-32", "voxels-8"])
-@pytest.mark.parametrize(
-    "indices", [5, -1, slice(2, 11, 3), [11, 0, 0, 7], [[1, 9], [4, 2]], [], np.arange(12) > 4]
-)
+@pytest.mark.parametrize("indices", [5, -1, slice(2, 11, 3), [11, 0, 0, 7], [[1, 9], [4, 2]], [], np.arange(12) > 4])
 def test_indexing_is_numpys(prepared, output, indices):
     shards = open_shards(prepared / output)
     everything = shards[:]

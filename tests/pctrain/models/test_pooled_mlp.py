@@ -119,9 +119,7 @@ def test_random_layers_match_the_plain_form(seed):
         int(torch.randint(*span, ())) for span in [(2, 5), (0, 9), (3, 40), (2, 20)]
     )
     widths = torch.randint(6, 70, (depth,)).tolist()
-    layer, arguments = example(
-        widths=widths, features=features, centres=centres, neighbours=neighbours, seed=seed
-    )
+    layer, arguments = example(widths=widths, features=features, centres=centres, neighbours=neighbours, seed=seed)
     found = errors(outcome(fused, layer, arguments), outcome(plain, layer, arguments))
     assert max(found.values()) < 1e-4, found
 

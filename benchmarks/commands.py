@@ -1,0 +1,36 @@
+"""The time and the peak memory of whole commands."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+Command = Sequence[str | Path]
+
+# A child's peak memory starts at that of the process that spawns it, so a small process stands in between.
+_MEASURE = """
+import json, resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+print(json.dumps([time.perf_counter() - start, peak / 1e6]))
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def measure(command: Command) -> Cost:
+    finished = subprocess.run([sys.executable, "-c", _MEASURE, *command], capture_output=True, text=True)
+    if finished.returncode:
+        raise RuntimeError(finished.stderr)
+    return Cost(*json.loads(finished.stdout))
+
+
+def pcprep(cache: Path, *commands: Command) -> Cost:
+    costs = [measure([sys.executable, "-m", "pcprep", *words, "--cache", cache]) for words in commands]
+    return Cost(sum(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))

@@ -1,0 +1,40 @@
+"""All of the CUDA path: its tests, its kernels, the FPS stage, and training against the textbook forms."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import cuda_kernels
+from benchmarks.commands import pcprep
+from benchmarks.duel import Duel, prepared
+from benchmarks.harness import Row
+from pcprep import open_shards
+from pcprep.kernels.devices import require_device
+
+SHAPES = 3072
+
+
+def run(data: Path) -> Iterator[Row]:
+    require_device("cuda")
+    tests = [sys.executable, "-m", "pytest", "-q", "-k", "cuda or gpu"]
+    subprocess.run(tests, check=True, cwd=Path(__file__).parents[1], stdout=sys.stderr)
+    yield from cuda_kernels.run(data)
+    with prepared(data, ["voxelize", "--grid", "32"], shapes=SHAPES) as dataset:
+        yield _fps_stage(dataset)
+        for model in "pointnet2", "pointnet2-msg", "pointnet":
+            yield from Duel(model, dataset / "fps-1024", 32, 1024, "cuda", steps=20).training()
+        yield from Duel("pointnet2", dataset / "fps-1024", 32, 1024, "cuda", steps=20).inference()
+        yield from Duel("voxnet", dataset / "voxels-32", 32, None, "cuda", steps=20).training()
+
+
+def _fps_stage(dataset: Path) -> Row:
+    seconds, digests = {}, set()
+    for device in "cpu", "cuda", "cpu", "cuda":  # The first turn of each compiles its kernel.
+        shutil.rmtree(dataset / "fps-1024", ignore_errors=True)
+        seconds[device] = pcprep(dataset.parent, ["fps", "--npoint", "1024", "--device", device]).seconds
+        digests.add(open_shards(dataset / "fps-1024").digest)
+    if len(digests) > 1:
+        raise AssertionError("the FPS stage gives other digests on the GPU than on the CPU")
+    return Row(f"`pcprep fps --device cuda`, {SHAPES:,} shapes", "s", seconds["cuda"], "--device cpu", seconds["cpu"])

@@ -1,0 +1,109 @@
+"""One of our models against its textbook form: the same batches, allocator settings and process."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, repeat
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from benchmarks import textbook
+from benchmarks.commands import Command, pcprep
+from benchmarks.copies import repeat_meshes
+from benchmarks.harness import Row, race
+from pctrain import Hardware, ShardLoader, Training, build_model
+from pctrain.hardware import Machine, has_bfloat16, keep_freed_memory
+from pctrain.learner import Learner, model_input
+from pctrain.models import MODELS
+
+CLASSES = 40
+TRAINING_SHAPES = 192  # A multiple of every batch size that is timed.
+
+
+@contextmanager
+def prepared(data: Path, *stages: Command, shapes: int = TRAINING_SHAPES) -> Iterator[Path]:
+    """A scratch dataset of real meshes from all classes, with these stages' outputs."""
+    with TemporaryDirectory() as scratch:
+        meshes = repeat_meshes(sorted(data.glob("ModelNet10/*/train/*.off")), shapes, Path(scratch, "meshes"))
+        pcprep(Path(scratch, "cache"), ["import", meshes], *stages)
+        yield Path(scratch, "cache", "meshes")
+
+
+def precisions(device: str) -> list[str]:
+    return ["fp32", "bf16"] if has_bfloat16(torch.device(device)) else ["fp32"]
+
+
+@dataclass(frozen=True)
+class Duel:
+    """Our side pays for loading and augmentation. The textbook side is handed its batches, in float32."""
+
+    model: str
+    output: Path
+    batch_size: int
+    npoint: int | None = None
+    device: str = "cpu"
+    steps: int = 1
+    rounds: int = 3
+
+    def training(self) -> Iterator[Row]:
+        def ours(precision: str):
+            model, machine, batches = self._ours(precision)
+            learner = Learner(model, MODELS[self.model].takes, Training(learning_rate=2e-4), machine, 10**6)
+            return lambda: learner.step(next(batches), 10**5)
+
+        model, batches = self._textbook()
+        trainer = textbook.Trainer(model)
+        return self._rows("Train", ours, lambda: trainer.step(*next(batches)))
+
+    def inference(self) -> Iterator[Row]:
+        def ours(precision: str):
+            model, machine, batches = self._ours(precision)
+            forward = machine.autocast()(model.eval())
+            return lambda: forward(model_input(next(batches), MODELS[self.model].takes))
+
+        model, batches = self._textbook()
+        with torch.no_grad():
+            yield from self._rows("Classify with", ours, lambda: model.eval()(next(batches)[0]))
+
+    def _rows(self, verb: str, ours, theirs) -> Iterator[Row]:
+        keep_freed_memory()
+        sides = {precision: ours(precision) for precision in precisions(self.device)} | {"textbook": theirs}
+        seconds = race({name: partial(self._repeat, step) for name, step in sides.items()}, self.rounds)
+        rates = {name: self.steps * self.batch_size / time for name, time in seconds.items()}
+        size = f"{self.npoint:,} points" if self.npoint else self.output.name
+        for precision in precisions(self.device):
+            task = f"{verb} {self.model}, {size}, batch {self.batch_size}, {self.device}, {precision}"
+            yield Row(task, "shapes/s", rates[precision], "textbook form", rates["textbook"])
+
+    def _repeat(self, step) -> None:
+        for _ in range(self.steps):
+            step()
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+
+    def _ours(self, precision: str):
+        loader = self._loader(sparse=True)
+        model = build_model(self.model, CLASSES, grid=loader.form.grid).to(self.device)
+        machine = Machine.choose(Hardware(self.device, precision), training=True)
+        return model, machine, chain.from_iterable(repeat(loader))
+
+    def _textbook(self):
+        loader = self._loader(sparse=False)
+        grid = loader.form.grid
+        model = textbook.twin(self.model, build_model(self.model, CLASSES, grid=grid), CLASSES, grid)
+        batches = [(batch["voxels" if grid else "points"], batch["label"]) for batch in loader]
+        return model.to(self.device), chain.from_iterable(repeat(batches))
+
+    def _loader(self, sparse: bool) -> ShardLoader:
+        return ShardLoader(
+            self.output,
+            batch_size=self.batch_size,
+            augmentation=Training(),
+            npoint=self.npoint,
+            normals=False,
+            sparse=sparse,
+            device=self.device,
+        )

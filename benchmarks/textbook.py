@@ -1,0 +1,150 @@
+"""The baselines: each network as it is usually written in PyTorch.
+
+Float32 `Conv2d` and `BatchNorm2d` on (B, C, K, S), farthest point sampling as a Python loop, and ball query by
+sorting a distance matrix. The tests give these our weights, and check that they are the same functions.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from pctrain.models.layers import Ball, head
+from pctrain.models.pointnet2 import MULTI_SCALE, SINGLE_SCALE
+
+
+def farthest_points(points: Tensor, count: int) -> Tensor:
+    clouds = torch.arange(len(points), device=points.device)
+    picks = torch.zeros(len(points), count, dtype=torch.long, device=points.device)
+    nearest = torch.full(points.shape[:2], torch.inf, device=points.device)
+    for step in range(1, count):
+        last = points[clouds, picks[:, step - 1], None]
+        nearest = torch.minimum(nearest, ((points - last) ** 2).sum(2))
+        picks[:, step] = nearest.argmax(1)
+    return picks
+
+
+def neighbours(points: Tensor, centres: Tensor, ball: Ball) -> Tensor:
+    squared = (centres**2).sum(2)[:, :, None] + (points**2).sum(2)[:, None] - 2 * centres @ points.mT
+    beyond = points.shape[1]
+    indices = torch.where(squared > ball.radius**2, beyond, torch.arange(beyond, device=points.device))
+    indices = indices.sort(2).values[:, :, : ball.neighbours]
+    return torch.where(indices == beyond, indices[:, :, :1], indices)
+
+
+def pick(cloud: Tensor, indices: Tensor) -> Tensor:
+    return cloud[torch.arange(len(cloud), device=cloud.device).view(-1, *[1] * (indices.ndim - 1)), indices]
+
+
+def shared_mlp(channels: int, widths: tuple[int, ...], convolution=nn.Conv2d, norm=nn.BatchNorm2d) -> nn.Sequential:
+    layers = []
+    for width in widths:
+        layers += [convolution(channels, width, 1, bias=False), norm(width), nn.ReLU(inplace=True)]
+        channels = width
+    return nn.Sequential(*layers)
+
+
+class Level(nn.Module):
+    def __init__(self, channels: int, centres: int, balls: list[Ball]) -> None:
+        super().__init__()
+        self.centres, self.balls = centres, balls
+        self.mlps = nn.ModuleList(shared_mlp(channels, ball.widths) for ball in balls)
+        self.out_channels = 3 + sum(ball.widths[-1] for ball in balls)
+
+    def forward(self, points: Tensor, features: Tensor | None) -> tuple[Tensor, Tensor]:
+        centres = pick(points, farthest_points(points, min(self.centres, points.shape[1])))
+        pooled = []
+        for ball, mlp in zip(self.balls, self.mlps, strict=True):
+            indices = neighbours(points, centres, ball)
+            members = pick(points, indices) - centres[:, :, None]
+            if features is not None:
+                members = torch.cat([members, pick(features, indices)], 3)
+            pooled.append(mlp(members.permute(0, 3, 2, 1)).max(2).values)  # (B, C, K, S) -> (B, C, S)
+        return centres, torch.cat(pooled, 1).mT
+
+
+class PointNet2(nn.Module):
+    def __init__(self, num_classes: int, levels=SINGLE_SCALE) -> None:
+        super().__init__()
+        self.fine = Level(3, 512, levels[0])
+        self.coarse = Level(self.fine.out_channels, 128, levels[1])
+        self.whole = shared_mlp(self.coarse.out_channels, (256, 512, 1024))
+        self.head = head(1024, num_classes)
+
+    def forward(self, points: Tensor) -> Tensor:
+        members = torch.cat(self.coarse(*self.fine(points, None)), 2)
+        return self.head(self.whole(members.mT[..., None]).max(2).values[..., 0])
+
+
+class TNet(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.whole = shared_mlp(channels, (64, 128, 1024), nn.Conv1d, nn.BatchNorm1d)
+        self.head = head(1024, channels**2, dropout=(0, 0))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(B, C, N) -> the same, transformed."""
+        identity = torch.eye(features.shape[1], device=features.device)
+        matrix = self.head(self.whole(features).max(2).values).view(-1, *identity.shape) + identity
+        return matrix.mT @ features
+
+
+class PointNet(nn.Module):
+    """Without the orthogonality penalty, which would only make it slower."""
+
+    def __init__(self, num_classes: int) -> None:
+        super().__init__()
+        shared = shared_mlp(3, (64, 64), nn.Conv1d, nn.BatchNorm1d)
+        whole = shared_mlp(64, (64, 128, 1024), nn.Conv1d, nn.BatchNorm1d)
+        self.body = nn.Sequential(TNet(3), shared, TNet(64), whole)
+        self.head = head(1024, num_classes, dropout=(0, 0.3))
+
+    def forward(self, points: Tensor) -> Tensor:
+        return self.head(self.body(points.mT).max(2).values)
+
+
+def dense_twin(sparse: nn.Module, grid: int) -> nn.Module:
+    """The layers of a `SparseVoxNet` over every cell. Masking the empty ones would only make it slower."""
+    layers: list[nn.Module] = [nn.Unflatten(1, (1, grid))]
+    for level in sparse.levels:
+        for stride, (_, channels, width) in enumerate([level.same.weight.shape, level.strided.weight.shape], 1):
+            layers += [nn.Conv3d(channels, width, 3, stride, 1, bias=False), nn.BatchNorm3d(width), nn.ReLU(True)]
+    return nn.Sequential(*layers, nn.AdaptiveMaxPool3d(1), nn.Flatten(), nn.Linear(width, sparse.head.out_features))
+
+
+class VoxNet(nn.Sequential):
+    def __init__(self, num_classes: int) -> None:
+        super().__init__(
+            nn.Unflatten(1, (1, 32)),
+            nn.Conv3d(1, 32, 5, stride=2, bias=False),
+            nn.BatchNorm3d(32),
+            nn.ReLU(inplace=True),
+            nn.Conv3d(32, 64, 3, bias=False),
+            nn.BatchNorm3d(64),
+            nn.ReLU(inplace=True),
+            nn.Flatten(),
+            nn.Linear(64 * 12**3, 128),
+            nn.ReLU(inplace=True),
+            nn.Dropout(0.5),
+            nn.Linear(128, num_classes),
+        )
+
+
+def twin(name: str, ours: nn.Module, num_classes: int, grid: int = 32) -> nn.Module:
+    """The textbook form of one of our models, with weights of its own."""
+    if name == "sparsevoxnet":
+        return dense_twin(ours, grid)
+    if name == "pointnet2-msg":
+        return PointNet2(num_classes, MULTI_SCALE)
+    return {"pointnet": PointNet, "pointnet2": PointNet2, "voxnet": VoxNet}[name](num_classes)
+
+
+class Trainer:
+    """The usual step, with the same loss, clipping and optimizer as ours."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model, self.optimizer = model, torch.optim.AdamW(model.parameters(), 2e-4, weight_decay=0.05)
+
+    def step(self, inputs: Tensor, labels: Tensor) -> None:
+        self.optimizer.zero_grad()
+        nn.functional.cross_entropy(self.model(inputs), labels, label_smoothing=0.2).backward()
+        nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
+        self.optimizer.step()

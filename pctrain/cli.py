@@ -1,0 +1,134 @@
+"""The `pctrain` command: options in, one library call, text out.
+
+Each command imports the library when it runs, so that `--help` loads nothing heavy.
+"""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pcprep import __version__
+from pcprep.cli.options import Group, options_from, set_up_process
+from pcprep.parameters import Up
+from pcprep.settings import from_table
+from pctrain import text
+from pctrain.models import MODELS
+from pctrain.settings import Hardware, Testing, Training
+
+Given = dict[str, Any]
+
+_path = click.Path(path_type=Path)
+_hardware = options_from(Hardware, "hardware")
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group(cls=Group)
+@click.version_option(__version__, prog_name="pctrain")
+def main() -> None:
+    """Train, test and use point and voxel classifiers, on the shards that pcprep writes."""
+    set_up_process("pcprep", "pctrain")
+    shorten_openmp_spin()
+
+
+def shorten_openmp_spin() -> None:
+    """After a parallel loop torch's threads spin for milliseconds, on the cores that the fused layer needs next.
+
+    OpenMP reads this setting when torch is imported.
+    """
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+
+
+@main.command(epilog="Example: pctrain fit pointnet2 --shards cache/ --epochs 20")
+@click.argument("model", type=click.Choice(list(MODELS)), required=False, metavar="MODEL")
+@click.option("--shards", type=_path, help="A cache, a dataset or one output.  [default: cache]")
+@click.option("--out", type=_path, help="The run's folder.  [default: a new one under runs/]")
+@click.option("--config", type=_path, help="A recipe, whose [train] table gives settings. Options win.")
+@click.option("--resume", "stopped", type=_path, metavar="RUN", help="Go on from this run's last checkpoint.")
+@options_from(Training)
+@_hardware
+@click.option("--test/--no-test", default=True, show_default=True, help="Classify the test split at the end.")
+@click.option("--tensorboard", is_flag=True, help="Also write the metrics to RUN/tensorboard.")
+def fit(
+    model: str | None,
+    shards: Path | None,
+    out: Path | None,
+    config: Path | None,
+    stopped: Path | None,
+    given: Given,
+    hardware: Given,
+    test: bool,
+    tensorboard: bool,
+) -> None:
+    """Train MODEL: pointnet, pointnet2, pointnet2-msg, pointnet2-mrg, voxnet or sparsevoxnet."""
+    if stopped and (out or config or given):
+        raise click.UsageError("--resume goes on with the run's own settings and folder, so leave those out")
+    if not (stopped or model):
+        raise click.UsageError(f"name a MODEL ({', '.join(MODELS)}), or a run to --resume")
+
+    from pcprep.recipe import load_recipe
+    from pctrain import curves, fitting
+    from pctrain.run import Run
+
+    observers: list[fitting.Observer] = [lambda run, metrics: click.echo(text.epoch(run, metrics), err=True)]
+    observers += [curves.tensorboard_observer()] if tensorboard else []
+    common: Given = {"hardware": Hardware(**hardware), "test": test, "observers": observers}
+    if stopped:
+        if model not in (None, trained := Run.open(stopped).model):
+            raise click.UsageError(f"{stopped} is a run of {trained}, not of {model}")
+        run = fitting.resume(stopped, shards=shards, **common).run
+    elif model:
+        recipe = load_recipe(config) if config else None
+        training = from_table(Training, recipe.train, f"{config}: [train]") if recipe else Training()
+        run = fitting.fit(model, shards or "cache", replace(training, **given), out=out, recipe=recipe, **common).run
+    click.echo(text.finished(run))
+
+
+@main.command("eval", epilog="Example: pctrain eval runs/pointnet2-1 --votes 10")
+@click.argument("run", type=_path)
+@click.option("--shards", type=_path, help="Other data with the same classes.  [default: the run's own]")
+@options_from(Testing)
+@_hardware
+@click.option("--confusion", is_flag=True, help="Also print the confusion matrix and the worst-confused shapes.")
+@_json
+def test(run: Path, shards: Path | None, given: Given, hardware: Given, confusion: bool, as_json: bool) -> None:
+    """Classify every shape of a split, and print the overall, class-mean and per-class accuracy."""
+    from pctrain import evaluate, load
+
+    scores = evaluate(load(run, hardware=Hardware(**hardware)), shards, Testing(**given))
+    click.echo(json.dumps(scores.as_json()) if as_json else text.scores(scores, confusion))
+
+
+@main.command(epilog="Example: pctrain predict runs/pointnet2-1 chair.off scans/")
+@click.argument("run", type=_path)
+@click.argument("files", type=_path, nargs=-1, required=True)
+@click.option("--up", type=click.Choice(["y", "z"]), help="The files' up axis.  [default: z]")
+@click.option("--top", type=click.IntRange(1), default=3, show_default=True, help="Classes to print for a file.")
+@_hardware
+@_json
+def predict(run: Path, files: tuple[Path, ...], up: Up | None, top: int, hardware: Given, as_json: bool) -> None:
+    """Classify meshes, clouds or folders of them, prepared by the run's own recipe."""
+    from pctrain import load
+
+    if up is None:
+        click.echo("Z is taken to be up", err=True)
+    predictions = load(run, hardware=Hardware(**hardware)).predict(*files, up=up or "z")
+    listed = [{"file": one.file, "class": one.label, "probabilities": one.probabilities} for one in predictions]
+    click.echo(json.dumps(listed) if as_json else text.predictions(predictions, top))
+
+
+@main.command(epilog="Example: pctrain compare runs/* --plot curves.png")
+@click.argument("runs", type=_path, nargs=-1, required=True)
+@click.option("--plot", type=_path, help="Also draw the learning curves into this picture.")
+def compare(runs: tuple[Path, ...], plot: Path | None) -> None:
+    """Tabulate runs: model, input, parameters, test accuracy, speed and peak memory."""
+    from pctrain import curves
+    from pctrain.run import Run
+
+    opened = [Run.open(run) for run in runs]
+    click.echo(text.comparison(opened))
+    if plot:
+        curves.plot(opened, plot)

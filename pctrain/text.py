@@ -1,0 +1,95 @@
+"""What the commands print."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from statistics import median
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pctrain.classifier import Prediction
+    from pctrain.run import Run
+    from pctrain.scores import Scores
+
+
+def epoch(run: "Run", metrics: Mapping[str, float]) -> str:
+    validation = f", validation {metrics['val_accuracy']:.1%}" if "val_accuracy" in metrics else ""
+    return (
+        f"epoch {metrics['epoch']}/{run.training.epochs}: loss {metrics['loss']:.3f}, "
+        f"train {metrics['train_accuracy']:.1%}{validation}, {metrics['samples_per_s']:,.0f} shapes/s"
+    )
+
+
+def finished(run: "Run") -> str:
+    seconds, result = sum(metrics["seconds"] for metrics in run.history()), run.result()
+    line = f"{run.folder}: {run.model} trained to epoch {run.training.epochs} in {seconds:,.0f} s"
+    return f"{line}\ntest {_accuracy(result)}" if result else line
+
+
+def scores(scores: "Scores", confusion: bool) -> str:
+    counts = dict(zip(scores.classes, scores.confusion.sum(1), strict=True))
+    rows = [(name, counts[name], f"{share:.1%}") for name, share in scores.per_class.items()]
+    parts = [table(("class", "shapes", "accuracy"), rows)]
+    if confusion:
+        numbers = range(len(scores.classes))
+        matrix = [(f"{row} {scores.classes[row]}", *scores.confusion[row]) for row in numbers]
+        worst = [(one["id"], one["class"], one["predicted"], f"{one['margin']:.2f}") for one in scores.worst()]
+        parts += [
+            table(("true / predicted", *numbers), matrix),
+            table(("id", "class", "predicted", "margin"), worst),
+        ]
+    parts.append(_accuracy(scores.as_json()))
+    if voted := scores.voted:
+        parts[-1] += f"\nvoted {_accuracy(voted.as_json())}"
+    return "\n\n".join(parts)
+
+
+def predictions(predictions: Iterable["Prediction"], top: int) -> str:
+    return "\n".join(
+        f"{one.file}: " + ", ".join(f"{name} {share:.1%}" for name, share in list(one.probabilities.items())[:top])
+        for one in predictions
+    )
+
+
+def comparison(runs: Iterable["Run"]) -> str:
+    header = (
+        "run",
+        "model",
+        "input",
+        "parameters",
+        "epochs",
+        "accuracy",
+        "class mean",
+        "shapes/s",
+        "peak memory",
+    )
+    return table(header, map(_summary, runs))
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned for a terminal, and also Markdown."""
+    cells = [[str(cell).replace("|", r"\|") for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)
+
+
+def _accuracy(result: Mapping[str, Any]) -> str:
+    return (
+        f"accuracy {result['accuracy']:.2%}, class mean {result['class_accuracy']:.2%}, on {result['samples']:,} shapes"
+    )
+
+
+def _summary(run: "Run") -> list[object]:
+    history, result, settings = run.history(), run.result(), run.training
+    points = f"{settings.npoint} points" + (" with normals" if settings.normals else "")
+    accuracies = [f"{result[name]:.1%}" if result else "-" for name in ("accuracy", "class_accuracy")]
+    return [
+        run.folder,
+        run.model,
+        points if run.takes == "points" else Path(run.data.path).name,
+        f"{run.parameters:,}",
+        len(history),
+        *accuracies,
+        f"{median(metrics['samples_per_s'] for metrics in history):,.0f}" if history else "-",
+        f"{max(metrics['peak_memory_bytes'] for metrics in history) / 1e9:.2f} GB" if history else "-",
+    ]

@@ -1,0 +1,18 @@
+import shlex
+
+import pytest
+from click.testing import CliRunner
+
+from pcprep.cli import main
+from tests.datasets import mesh_files, write_folder
+
+
+@pytest.fixture(scope="session")
+def boxes(tmp_path_factory):
+    """A dataset of 18 + 9 synthetic meshes in three classes, with fps-32 and voxels-12. Tests only read it."""
+    home = tmp_path_factory.mktemp("boxes")
+    write_folder(home / "boxes", mesh_files(train=6, test=3))
+    for line in (f"import '{home}/boxes'", "resample --points 128", "fps --npoint 32", "voxelize --grid 12"):
+        result = CliRunner().invoke(main, [*shlex.split(line), "--cache", str(home / "cache")])
+        assert result.exit_code == 0, result.output
+    return home / "cache" / "boxes"

@@ -1,0 +1,147 @@
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from pctrain.run import Run
+from tests.datasets import box_off, cloud, mesh_files, npy, shard_paths, write_folder
+
+FIT = "pctrain fit pointnet2 --epochs 1 --npoint 16 --shards cache/"
+
+
+def test_the_main_job_learns_and_its_run_needs_no_cache(prepared, cli):
+    printed = cli("pctrain fit sparsevoxnet --shards cache/ --epochs 12 --batch-size 4 --shift 0 --no-mirror")
+    run = Path("runs/sparsevoxnet-1")
+    epochs = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    assert [epoch["epoch"] for epoch in epochs] == list(range(1, 13))
+    assert epochs[-1]["loss"] < 0.7 * epochs[0]["loss"]
+    assert all(epoch["samples_per_s"] > 0 and epoch["data_wait_s"] > 0 for epoch in epochs)
+
+    result = json.loads(cli(f"pctrain eval {run} --json"))
+    assert result["samples"] == 6
+    assert f"test accuracy {result['accuracy']:.2%}, class mean {result['class_accuracy']:.2%}" in printed
+    assert json.loads(cli(f"pctrain eval {run} --split train --json"))["accuracy"] > 0.8
+    table = cli(f"pctrain eval {run} --votes 2 --confusion")
+    assert all(part in table for part in ("| night_stand | 2 ", "true / predicted", "voted accuracy"))
+
+    shutil.rmtree("cache")
+    answers = json.loads(cli(f"pctrain predict {run} shapes/bed/train shapes/table/train/table_0001.off --json"))
+    assert [answer["class"] for answer in answers] == ["bed"] * 4 + ["table"]
+    assert sum(answers[0]["probabilities"].values()) == pytest.approx(1)
+    assert cli(f"pctrain predict {run} {answers[0]['file']} --top 1").startswith(f"{answers[0]['file']}: bed ")
+
+
+def test_compare_tabulates_and_draws_and_names_stay_text(prepared, cli):
+    cli(f"{FIT} --normals --val-fraction 0.25 --out '_$\\bad|name$'")
+    cli("pctrain fit sparsevoxnet --epochs 2 --no-test --out plain")
+    rows = cli("pctrain compare '_$\\bad|name$' plain --plot curves.png").splitlines()
+    assert "16 points with normals" in rows[2]
+    assert "bad\\|name" in rows[2]
+    assert [cell.strip() for cell in rows[3].split("|")][1:7:2] == ["plain", "voxels-8", "2"]
+    assert Path("curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_tensorboard_gets_each_epoch(prepared, cli):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    cli("pctrain fit sparsevoxnet --epochs 3 --tensorboard --out run")
+    events = EventAccumulator("run/tensorboard").Reload().Scalars("loss")
+    expected = {epoch["epoch"]: epoch["loss"] for epoch in Run.open("run").history()}
+    assert {event.step: event.value for event in events} == pytest.approx(expected)
+
+
+def test_a_missing_extra_gives_the_install_command_before_any_training(prepared, cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboard", None)
+    assert "pip install tensorboard" in cli(f"{FIT} --tensorboard", fails=True)
+    assert not Path("runs").exists()
+
+
+def test_a_recipe_gives_the_settings_and_the_output_and_options_win(prepared, cli):
+    recipe = '[source]\npath = "shapes"\n[resample]\npoints = 128\n[fps]\nnpoint = 16\n[train]\nepochs = 7\nseed = 3\n'
+    Path("recipe.toml").write_text(recipe)
+    fit = "pctrain fit pointnet2 --config recipe.toml --epochs 1 --out run"
+    assert "pcprep run recipe.toml" in cli(fit, fails=True)
+    cli("run recipe.toml")
+    cli(fit)
+    run = Run.open("run")
+    assert (run.training.epochs, run.training.seed, Path(run.data.path).name) == (1, 3, "fps-16")
+    for addition, cause in [
+        ("epoks = 2", "recipe.toml: [train]: unknown key 'epoks'"),
+        ('batch_size = "big"', "batch_size must be a whole number"),
+        ('[digests]\nfps-16 = "0123"', "pins 0123"),
+    ]:
+        Path("recipe.toml").write_text(recipe + addition)
+        assert cause in cli(fit, fails=True)
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("pipelines/*.toml")), ids=lambda path: path.stem)
+def test_the_shipped_recipes_have_valid_training_settings(cli, path):
+    assert "Make it with: pcprep run" in cli(f"pctrain fit pointnet2 --config '{path}'", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("fit", "name a MODEL"),
+        ("fit pointnet2 --shards nowhere", "pcprep fetch"),
+        ("fit pointnet2 --shards cache/shapes/voxels-8", "`pcprep fps` is needed"),
+        ("fit pointnet2 --npoint 64", "pcprep fps --npoint 64"),
+        ("fit pointnet2 --batch-size 1", "batch_size must be at least 2"),
+        ("fit pointnet2 --scale 2 1", "scale"),
+        ("fit pointnet2 --val-fraction 0.01", "holds out no shape"),
+        ("fit pointnet2 --device tpu", "unknown device"),
+        ("fit voxnet", "a grid of at least 9"),
+        ("fit sparsevoxnet --normals", "apply to points"),
+        ("fit sparsevoxnet --rotate z", "--rotations 12"),
+        ("fit --resume cache", "not a run of pctrain"),
+        ("fit --resume cache --epochs 3", "own settings"),
+        ("eval cache", "not a run of pctrain"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_starts_no_run(prepared, cli, line, cause):
+    assert cause in cli(f"pctrain {line}", fails=True)
+    assert not Path("runs").exists()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_cuda_without_a_gpu_is_an_error(prepared, cli):
+    assert "--device cpu" in cli(f"{FIT} --device cuda", fails=True)
+
+
+def test_a_missing_output_is_an_error_with_the_command_that_makes_it(prepared, cli):
+    shutil.rmtree(prepared / "voxels-8")
+    assert "pcprep voxelize --grid 32" in cli("pctrain fit voxnet --shards cache/", fails=True)
+
+
+def test_stale_or_incomplete_data_is_never_trained_on(prepared, cli):
+    shutil.rmtree(shard_paths(prepared / "voxels-8")[-1])
+    assert "pcprep verify --repair" in cli("pctrain fit sparsevoxnet", fails=True)
+    Path("shapes/bed/train/bed_0000.off").write_bytes(box_off(10, 20, 30))
+    assert "Rebuild it with: pcprep fps --npoint 32" in cli(FIT, fails=True)
+
+
+def test_other_data_is_tested_only_when_named_and_only_with_the_same_classes(prepared, cli):
+    cli(f"{FIT} --out run")
+    cli("resample --points 128 --seed 1")
+    cli("fps --npoint 32")
+    assert "is not the data that run was trained on" in cli("pctrain eval run", fails=True)
+    assert "is not the data that run was trained on" in cli("pctrain fit --resume run", fails=True)
+    write_folder(Path("other"), {name.replace("bed/", "sofa/"): data for name, data in mesh_files().items()})
+    cli("import other")
+    cli("fps --npoint 32 --dataset other")
+    assert json.loads(cli("pctrain eval run --shards cache --json"))["samples"] == 6
+    assert "classes differ, in bed, sofa" in cli("pctrain eval run --shards cache/other", fails=True)
+
+
+def test_normals_that_are_not_there_are_an_error(prepared, cli):
+    cli(f"{FIT} --normals --out run")
+    write_folder(Path("clouds"), {name.replace(".off", ".npy"): npy(cloud(name)) for name in mesh_files()})
+    cli("import clouds --cache bare")
+    cli("fps --npoint 32 --cache bare")
+    assert "normals were asked for" in cli("pctrain fit pointnet2 --normals --shards bare", fails=True)
+    assert "normals were asked for" in cli("pctrain eval run --shards bare", fails=True)
+    error = cli("pctrain predict run clouds/bed/test/bed_0004.npy", fails=True)
+    assert "bed_0004.npy: the run was trained with normals" in error

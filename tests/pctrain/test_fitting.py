@@ -1,0 +1,171 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from filelock import FileLock
+from torch import nn
+
+import pctrain
+from pcprep import PcprepError
+from pctrain import Hardware, Training, loop
+from pctrain.hardware import Machine
+from pctrain.learner import Learner
+from pctrain.run import Run
+from pctrain.scores import Scores
+
+QUICK = Training(epochs=3, batch_size=6, npoint=16)
+CPU = Hardware("cpu")
+
+
+class Mean(nn.Module):
+    """A module of the user's own, and a cheap one."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 3)
+
+    def forward(self, points):
+        return self.linear(points.abs().mean(1))
+
+
+@pytest.fixture
+def before_step(monkeypatch):
+    """Maps a step's number to something that happens just before it."""
+    events, step = {}, Learner.step
+
+    def eventful(self, batch, number):
+        events.pop(number, lambda _: None)(batch)
+        return step(self, batch, number)
+
+    monkeypatch.setattr(Learner, "step", eventful)
+    return events
+
+
+def weights(run):
+    return (run / "weights.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("model", ["pointnet2", "voxnet"])
+def test_a_run_that_is_interrupted_twice_ends_with_the_same_weights(boxes, tmp_path, before_step, model):
+    settings = QUICK if model == "pointnet2" else replace(QUICK, npoint=None)
+    whole = pctrain.fit(model, boxes, settings, out=tmp_path / "whole", hardware=CPU).run
+    before_step[1] = lambda _: signal.raise_signal(signal.SIGINT)  # In mid-epoch.
+    before_step[5] = lambda _: signal.raise_signal(signal.SIGTERM)  # In an epoch's last step.
+    with pytest.raises(loop.InterruptedRunError, match=r"epoch 1/3.*pctrain fit --resume .*cut"):
+        pctrain.fit(model, boxes, settings, out=tmp_path / "cut", hardware=CPU)
+    with pytest.raises(loop.InterruptedRunError, match="epoch 2/3"):
+        pctrain.resume(tmp_path / "cut", hardware=CPU)
+    cut = pctrain.resume(tmp_path / "cut", hardware=CPU).run
+    assert weights(cut.folder) == weights(whole.folder)
+    assert [epoch["loss"] for epoch in cut.history()] == [epoch["loss"] for epoch in whole.history()]
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_crash_goes_on_from_the_last_timed_checkpoint_in_a_moved_cache(boxes, tmp_path, before_step, monkeypatch):
+    monkeypatch.setattr(loop, "LOOK_EVERY_S", 0)
+    monkeypatch.setattr(loop, "CHECKPOINT_EVERY_S", 0)
+    shutil.copytree(boxes, tmp_path / "here")
+    before_step[2] = lambda _: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        pctrain.fit(Mean(), tmp_path / "here", QUICK, out=tmp_path / "run")
+    (tmp_path / "here").rename(tmp_path / "there")
+    with pytest.raises(PcprepError, match=r"is gone.*--shards"):
+        pctrain.resume(tmp_path / "run", Mean())
+    before_step[1] = lambda _: pytest.fail("a saved step was taken again")
+    assert len(pctrain.resume(tmp_path / "run", Mean(), shards=tmp_path / "there").run.history()) == 3
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_and_leaves_the_last_good_checkpoint(boxes, tmp_path, before_step):
+    before_step[4] = lambda batch: batch["points"].fill_(torch.nan)
+    with pytest.raises(loop.DivergedError, match="epoch 2"):
+        pctrain.fit(Mean(), boxes, QUICK, out=tmp_path / "run")
+    assert len(Run.open(tmp_path / "run").history()) == 1
+    assert pctrain.load(tmp_path / "run", Mean()).model.linear.weight.isfinite().all()
+    assert pctrain.resume(tmp_path / "run", Mean()).model.linear.weight.isfinite().all()
+
+
+def test_validation_and_never_the_test_split_selects_the_weights(boxes, tmp_path, monkeypatch, before_step):
+    accuracies, kept, trained_on = iter([0.2, 0.9, 0.5]), [], set()
+    monkeypatch.setattr(Scores, "accuracy", property(lambda _: next(accuracies)))
+    before_step |= dict.fromkeys(range(6), lambda batch: trained_on.update(batch["index"].tolist()))
+    observers = [lambda run, _: kept.append(weights(run.folder))]
+    pctrain.fit(Mean(), boxes, replace(QUICK, val_fraction=1 / 3), out=tmp_path, test=False, observers=observers)
+    assert kept[0] != kept[1] == kept[2]
+    assert len(trained_on) == 12
+
+
+def test_a_last_batch_of_one_does_not_fail_batch_norm(boxes, tmp_path):
+    run = pctrain.fit("pointnet2", boxes, replace(QUICK, epochs=1, batch_size=17), out=tmp_path).run
+    assert len(run.history()) == 1
+
+
+def test_weights_trained_in_bfloat16_are_float32_and_load_in_either_precision(boxes, tmp_path):
+    pctrain.fit("pointnet2", boxes, replace(QUICK, epochs=1), out=tmp_path, hardware=Hardware("cpu", "bf16"))
+    exact, rounded = (pctrain.load(tmp_path, hardware=Hardware("cpu", name)) for name in ("auto", "bf16"))
+    assert (exact.run.precision, exact.machine.precision) == ("bf16", "fp32")
+    logits = [torch.tensor(pctrain.evaluate(classifier).logits) for classifier in (exact, rounded)]
+    assert 0 < (logits[0] - logits[1]).abs().max() < 0.05
+
+
+@pytest.mark.parametrize(("supported", "precision"), [(True, "bf16"), (False, "fp32")])
+def test_auto_takes_bfloat16_only_where_the_cpu_has_it(monkeypatch, supported, precision):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: supported)
+    assert Machine.choose(CPU, training=True).precision == precision
+
+
+@pytest.mark.parametrize("epochs", [1, 20, 250])
+def test_the_rate_warms_up_to_its_peak_and_decays_to_nothing(epochs):
+    steps = 300 * epochs
+    learner = Learner(Mean(), "points", Training(learning_rate=1.0), Machine.choose(CPU, training=True), steps)
+    rates = [learner.learning_rate(step) for step in range(steps)]
+    assert rates.index(1.0) + 1 == round(0.08 * steps)
+    assert 0 < rates[-1] < 1e-4 < rates[0] * epochs < 0.05
+
+
+def test_a_new_run_never_overwrites_an_old_one(boxes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second = (pctrain.fit(Mean(), boxes, QUICK).run.folder for _ in range(2))
+    assert (first, second) == (Path("runs/Mean-1"), Path("runs/Mean-2"))
+    before = weights(first)
+    with pytest.raises(PcprepError, match="never overwrites"):
+        pctrain.fit(Mean(), boxes, QUICK, out=first)
+    with FileLock(first / ".lock"), pytest.raises(PcprepError, match="another process"):
+        pctrain.resume(first, Mean())
+    assert weights(first) == before
+
+
+def test_a_run_that_cannot_be_opened_says_why(boxes, tmp_path):
+    pctrain.fit(Mean(), boxes, QUICK, out=tmp_path)
+    with pytest.raises(PcprepError, match="Pass a Mean as `model`"):
+        pctrain.load(tmp_path)
+    with pytest.raises(PcprepError, match="does not fit the model"):
+        pctrain.load(tmp_path, nn.Linear(1, 1))
+    (tmp_path / "weights.safetensors").write_bytes(weights(tmp_path)[:-1])
+    with pytest.raises(PcprepError, match=r"weights\.safetensors is damaged"):
+        pctrain.load(tmp_path, Mean())
+    record = json.loads((tmp_path / "run.json").read_text())
+    (tmp_path / "run.json").write_text(json.dumps(record | {"format_version": 2}))
+    with pytest.raises(PcprepError, match="newer pctrain"):
+        pctrain.load(tmp_path)
+
+
+def test_help_loads_nothing_heavy_and_importing_changes_nothing_process_wide():
+    program = """
+import os, signal, sys
+import pctrain.cli
+assert not {"torch", "numba", "numpy"} & set(sys.modules)
+import ctypes, torch
+def state():
+    return dict(os.environ), torch.get_num_threads(), torch.get_rng_state().tolist(), signal.getsignal(signal.SIGINT)
+before, calls = state(), []
+sys.addaudithook(lambda event, details: calls.append(details[1]) if event == "ctypes.dlsym" else None)
+from pctrain import *
+assert state() == before and "mallopt" not in calls
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
