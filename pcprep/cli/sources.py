@@ -55,7 +55,7 @@ def import_(path: Path, name: str | None, given: dict[str, Any], cache: Path) ->
     """
     from pcprep.sources.register import import_source
 
-    click.echo(import_source(path, cache, name, Reading(**given)))
+    click.echo(import_source(path, cache, name, Reading(**given), keep_up=True))
     click.echo("Points, faces and normals are kept; colours and intensities are not.", err=True)
 
 

@@ -89,7 +89,8 @@ def _download_whole(url: str, part: Path) -> None:
                         raise
     except httpx.TimeoutException:
         raise _MirrorError(f"no answer for {TIMEOUT_SECONDS:g} s") from None
-    except (httpx.HTTPError, httpx.InvalidURL, ImportError) as error:  # A SOCKS proxy needs one more package.
+    # The last two come from a proxy: one of an unknown kind, and SOCKS, which needs one more package.
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, ImportError) as error:
         raise _MirrorError(str(error) or type(error).__name__) from None
 
 

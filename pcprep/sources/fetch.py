@@ -14,7 +14,7 @@ from pcprep.sources.files import is_tar
 from pcprep.sources.record import Receipt, Source, find_source
 from pcprep.sources.register import Registered, register
 from pcprep.store.atomic import replacing
-from pcprep.store.cache import locked
+from pcprep.store.cache import command, locked
 
 DOWNLOADS = ("download.zip", "download.tar.gz")
 _GENERATED = f"generated:{__version__}"
@@ -42,7 +42,10 @@ def fetch(name: str, dataset: Path, options: Fetch) -> Registered:
         else:
             location, checksum = _generate(dataset), _GENERATED
         receipt = Receipt.of(dataset / location, checksum)
-        return register(dataset, location, Reading(subset=distribution.subset), receipt=receipt)
+        is_imported = before and not before.is_download and not before.receipt
+        advice = f"Choose another --cache, or remove it with: {command(dataset, 'clean', '--all')}"
+        reading = Reading(subset=distribution.subset)
+        return register(dataset, before, location, reading, refusal=advice if is_imported else None, receipt=receipt)
 
 
 def _mirrors(distribution: Distribution, options: Fetch) -> list[Mirror]:

@@ -53,8 +53,8 @@ class Source:
 
     @property
     def is_present(self) -> bool:
-        """A source that this user may not read, as in a colleague's cache, counts as absent."""
-        return os.access(self.origin, os.R_OK)
+        """An unreadable source, as in a colleague's cache, counts as absent. So does a bare mount point."""
+        return os.access(self.origin, os.R_OK) and (self.origin.is_file() or any(self.origin.iterdir()))
 
     @property
     def container(self) -> Path:

@@ -34,37 +34,49 @@ class Registered:
         return text
 
 
-def import_source(path: Path, cache: Path, name: str | None, reading: Reading) -> Registered:
-    """Register the user's own files, which are read where they lie and never changed."""
+def import_source(path: Path, cache: Path, name: str | None, reading: Reading, *, keep_up: bool = False) -> Registered:
+    """Register the user's own files, which are read where they lie and never changed.
+
+    Args:
+        keep_up: If `reading` has no up axis, take the one that these same files were last imported with.
+    """
     if not path.exists():
         raise InputError(f"{path} does not exist")
     dataset = dataset_folder(cache, default_name(path) if name is None else name)
     if dataset.resolve() == path.resolve():
         raise InputError(f"{path} would be its own cache. Choose another --cache or --name")
+    location = str(path.resolve())
     with locked(dataset):
-        return register(dataset, str(path.resolve()), reading, may_replace=name is not None)
+        before = find_source(dataset)
+        if keep_up and before and before.location == location:
+            reading = replace(reading, up=reading.up or before.reading.up)
+        refusal = "Choose another --name, or give this one to replace it" if name is None else None
+        return register(dataset, before, location, reading, refusal=refusal)
 
 
 def register(
     dataset: Path,
+    before: Source | None,
     location: str,
     reading: Reading,
     *,
-    may_replace: bool = True,
+    refusal: str | None,
     receipt: Receipt | None = None,
 ) -> Registered:
-    """Record a source. The caller holds the dataset's lock."""
-    before = find_source(dataset)
+    """Record a source in place of `before`. The caller holds the dataset's lock.
+
+    Args:
+        refusal: What to advise if `before` is other data from another place. None lets that be replaced.
+    """
     passed_over: list[str] = []
     with tidying_repacks(dataset):
-        if before and (before.location, before.reading) == (location, reading):
+        if before and before.is_present and (before.location, before.reading) == (location, reading):
             source = refresh(before)
         else:
             source, passed_over = scan(dataset, location, reading, list_files(dataset / location, {}, dataset))
         changed = before is None or before.digest != source.digest
-        if before and changed and not may_replace and before.location != location and before.is_present:
-            advice = "Choose another --name, or give this one to replace it"
-            raise InputError(f"{dataset} already holds other data, from {before.origin}. {advice}")
+        if before and changed and refusal and before.location != location:
+            raise InputError(f"{dataset} already holds other data, from {before.origin}. {refusal}")
         if source is not before or source.receipt != receipt:
             source = replace(source, receipt=receipt)
             source.save()

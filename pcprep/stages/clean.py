@@ -28,7 +28,7 @@ def clean(dataset: Path, names: Sequence[str] = (), *, stale: bool = False) -> I
         for status in outputs:
             output = dataset / status.name
             chosen = status.name in names if names else not stale or status.state in ("stale", "unfinished")
-            if chosen and not names and source.state == "absent" and status.digest:
+            if chosen and not names and source.state == "absent" and status.state != "unfinished":
                 yield f"{output}: kept, since its source is gone. Name it to remove it"
             elif chosen:
                 yield _remove_output(output)

@@ -56,8 +56,12 @@ def _algorithm_changed(manifest: Manifest) -> str | None:
 
 
 def rebuild_command(dataset: Path, manifest: Manifest) -> str:
-    points = () if manifest.stage == "resample" else ("--points", manifest.resampling.points)
-    return command(dataset, *words_of(manifest.settings), *points)
+    resampling = manifest.resampling
+    if manifest.stage == "resample":
+        return command(dataset, *words_of(resampling))
+    if find_manifest(dataset / resampling.output) is None:  # The stage's command would forget their seed.
+        return command(dataset, "verify", "--repair")
+    return command(dataset, *words_of(manifest.settings), "--points", resampling.points)
 
 
 def require_fresh(output: str | os.PathLike[str]) -> None:

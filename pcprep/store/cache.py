@@ -16,7 +16,8 @@ RECIPE = "recipe.json"  # A spare copy of the manifest's recipe, from which a lo
 SHARDS = "shards"
 LOCK = ".lock"
 
-_OUTPUT_NAME = re.compile(r"(points|fps|voxels)-(\d+)(-[\w-]+)?")
+# Only what a stage would write, so that a user's copy, such as `fps-1024-old`, is never cleaned or built upon.
+_OUTPUT_NAME = re.compile(r"(points|fps|voxels)-(\d+)(-occupancy|-density)?(-r\d+)?")
 
 log = logging.getLogger(__name__)
 

@@ -121,15 +121,19 @@ def test_a_bad_part_from_an_earlier_run_is_dropped(cli, server, left):
     assert starts(server)[-2:] == [len(left), 0]
 
 
-def test_each_mirror_is_tried_against_its_own_checksum(cli, server, monkeypatch):
-    monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.5)
+def test_a_mirror_that_stalls_is_left_for_the_next(cli, server, monkeypatch):
+    monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.1)  # A busy machine may pass this with any mirror.
+    set_mirrors(server, "modelnet10", dict.fromkeys(["stall", "refuse"], f"sha256:{sha256(server)}"))
+    assert f"/stall: no answer for 0.1 s\n  {server.url}/refuse: " in cli("fetch modelnet10", fails=True)
+
+
+def test_each_mirror_is_tried_against_its_own_checksum(cli, server):
     right, wrong = f"md5:{hashlib.md5(server.body).hexdigest()}", f"sha256:{'0' * 64}"
-    failing = {"refuse": right, "stall": right, "page": right, "whole": wrong}
+    failing = {"refuse": right, "page": right, "whole": wrong}
     set_mirrors(server, "modelnet10", failing)
     error = cli("fetch modelnet10", fails=True)
     reasons = [
         "refuse: HTTP 403",
-        "stall: no answer",
         "page: it answered with a web page",
         "whole: its checksum is",
     ]
@@ -149,6 +153,20 @@ def test_the_proxy_of_the_environment_is_used(cli, server, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", server.url)
     cli(fetch_from(server, "whole"))
     assert server.requests == [(f"{server.url}/whole", 0)]  # Only a proxy is asked for a whole address.
+
+
+def test_a_proxy_of_an_unknown_kind_is_named(cli, server, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", server.url.replace("http", "socks"))
+    assert "proxy" in cli(fetch_from(server, "whole"), fails=True)
+
+
+def test_a_download_does_not_take_the_place_of_an_import(cli, server):
+    write_zip(Path("modelnet10.zip"), mesh_files(train=1))
+    cli("import modelnet10.zip")
+    error = cli(fetch_from(server, "whole"), fails=True)
+    assert "9 shapes" in cli("resample --points 16")
+    cli(error.partition("remove it with: ")[2])
+    assert "18 shapes" in cli(fetch_from(server, "whole"))
 
 
 def test_the_disk_is_checked_first(cli, server, monkeypatch):

@@ -184,5 +184,15 @@ def test_other_data_does_not_take_a_name_by_accident(cli):
     cli("import one/data")
     assert "nothing to do" in cli("import data.zip")
     assert "already holds other data" in cli("import two/data", fails=True)
+    Path("data.zip").unlink()  # Now the outputs could not even be made again.
+    assert "already holds other data" in cli("import two/data", fails=True)
     assert "9 shapes" in cli("import two/data --name data")
     assert "cannot name a dataset" in cli("import two/data --name ../data", fails=True)
+
+
+def test_importing_again_keeps_the_up_axis_until_another_is_given(cli):
+    write_folder(Path("data"), mesh_files())
+    cli("import data --up y")
+    write_folder(Path("data"), {"bed/train/new.off": BOX})
+    assert "Y is up" in cli("import data")
+    assert "Z is up" in cli("import data --up z")

@@ -10,6 +10,7 @@ import pytest
 from pcprep import PcprepError
 from pcprep.parameters import Fps
 from pcprep.stages.freshness import StaleError, require_fresh
+from pcprep.store.manifest import load_manifest
 from tests.datasets import (
     box_off,
     digests,
@@ -66,6 +67,15 @@ def test_a_hint_can_be_pasted_whatever_the_names(cli):
     output = Path("a cache/my shapes; $x/voxels-4-density-r2")
     cli(remedy(output, "points-64 has changed"))
     require_fresh(output)
+
+
+def test_a_hint_keeps_the_seed_of_points_that_were_cleaned(cli, prepared):
+    for line in ("resample --points 128 --seed 3", "fps --npoint 32", "clean points-128 voxels-8"):
+        cli(line)
+    MESH.unlink()
+    cli(remedy(prepared / "fps-32", "was removed"))
+    require_fresh(prepared / "fps-32")
+    assert load_manifest(prepared / "fps-32").resampling.seed == 3
 
 
 def test_a_new_algorithm_makes_its_outputs_stale(cli, prepared, monkeypatch):
@@ -173,8 +183,25 @@ def test_clean_never_removes_a_users_files_even_inside_the_cache(cli):
     assert snapshot(dataset) == before
 
 
+def test_a_users_copy_of_an_output_is_neither_built_upon_nor_cleaned(cli, prepared):
+    before = snapshot(copy := shutil.copytree(prepared / "points-128", prepared / "points-128-old"))
+    assert "nothing to do" in cli("fps --npoint 32")
+    cli("clean --all")
+    assert snapshot(copy) == before
+
+
 def test_clean_keeps_what_could_not_be_made_again(cli, prepared):
     before = digests(prepared)
     shutil.rmtree("shapes")
-    assert "kept, since its source is gone" in cli("clean")
+    (prepared / "fps-32" / "manifest.json").write_text("{")
+    assert cli("clean").count("kept, since its source is gone") == 3
+    cli("verify --repair")
     assert digests(prepared) == before
+
+
+def test_a_disk_that_is_not_mounted_makes_nothing_stale(cli, prepared):
+    shutil.rmtree("shapes")
+    Path("shapes").mkdir()
+    assert "nothing to do" in cli("clean --stale")
+    assert "no shapes were found" in cli("import shapes", fails=True)
+    require_fresh(prepared / "fps-32")
