@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import cuda_kernels
 from benchmarks.commands import pcprep
-from benchmarks.duel import Duel, prepared
+from benchmarks.duel import Duel, fit_command, prepared
 from benchmarks.harness import Row
 from pcprep import open_shards
 from pcprep.kernels.devices import require_device
@@ -24,7 +24,9 @@ def run(data: Path) -> Iterator[Row]:
     with prepared(data, ["voxelize", "--grid", "32"], shapes=SHAPES) as dataset:
         yield _fps_stage(dataset)
         for model in "pointnet2", "pointnet2-msg", "pointnet":
-            yield from Duel(model, dataset / "fps-1024", 32, 1024, "cuda", steps=20).training()
+            duel = list(Duel(model, dataset / "fps-1024", 32, 1024, "cuda", steps=20).training())
+            yield from duel
+            yield from fit_command(model, dataset / "fps-1024", [], duel[0], "cuda")
         yield from Duel("pointnet2", dataset / "fps-1024", 32, 1024, "cuda", steps=20).inference()
         yield from Duel("voxnet", dataset / "voxels-32", 32, None, "cuda", steps=20).training()
 

@@ -1,5 +1,6 @@
 """One of our models against its textbook form: the same batches, allocator settings and process."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,13 +12,14 @@ from tempfile import TemporaryDirectory
 import torch
 
 from benchmarks import textbook
-from benchmarks.commands import Command, pcprep
+from benchmarks.commands import Command, measure, pcprep
 from benchmarks.copies import repeat_meshes
 from benchmarks.harness import Row, race
 from pctrain import Hardware, ShardLoader, Training, build_model
 from pctrain.hardware import Machine, has_bfloat16, keep_freed_memory
 from pctrain.learner import Learner, model_input
 from pctrain.models import MODELS
+from pctrain.run import Run
 
 CLASSES = 40
 TRAINING_SHAPES = 192  # A multiple of every batch size that is timed.
@@ -30,6 +32,17 @@ def prepared(data: Path, *stages: Command, shapes: int = TRAINING_SHAPES) -> Ite
         meshes = repeat_meshes(sorted(data.glob("ModelNet10/*/train/*.off")), shapes, Path(scratch, "meshes"))
         pcprep(Path(scratch, "cache"), ["import", meshes], *stages)
         yield Path(scratch, "cache", "meshes")
+
+
+def fit_command(model: str, output: Path, options: list[str], duel: Row, device: str = "cpu") -> Iterator[Row]:
+    """The second epoch of the real command, by its own metrics, beside the textbook rate of a duel."""
+    out = output.parents[2] / model
+    words = ["fit", model, "--shards", output, "--out", out, "--epochs", "2", "--device", device, *options]
+    measure([sys.executable, "-m", "pctrain", *words])
+    run = Run.open(out)
+    epoch, task = run.history()[-1], f"`pctrain fit {' '.join([model, *options])}`, {device}, {run.precision}"
+    yield Row(task, "shapes/s", epoch["samples_per_s"], duel.peer, duel.theirs)
+    yield Row(f"Waiting for data in that {model} run", "% of an epoch", 100 * epoch["data_wait_s"] / epoch["seconds"])
 
 
 def precisions(device: str) -> list[str]:

@@ -138,7 +138,7 @@ def twin(name: str, ours: nn.Module, num_classes: int, grid: int = 32) -> nn.Mod
 
 
 class Trainer:
-    """The usual step, with the same loss, clipping and optimizer as ours."""
+    """The usual step, with the same loss and clipping as ours, and AdamW as torch gives it by default, unfused."""
 
     def __init__(self, model: nn.Module) -> None:
         self.model, self.optimizer = model, torch.optim.AdamW(model.parameters(), 2e-4, weight_decay=0.05)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.commands import measure
-from benchmarks.duel import Duel, prepared
+from benchmarks.duel import Duel, fit_command, prepared
 from benchmarks.harness import Row
 from pctrain.run import Run
 
@@ -27,27 +27,20 @@ def run(data: Path) -> Iterator[Row]:
         points, voxels = dataset / "fps-4096", dataset / "voxels-32"
         headline = list(Duel("pointnet2", points, *SIZES[0]).training())
         yield from headline
-        yield from _command("pointnet2", points, ["--batch-size", "24", "--npoint", "1024"], headline[0])
+        yield from fit_command("pointnet2", points, ["--batch-size", "24", "--npoint", "1024"], headline[0])
+        yield from _memory_and_prediction(points, headline[0])
         for batch_size, npoint in SIZES[1:]:
             yield from Duel("pointnet2", points, batch_size, npoint, rounds=1).training()
         yield from Duel("pointnet2", points, *SIZES[0]).inference()
         voxnet = list(Duel("voxnet", voxels, 32, rounds=6).training())
         yield from voxnet
-        yield from _command("voxnet", voxels, [], voxnet[0])
+        yield from fit_command("voxnet", voxels, [], voxnet[0])
 
 
-def _command(model: str, output: Path, options: list[str], duel: Row) -> Iterator[Row]:
-    """The second epoch of the real command, by its own metrics, beside the textbook rate just measured."""
-    out = output.parents[2] / model
-    words = ["fit", model, "--shards", output, "--out", out, "--epochs", "2", "--device", "cpu", *options]
-    cost = measure([sys.executable, "-m", "pctrain", *words])
-    run = Run.open(out)
-    epoch, task = run.history()[-1], f"`pctrain fit {' '.join([model, *options])}`, {run.precision}"
-    yield Row(task, "shapes/s", epoch["samples_per_s"], duel.peer, duel.theirs)
-    yield Row(f"{task}: waiting for data", "% of an epoch", 100 * epoch["data_wait_s"] / epoch["seconds"])
-    if model == "pointnet2":
-        theirs = measure([sys.executable, "-c", TEXTBOOK_STEPS])
-        yield Row(f"{task}: peak memory", "MB", cost.megabytes, duel.peer, theirs.megabytes)
-        mesh = next(output.parents[2].glob("meshes/*/train/*.off"))
-        times = [measure([sys.executable, "-m", "pctrain", "predict", out, mesh]).seconds for _ in range(2)]
-        yield Row("`pctrain predict` of one mesh with pointnet2, whole command", "s", min(times))
+def _memory_and_prediction(points: Path, duel: Row) -> Iterator[Row]:
+    scratch = points.parents[2]
+    run = Run.open(scratch / "pointnet2")
+    ours, theirs = run.history()[-1]["peak_memory_bytes"] / 1e6, measure([sys.executable, "-c", TEXTBOOK_STEPS])
+    yield Row(f"Peak memory of that pointnet2 run, {run.precision}", "MB", ours, duel.peer, theirs.megabytes)
+    predict = [sys.executable, "-m", "pctrain", "predict", run.folder, min(scratch.glob("meshes/*/train/*.off"))]
+    yield Row("`pctrain predict`, one mesh, whole command", "s", min(measure(predict).seconds for _ in range(2)))

@@ -6,6 +6,7 @@ from pcprep.lazy import lazy_names
 
 _MODULE_OF = {
     "Augmentation": "pctrain.settings",
+    "Execution": "pctrain.settings",
     "Hardware": "pctrain.settings",
     "PooledMLP": "pctrain.models.pooled_mlp",
     "ShardLoader": "pctrain.data.loader",
@@ -19,6 +20,7 @@ _MODULE_OF = {
 }
 __all__ = [
     "Augmentation",
+    "Execution",
     "Hardware",
     "PooledMLP",
     "ShardLoader",
@@ -38,6 +40,6 @@ if TYPE_CHECKING:
     from pctrain.fitting import fit, resume
     from pctrain.models import build_model
     from pctrain.models.pooled_mlp import PooledMLP
-    from pctrain.settings import Augmentation, Hardware, Testing, Training
+    from pctrain.settings import Augmentation, Execution, Hardware, Testing, Training
 
 __getattr__ = lazy_names(__name__, _MODULE_OF)

@@ -1,6 +1,5 @@
 """A trained model with its class names, which classifies raw files as training would have seen them."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,13 +14,11 @@ from pcprep.parameters import Up
 from pcprep.stages import prepare_shape
 from pctrain.checkpoint import load_weights
 from pctrain.data.tables import Batch, Form
-from pctrain.hardware import Machine
+from pctrain.hardware import Machine, advice_on_memory
 from pctrain.learner import model_input
 from pctrain.models import architecture, build_model
-from pctrain.run import Run
+from pctrain.run import PathLike, Run
 from pctrain.settings import Hardware, Training
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,7 @@ class Classifier:
 
     def batch_logits(self, batch: Batch) -> Tensor:
         """(B, classes) float32."""
-        with torch.no_grad(), self.machine.autocast():
+        with torch.no_grad(), self.machine.autocast(), self.machine.exact_convolutions(), advice_on_memory():
             return self.model.eval()(model_input(batch, self.run.takes)).float()
 
 

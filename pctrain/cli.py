@@ -17,7 +17,7 @@ from pcprep.parameters import Up
 from pcprep.settings import from_table
 from pctrain import text
 from pctrain.models import MODELS
-from pctrain.settings import Hardware, Testing, Training
+from pctrain.settings import Execution, Hardware, Testing, Training
 
 Given = dict[str, Any]
 
@@ -49,9 +49,7 @@ def shorten_openmp_spin() -> None:
 @click.option("--config", type=_path, help="A recipe, whose [train] table gives settings. Options win.")
 @click.option("--resume", "stopped", type=_path, metavar="RUN", help="Go on from this run's last checkpoint.")
 @options_from(Training)
-@_hardware
-@click.option("--test/--no-test", default=True, show_default=True, help="Classify the test split at the end.")
-@click.option("--tensorboard", is_flag=True, help="Also write the metrics to RUN/tensorboard.")
+@options_from(Execution, "how")
 def fit(
     model: str | None,
     shards: Path | None,
@@ -59,9 +57,7 @@ def fit(
     config: Path | None,
     stopped: Path | None,
     given: Given,
-    hardware: Given,
-    test: bool,
-    tensorboard: bool,
+    how: Given,
 ) -> None:
     """Train MODEL: pointnet, pointnet2, pointnet2-msg, pointnet2-mrg, voxnet or sparsevoxnet."""
     if stopped and (out or config or given):
@@ -70,20 +66,22 @@ def fit(
         raise click.UsageError(f"name a MODEL ({', '.join(MODELS)}), or a run to --resume")
 
     from pcprep.recipe import load_recipe
-    from pctrain import curves, fitting
+    from pctrain import fitting
     from pctrain.run import Run
 
-    observers: list[fitting.Observer] = [lambda run, metrics: click.echo(text.epoch(run, metrics), err=True)]
-    observers += [curves.tensorboard_observer()] if tensorboard else []
-    common: Given = {"hardware": Hardware(**hardware), "test": test, "observers": observers}
+    report: list[fitting.Observer] = [lambda run, metrics: click.echo(text.epoch(run, metrics), err=True)]
     if stopped:
-        if model not in (None, trained := Run.open(stopped).model):
-            raise click.UsageError(f"{stopped} is a run of {trained}, not of {model}")
-        run = fitting.resume(stopped, shards=shards, **common).run
+        run = Run.open(stopped)
+        if model not in (None, run.model):
+            raise click.UsageError(f"{stopped} is a run of {run.model}, not of {model}")
+        fitting.resume(stopped, shards=shards, execution=replace(run.execution, **how), observers=report)
     elif model:
         recipe = load_recipe(config) if config else None
         training = from_table(Training, recipe.train, f"{config}: [train]") if recipe else Training()
-        run = fitting.fit(model, shards or "cache", replace(training, **given), out=out, recipe=recipe, **common).run
+        training, execution = replace(training, **given), Execution(**how)
+        run = fitting.fit(
+            model, shards or "cache", training, out=out, recipe=recipe, execution=execution, observers=report
+        ).run
     click.echo(text.finished(run))
 
 

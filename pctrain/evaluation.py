@@ -1,6 +1,5 @@
 """Classify every shape of a split once, in a way that repeats at any batch size."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,13 +14,12 @@ from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.data.tables import Batch
 from pctrain.outputs import compatible_output, own_output
+from pctrain.run import PathLike
 from pctrain.scores import Scores
 from pctrain.settings import Testing, refuse_rotated_voxels
 
 
-def evaluate(
-    classifier: Classifier, shards: str | os.PathLike[str] | None = None, testing: Testing | None = None
-) -> Scores:
+def evaluate(classifier: Classifier, shards: PathLike | None = None, testing: Testing | None = None) -> Scores:
     """Test on the data that the run was trained on, or on other data with the same classes under `shards`."""
     run, testing = classifier.run, testing or Testing()
     if run.takes != "points":

@@ -1,7 +1,6 @@
 """Start or resume a run: choose the data, make the model, run the loop, test the result."""
 
 import logging
-import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -17,6 +16,7 @@ from pcprep.errors import InputError
 from pcprep.recipe import Recipe
 from pcprep.store.reader import Shards, open_shards
 from pctrain.classifier import Classifier, load, module_of, new_module
+from pctrain.curves import tensorboard_observer
 from pctrain.data.loader import ShardLoader, form_of
 from pctrain.data.order import Purpose, hold_out, seed_for
 from pctrain.evaluation import plain_loader, score
@@ -24,16 +24,15 @@ from pctrain.hardware import Machine, keep_freed_memory
 from pctrain.learner import Learner
 from pctrain.loop import Metrics, train
 from pctrain.models import LEARNING_RATE, Takes, architecture
-from pctrain.outputs import output_for, own_output, recipe_output
-from pctrain.run import RESULT, Data, Run, new_folder
-from pctrain.settings import Hardware, Testing, Training, refuse_rotated_voxels
+from pctrain.outputs import own_output, training_output
+from pctrain.run import RESULT, Data, PathLike, Run, new_folder
+from pctrain.settings import Execution, Hardware, Testing, Training, refuse_rotated_voxels
 
 log = logging.getLogger(__name__)
 
 SMALLEST_BATCH = 8
 """Batch norm's statistics of fewer shapes are mostly noise, and of one shape undefined."""
 
-PathLike = str | os.PathLike[str]
 Observer = Callable[[Run, Metrics], None]
 
 
@@ -45,8 +44,7 @@ def fit(
     takes: Takes = "points",
     out: PathLike | None = None,
     recipe: Recipe | None = None,
-    hardware: Hardware | None = None,
-    test: bool = True,
+    execution: Execution | None = None,
     observers: Sequence[Observer] = (),
 ) -> Classifier:
     """Train a model, and return the classifier of its run.
@@ -55,14 +53,14 @@ def fit(
         model: A model's name, or a module of your own that turns what it `takes` into logits.
         shards: A cache, a dataset or one output. Where there are several, a `recipe` says which it means.
         out: The run's folder; by default a new one under `runs/`.
-        test: Classify the test split at the end, if there is one, and store the scores in the run.
         observers: Called after each epoch, with the run and the epoch's metrics.
     """
-    machine = Machine.choose(hardware or Hardware(), training=True)
+    execution = execution or Execution()
+    machine, observers = Machine.choose(execution, training=True), _with_tensorboard(observers, execution)
     is_named = isinstance(model, str)
     name = model if isinstance(model, str) else type(model).__name__
     takes, rate = (architecture(name).takes, architecture(name).learning_rate) if is_named else (takes, LEARNING_RATE)
-    data = open_shards(recipe_output(takes, shards, recipe) if recipe else output_for(takes, shards))
+    data = open_shards(training_output(takes, shards, recipe))
     training = _resolved(training or Training(), data, rate)
     record = Data(str(data.path.resolve()), data.digest, data.manifest.recipe)
     torch.manual_seed(seed_for(training.seed, Purpose.WEIGHTS))
@@ -75,12 +73,13 @@ def fit(
         parameters=sum(parameter.numel() for parameter in module.parameters()),
         classes=data.classes,
         training=training,
+        execution=execution,
         data=record,
         precision=machine.precision,
         libraries={library: version(library) for library in ("pcprep", "torch", "numpy")},
     )
     run.save()
-    return _carry_out(run, module, data, machine, test, observers)
+    return _carry_out(run, module, data, machine, observers)
 
 
 def resume(
@@ -88,17 +87,16 @@ def resume(
     model: nn.Module | None = None,
     *,
     shards: PathLike | None = None,
-    hardware: Hardware | None = None,
-    test: bool = True,
+    execution: Execution | None = None,
     observers: Sequence[Observer] = (),
 ) -> Classifier:
     """Go on from a run's last checkpoint. `shards` says where its data is, if that has moved."""
-    record, hardware = Run.open(run), hardware or Hardware()
-    if hardware.precision == "auto" and record.precision == "fp32":
-        hardware = replace(hardware, precision="fp32")
-    machine, data = Machine.choose(hardware, training=True), open_shards(own_output(record, shards))
-    torch.manual_seed(seed_for(record.training.seed, Purpose.WEIGHTS))
-    return _carry_out(record, module_of(record, model), data, machine, test, observers)
+    record = Run.open(run)
+    record = replace(record, execution=execution or record.execution)
+    machine, observers = Machine.choose(record.execution, training=True), _with_tensorboard(observers, record.execution)
+    data = open_shards(own_output(record, shards))
+    torch.manual_seed(seed_for(record.training.seed, Purpose.WEIGHTS))  # For a run that has no checkpoint yet.
+    return _carry_out(record, module_of(record, model), data, machine, observers)
 
 
 def _resolved(training: Training, data: Shards, learning_rate: float) -> Training:
@@ -115,9 +113,11 @@ def _resolved(training: Training, data: Shards, learning_rate: float) -> Trainin
     return replace(training, npoint=form.npoint, learning_rate=rate)
 
 
-def _carry_out(
-    run: Run, model: nn.Module, data: Shards, machine: Machine, test: bool, observers: Sequence[Observer]
-) -> Classifier:
+def _with_tensorboard(observers: Sequence[Observer], execution: Execution) -> Sequence[Observer]:
+    return [*observers, tensorboard_observer()] if execution.tensorboard else observers
+
+
+def _carry_out(run: Run, model: nn.Module, data: Shards, machine: Machine, observers: Sequence[Observer]) -> Classifier:
     log.info("run: %s (%s on %s, in %s)", run.folder, run.model, machine.device, machine.precision)
     keep_freed_memory()
     settings = run.training
@@ -137,8 +137,11 @@ def _carry_out(
     )
     learner = Learner(model.to(machine.device), run.takes, settings, machine, settings.epochs * len(loader))
     live = Classifier(run, model, machine)
+    if run.is_custom and (width := live.batch_logits(next(loader.batches())).shape[-1]) != len(run.classes):
+        raise InputError(f"{run.model} gives {width} logits a shape, but {data.path} has {len(run.classes)} classes")
+    is_tested = run.execution.test and "test" in data.manifest.splits
     # Read now, so that damaged test data is found before the training and not after it.
-    test_loader = plain_loader(live, data.path, Testing()) if test and "test" in data.manifest.splits else None
+    test_loader = plain_loader(live, data.path, Testing()) if is_tested else None
     with _lock(run.folder):
         for metrics in train(run, learner, loader, _validation(live, data, held)):
             for observe in observers:
@@ -150,11 +153,11 @@ def _carry_out(
 
 
 def _validation(live: Classifier, data: Shards, held: np.ndarray) -> Callable[[], float] | None:
-    """Measures the accuracy on the held-out shapes or, with none, on a `val` split that the dataset has."""
-    if len(held) == 0 and "val" not in data.manifest.splits:
+    """Measures the accuracy on the held-out shapes, if there are any."""
+    if len(held) == 0:
         return None
-    testing = Testing(split="train" if len(held) else "val")
-    loader = plain_loader(live, data.path, testing, held if len(held) else None)
+    testing = Testing(split="train")
+    loader = plain_loader(live, data.path, testing, held)
     return lambda: score(live, loader, testing).accuracy
 
 

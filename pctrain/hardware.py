@@ -3,10 +3,13 @@
 import ctypes
 import platform
 import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
 
+from pcprep.errors import PcprepError
 from pcprep.kernels.devices import require_device
 from pctrain.settings import Hardware
 
@@ -31,6 +34,18 @@ class Machine:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
 
+    def exact_convolutions(self) -> AbstractContextManager[object]:
+        """cuDNN may otherwise round float32 to TF32, in ways that depend on the batch size."""
+        return torch.backends.cudnn.flags(True, allow_tf32=False) if self.device.type == "cuda" else nullcontext()
+
+    def seed(self, seed: int) -> None:
+        """Seed this device alone. `torch.manual_seed` visits every back end, which takes half a millisecond."""
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):
+                torch.cuda.manual_seed(seed)
+        else:
+            (torch.mps if self.device.type == "mps" else torch.default_generator).manual_seed(seed)
+
     def peak_memory(self) -> int:
         """The most bytes held so far: by tensors on a CUDA device, and otherwise by the whole process.
 
@@ -50,6 +65,14 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@contextmanager
+def advice_on_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise PcprepError("the device ran out of memory. Lower --batch-size or --npoint") from error
 
 
 def keep_freed_memory() -> None:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from pctrain.data.tables import Batch
 from pctrain.data.voxels import SparseVoxels
 from pctrain.hardware import Machine
-from pctrain.models import LEARNING_RATE, Takes
+from pctrain.models import Takes
 from pctrain.settings import Training
 
 GRADIENT_CLIP = 1.0
@@ -34,8 +34,8 @@ class Learner:
         self.optimizer = torch.optim.AdamW(groups, fused=True)
 
     def learning_rate(self, step: int) -> float:
-        peak = LEARNING_RATE if self.settings.learning_rate is None else self.settings.learning_rate
-        warm_up = round(self.settings.warm_up * self.steps)
+        peak, warm_up = self.settings.learning_rate, round(self.settings.warm_up * self.steps)
+        assert peak is not None, "a run fills in the model's own rate"
         if step < warm_up:
             return peak * (step + 1) / warm_up
         return peak * (1 + math.cos(math.pi * (step - warm_up) / (self.steps - warm_up))) / 2

@@ -13,6 +13,7 @@ from pctrain.checkpoint import Progress, Tally, load_checkpoint, save_checkpoint
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.data.tables import Batch
+from pctrain.hardware import advice_on_memory
 from pctrain.interrupts import stop_request
 from pctrain.learner import Learner
 from pctrain.run import Run
@@ -36,7 +37,7 @@ def train(run: Run, learner: Learner, loader: ShardLoader, validate: Callable[[]
     """Train from the run's last checkpoint to its end, and yield each epoch's metrics once it is saved."""
     progress = load_checkpoint(run, learner.model, learner.optimizer)
     run.write_history(progress.history)
-    with stop_request() as stop:
+    with stop_request() as stop, advice_on_memory():
         while progress.epoch < run.training.epochs:
             _finish_epoch(run, learner, loader, progress, stop)
             _require_finite(run, learner, progress)
@@ -59,7 +60,7 @@ def _finish_epoch(run: Run, learner: Learner, loader: ShardLoader, progress: Pro
     title = f"epoch {epoch + 1}/{run.training.epochs}"
     with progress_bar(title, len(loader.indices), " shapes", tally.samples) as bar:
         for batch in _timed(loader.batches(epoch, progress.step), tally):
-            torch.manual_seed(seed_for(run.training.seed, Purpose.DROPOUT, epoch, progress.step))
+            learner.machine.seed(seed_for(run.training.seed, Purpose.DROPOUT, epoch, progress.step))
             sums += learner.step(batch, epoch * len(loader) + progress.step)
             progress.step += 1
             tally.samples += len(batch["label"])

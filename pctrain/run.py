@@ -12,11 +12,13 @@ from pcprep.errors import InputError, PcprepError
 from pcprep.settings import from_table
 from pcprep.store.atomic import replacing
 from pctrain.models import Takes
-from pctrain.settings import Training
+from pctrain.settings import Execution, Training
 
 FORMAT_VERSION = 1
 RECORD, METRICS, RESULT = "run.json", "metrics.jsonl", "test.json"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
+
+PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,13 @@ class Run:
     parameters: int
     classes: list[str]
     training: Training
+    execution: Execution
     data: Data
-    precision: str
+    precision: str  # What `execution` came to at the start.
     libraries: dict[str, str]
 
     @classmethod
-    def open(cls, folder: str | os.PathLike[str]) -> "Run":
+    def open(cls, folder: PathLike) -> "Run":
         path = Path(folder, RECORD)
         if not path.is_file():
             raise InputError(f"{folder} is not a run of pctrain: it has no {RECORD}")
@@ -58,6 +61,7 @@ class Run:
             if (version := record.pop("format_version")) > FORMAT_VERSION:
                 raise PcprepError(f"{path} has format version {version}, from a newer pctrain. Upgrade to read it")
             record["training"] = from_table(Training, record["training"], "training")
+            record["execution"] = from_table(Execution, record["execution"], "execution")
             return cls(Path(folder), **record | {"data": Data(**record["data"])})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise PcprepError(f"{path} is damaged ({error})") from None
@@ -94,7 +98,7 @@ class Run:
             os.fsync(file.fileno())
 
 
-def new_folder(out: str | os.PathLike[str] | None, model: str) -> Path:
+def new_folder(out: PathLike | None, model: str) -> Path:
     """`out`, which must be empty or absent, or else the first free `runs/<model>-<number>`."""
     if out is not None:
         folder = Path(out)

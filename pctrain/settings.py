@@ -59,6 +59,14 @@ class Hardware(Settings):
 
 
 @dataclass(frozen=True)
+class Execution(Hardware):
+    """How a run is carried out. A resumed run goes on in the same way, unless it is told otherwise."""
+
+    test: bool = setting(True, "Classify the test split at the end, if there is one.")
+    tensorboard: bool = setting(False, "Also write the metrics to RUN/tensorboard.")
+
+
+@dataclass(frozen=True)
 class Testing(Settings):
     __test__ = False  # The name would otherwise make pytest collect it.
 
@@ -68,7 +76,9 @@ class Testing(Settings):
         None, "Use each cloud's first N points.  [default: as in training]", minimum=1, metavar="N"
     )
     rotate: Rotation = setting("none", "Points: turn each shape at random first, about Z or about any axis.")
-    votes: int = setting(1, "Also report the accuracy of a vote over this many views.", minimum=1, metavar="V")
+    votes: int = setting(
+        1, "Also report the accuracy of a vote over this many views.", minimum=1, maximum=1000, metavar="V"
+    )
     seed: int = setting(0, "Decides the rotations and the views.", minimum=0)
 
 

@@ -27,9 +27,7 @@ SAMPLE_ROWS = 251
 Norm = Any  # A BatchNorm1d, whose annotations allow for statistics that these always have.
 
 
-def train(
-    rows: Rows, terms: Sequence[Tensor], weights: Sequence[Tensor], norms: Sequence[Norm], dtype: torch.dtype
-) -> Tensor:
+def train(rows: Rows, terms: Sequence[Tensor], weights: Sequence[Tensor], norms: Sequence[Norm]) -> Tensor:
     """Normalize with the batch's statistics, and update the running ones.
 
     Batch norm ignores a constant added to a channel. So every layer's rows are kept roughly centred, `offset`
@@ -44,7 +42,7 @@ def train(
         with torch.no_grad():
             centre = _normalize(_sample(rows.source(*tensors)), affine).mean(0)
             offset = weight @ centre
-        activation = Activation(as_array(affine), as_array(centre[None]), dtype)
+        activation = Activation(as_array(affine), as_array(centre[None]), rows.dtype)
         if depth < len(weights):
             products, moments = HiddenLayer.apply(rows, activation, affine, weight, *tensors)
             tensors = (products,)
@@ -54,14 +52,14 @@ def train(
     return _normalize(pooled, affine)[:, : norms[-1].num_features]
 
 
-def infer(
-    rows: Rows, terms: Sequence[Tensor], weights: Sequence[Tensor], norms: Sequence[Norm], dtype: torch.dtype
-) -> Tensor:
+def infer(rows: Rows, terms: Sequence[Tensor], weights: Sequence[Tensor], norms: Sequence[Norm]) -> Tensor:
     """Fold the running statistics into a scale and a shift, and take each tile through all layers at once."""
     first, direction = rows.source(*map(_pad, terms)), _direction(norms[-1])
     *affines, last = [_affine(norm, norm.running_mean, norm.running_var) for norm in norms]
-    activations = [Activation(as_array(affine), as_array(torch.zeros_like(affine[:1])), dtype) for affine in affines]
-    matrices = [_pad_matrix(weight.detach()).T.to(dtype).contiguous() for weight in weights]
+    activations = [
+        Activation(as_array(affine), as_array(torch.zeros_like(affine[:1])), rows.dtype) for affine in affines
+    ]
+    matrices = [_pad_matrix(weight.detach()).T.to(rows.dtype).contiguous() for weight in weights]
     best, winner = new_pool(rows, direction.shape[1])
 
     def work(tile: slice) -> Sums:

@@ -16,6 +16,8 @@ TILE_ELEMENTS = 1 << 18
 """Elements in a tile's widest array: enough to hide the cost of a call, few enough to stay in cache."""
 MIN_ROWS = 512
 """With fewer rows than this, a matrix product spends its time on loading the weights."""
+BFLOAT16_MULTIPLE = 256
+"""oneDNN compiles a bfloat16 product for each new size. Filling clouds up to a multiple leaves it few sizes."""
 
 Sums = Sequence[torch.Tensor]
 
@@ -34,9 +36,11 @@ class Rows:
         padded_count: B * S * K, the number of rows that batch norm averages over.
     """
 
-    def __init__(self, neighbours: torch.Tensor, points_per_cloud: int) -> None:
-        """`neighbours` is (B, S, K) int64."""
-        self.point, self.group, self.repeats, starts = _distinct(neighbours.contiguous().numpy(), points_per_cloud)
+    def __init__(self, neighbours: torch.Tensor, points_per_cloud: int, dtype: torch.dtype) -> None:
+        """`neighbours` is (B, S, K) int64, and `dtype` is that of the matrix products."""
+        multiple = BFLOAT16_MULTIPLE if dtype == torch.bfloat16 else 1
+        self.point, self.group, self.repeats, starts = _distinct(as_array(neighbours), points_per_cloud, multiple)
+        self.dtype = dtype
         self.groups = neighbours.shape[0] * neighbours.shape[1]
         self.padded_count = neighbours.numel()
         # A thread takes whole clouds, so no two threads ever write to the same point or centre.
@@ -81,7 +85,7 @@ def _add_up(parts: Iterable[Sums]) -> Sums:
 
 
 @kernel
-def _distinct(neighbours: np.ndarray, points_per_cloud: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _distinct(neighbours: np.ndarray, points_per_cloud: int, multiple: int) -> tuple[np.ndarray, ...]:
     """The arrays of `Rows`, and the (B + 1,) first row of each cloud."""
     clouds, centres, size = neighbours.shape
     point = np.empty(neighbours.size, np.int32)
@@ -101,5 +105,8 @@ def _distinct(neighbours: np.ndarray, points_per_cloud: int) -> tuple[np.ndarray
                 repeats[row + slot] = 1
             repeats[row] += size - filled
             row += filled
+        while (row - starts[cloud]) % multiple and row - starts[cloud] < centres * size:
+            point[row], group[row], repeats[row] = point[row - 1], group[row - 1], 0  # A row that counts for nothing.
+            row += 1
         starts[cloud + 1] = row
     return point[:row], group[:row], repeats[:row], starts

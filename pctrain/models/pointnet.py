@@ -37,7 +37,7 @@ class PointNet(nn.Module):
     ) -> None:
         super().__init__()
         self.input_transform = TNet(channels, 3) if input_transform else None
-        self.shared = nn.Sequential(dense(channels, 64), dense(64, 64))
+        self.first, self.second = dense(channels, 64), dense(64, 64)
         self.feature_transform = TNet(64, 64) if feature_transform else None
         self.whole = PooledMLP(64, (64, 128, 1024))
         self.head = head(1024, num_classes, dropout=(0, 0.3))
@@ -48,11 +48,12 @@ class PointNet(nn.Module):
     def logits_and_penalty(self, cloud: Tensor) -> tuple[Tensor, Tensor]:
         """The penalty, for the loss, is the feature transform's weighted distance from orthogonal."""
         penalty = cloud.new_zeros(())
-        if self.input_transform:
-            matrix = self.input_transform(cloud)
-            with torch.autocast(cloud.device.type, enabled=False):  # Normals turn with their points.
+        matrix = self.input_transform(cloud) if self.input_transform else None
+        with torch.autocast(cloud.device.type, enabled=False):  # Geometry stays in float32.
+            if matrix is not None:  # Normals turn with their points.
                 cloud = (cloud.reshape(len(cloud), -1, 3) @ matrix).view(cloud.shape)
-        features = self.shared(cloud.flatten(0, 1)).unflatten(0, cloud.shape[:2])  # (B, N, 64)
+            features = self.first(cloud.flatten(0, 1))
+        features = self.second(features).unflatten(0, cloud.shape[:2])  # (B, N, 64)
         if self.feature_transform:
             matrix = self.feature_transform(features)
             features = features @ matrix

@@ -85,12 +85,7 @@ class PooledMLP(nn.Module):
     def _fused(self, per_point: Tensor, per_group: Tensor, neighbours: Tensor) -> Tensor:
         is_bfloat16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
         run = fused.train if self.norms[0].training else fused.infer
+        rows = Rows(neighbours, per_point.shape[1], torch.bfloat16 if is_bfloat16 else torch.float32)
         with torch.autocast("cpu", enabled=False):
-            pooled = run(
-                Rows(neighbours, per_point.shape[1]),
-                (per_point.flatten(0, 1), per_group.flatten(0, 1)),
-                self._weights[1:],
-                list(self.norms),
-                torch.bfloat16 if is_bfloat16 else torch.float32,
-            )
+            pooled = run(rows, (per_point.flatten(0, 1), per_group.flatten(0, 1)), self._weights[1:], list(self.norms))
         return pooled.unflatten(0, neighbours.shape[:2])

@@ -75,6 +75,7 @@ def test_a_recipe_gives_the_settings_and_the_output_and_options_win(prepared, cl
     ]:
         Path("recipe.toml").write_text(recipe + addition)
         assert cause in cli(fit, fails=True)
+    assert "pins 0123" in cli(f"{fit} --shards cache/shapes/fps-16", fails=True)
 
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("pipelines/*.toml")), ids=lambda path: path.stem)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import pctrain
-from pctrain import Hardware, ShardLoader, Training, build_model
+from pctrain import Execution, Hardware, ShardLoader, Training, build_model
 from pctrain.hardware import Machine
 from pctrain.learner import Learner
 from pctrain.models import MODELS
@@ -16,10 +16,10 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_run_on_the_gpu_gives_the_same_logits_on_the_cpu(boxes, tmp_path, name):
-    on_gpu = pctrain.fit(name, boxes, Training(epochs=2, batch_size=6), out=tmp_path, hardware=Hardware("cuda"))
+    on_gpu = pctrain.fit(name, boxes, Training(epochs=2, batch_size=6), out=tmp_path, execution=Execution("cuda"))
     on_cpu = pctrain.load(tmp_path, hardware=Hardware("cpu"))
     logits = [pctrain.evaluate(classifier).logits for classifier in (on_gpu, on_cpu)]
-    torch.testing.assert_close(*logits, atol=1e-2, rtol=1e-2)  # cuDNN's convolutions may use TF32.
+    torch.testing.assert_close(*logits, atol=1e-3, rtol=1e-3)
 
 
 def test_gradients_on_the_gpu_match_the_fused_layer():
@@ -36,7 +36,10 @@ def test_gradients_on_the_gpu_match_the_fused_layer():
 
 @pytest.mark.parametrize(("name", "output"), [("pointnet2", "fps-32"), ("voxnet", "voxels-12")])
 def test_a_step_never_waits_for_the_device(boxes, name, output):
-    settings, machine = Training(point_dropout=0.5, jitter=0.01), Machine.choose(Hardware("cuda"), training=True)
+    settings, machine = (
+        Training(point_dropout=0.5, jitter=0.01, learning_rate=1e-3),
+        Machine.choose(Hardware("cuda"), training=True),
+    )
     loader = ShardLoader(boxes / output, "train", 6, augmentation=settings, normals=False, sparse=True, device="cuda")
     learner = Learner(build_model(name, 3, grid=12).cuda(), MODELS[name].takes, settings, machine, 3)
     batches = loader.batches()

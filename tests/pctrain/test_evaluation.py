@@ -7,10 +7,12 @@ import torch
 
 import pcprep
 import pctrain
-from pctrain import Testing, Training
+from pctrain import Execution, Testing, Training
 from pctrain.evaluation import plain_loader, score
 from pctrain.scores import Scores
 from tests.datasets import box_off
+
+CPU = Execution("cpu")
 
 
 @pytest.fixture(scope="module", params=["pointnet2", "voxnet"])
@@ -20,7 +22,7 @@ def classifier(request, boxes, tmp_path_factory):
 
 
 def test_five_shapes_with_only_the_last_wrong_score_eighty_percent(boxes, tmp_path, monkeypatch):
-    classifier = pctrain.fit("voxnet", boxes, Training(epochs=1), out=tmp_path, test=False)
+    classifier = pctrain.fit("voxnet", boxes, Training(epochs=1), out=tmp_path, execution=CPU)
     loader = plain_loader(classifier, boxes / "voxels-12", Testing(batch_size=4), np.arange(5))
     answer = torch.eye(3)
     monkeypatch.setattr(
@@ -78,7 +80,7 @@ def test_other_units_and_an_offset_give_close_probabilities(classifier, tmp_path
 def test_a_run_on_rotated_voxels_votes_over_them_in_evaluation_and_in_prediction(prepared, cli, tmp_path):
     cli("voxelize --grid 12 --rotations 3")
     [output] = prepared.glob("voxels-12-*")
-    classifier = pctrain.fit("voxnet", output, Training(epochs=1))
+    classifier = pctrain.fit("voxnet", output, Training(epochs=1), execution=CPU)
     scores, views = pctrain.evaluate(classifier), pcprep.open_shards(output, "test")[0]["voxels"]
     expected = classifier.model(torch.tensor(views)).mean(0).detach()
     [file] = (tmp_path / "shapes").rglob(f"{scores.ids[0].rpartition('/')[2]}*")

@@ -13,14 +13,14 @@ from torch import nn
 
 import pctrain
 from pcprep import PcprepError
-from pctrain import Hardware, Training, loop
+from pctrain import Execution, Hardware, Training, loop
 from pctrain.hardware import Machine
 from pctrain.learner import Learner
 from pctrain.run import Run
 from pctrain.scores import Scores
 
 QUICK = Training(epochs=3, batch_size=6, npoint=16)
-CPU = Hardware("cpu")
+CPU = Execution("cpu")
 
 
 class Mean(nn.Module):
@@ -54,14 +54,14 @@ def weights(run):
 @pytest.mark.parametrize("model", ["pointnet2", "voxnet"])
 def test_a_run_that_is_interrupted_twice_ends_with_the_same_weights(boxes, tmp_path, before_step, model):
     settings = QUICK if model == "pointnet2" else replace(QUICK, npoint=None)
-    whole = pctrain.fit(model, boxes, settings, out=tmp_path / "whole", hardware=CPU).run
+    whole = pctrain.fit(model, boxes, settings, out=tmp_path / "whole", execution=CPU).run
     before_step[1] = lambda _: signal.raise_signal(signal.SIGINT)  # In mid-epoch.
     before_step[5] = lambda _: signal.raise_signal(signal.SIGTERM)  # In an epoch's last step.
     with pytest.raises(loop.InterruptedRunError, match=r"epoch 1/3.*pctrain fit --resume .*cut"):
-        pctrain.fit(model, boxes, settings, out=tmp_path / "cut", hardware=CPU)
+        pctrain.fit(model, boxes, settings, out=tmp_path / "cut", execution=CPU)
     with pytest.raises(loop.InterruptedRunError, match="epoch 2/3"):
-        pctrain.resume(tmp_path / "cut", hardware=CPU)
-    cut = pctrain.resume(tmp_path / "cut", hardware=CPU).run
+        pctrain.resume(tmp_path / "cut")
+    cut = pctrain.resume(tmp_path / "cut").run
     assert weights(cut.folder) == weights(whole.folder)
     assert [epoch["loss"] for epoch in cut.history()] == [epoch["loss"] for epoch in whole.history()]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
@@ -81,6 +81,29 @@ def test_a_crash_goes_on_from_the_last_timed_checkpoint_in_a_moved_cache(boxes, 
     assert len(pctrain.resume(tmp_path / "run", Mean(), shards=tmp_path / "there").run.history()) == 3
 
 
+def test_a_resumed_run_keeps_its_options_and_its_data_though_the_source_has_changed(prepared, cli, before_step):
+    fit = "pctrain fit pointnet2 --epochs 1 --batch-size 6 --npoint 8 --device cpu --precision bf16 --no-test --out"
+    cli(f"{fit} whole")
+    before_step[0] = lambda _: signal.raise_signal(signal.SIGINT)
+    assert "pctrain fit --resume cut" in cli(f"{fit} cut", fails=True)
+    Path("shapes/bed/train/bed_0000.off").unlink()
+    assert "accuracy" not in cli("pctrain fit --resume cut")
+    assert weights(Path("cut")) == weights(Path("whole"))
+
+
+def test_a_module_with_the_wrong_number_of_outputs_is_refused_before_training(boxes, tmp_path):
+    with pytest.raises(PcprepError, match=r"gives 40 logits a shape, but .* has 3 classes"):
+        pctrain.fit(nn.Sequential(Mean(), nn.Linear(3, 40)), boxes, QUICK, out=tmp_path)
+
+
+def test_a_device_that_runs_out_of_memory_gives_one_message(prepared, cli, before_step):
+    def run_out(_):
+        raise torch.OutOfMemoryError
+
+    before_step[0] = run_out
+    assert "Lower --batch-size" in cli("pctrain fit pointnet2", fails=True)
+
+
 def test_a_loss_that_is_not_finite_stops_the_run_and_leaves_the_last_good_checkpoint(boxes, tmp_path, before_step):
     before_step[4] = lambda batch: batch["points"].fill_(torch.nan)
     with pytest.raises(loop.DivergedError, match="epoch 2"):
@@ -95,7 +118,14 @@ def test_validation_and_never_the_test_split_selects_the_weights(boxes, tmp_path
     monkeypatch.setattr(Scores, "accuracy", property(lambda _: next(accuracies)))
     before_step |= dict.fromkeys(range(6), lambda batch: trained_on.update(batch["index"].tolist()))
     observers = [lambda run, _: kept.append(weights(run.folder))]
-    pctrain.fit(Mean(), boxes, replace(QUICK, val_fraction=1 / 3), out=tmp_path, test=False, observers=observers)
+    pctrain.fit(
+        Mean(),
+        boxes,
+        replace(QUICK, val_fraction=1 / 3),
+        out=tmp_path,
+        execution=Execution(test=False),
+        observers=observers,
+    )
     assert kept[0] != kept[1] == kept[2]
     assert len(trained_on) == 12
 
@@ -106,7 +136,7 @@ def test_a_last_batch_of_one_does_not_fail_batch_norm(boxes, tmp_path):
 
 
 def test_weights_trained_in_bfloat16_are_float32_and_load_in_either_precision(boxes, tmp_path):
-    pctrain.fit("pointnet2", boxes, replace(QUICK, epochs=1), out=tmp_path, hardware=Hardware("cpu", "bf16"))
+    pctrain.fit("pointnet2", boxes, replace(QUICK, epochs=1), out=tmp_path, execution=Execution("cpu", "bf16"))
     exact, rounded = (pctrain.load(tmp_path, hardware=Hardware("cpu", name)) for name in ("auto", "bf16"))
     assert (exact.run.precision, exact.machine.precision) == ("bf16", "fp32")
     logits = [torch.tensor(pctrain.evaluate(classifier).logits) for classifier in (exact, rounded)]
