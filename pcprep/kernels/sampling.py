@@ -89,7 +89,9 @@ def _random_bits(count: int, seed: int) -> np.ndarray:
     return mix(start + np.arange(1, count + 1, dtype=np.uint64) * 0x9E3779B97F4A7C15)
 
 
+@lru_cache(maxsize=4)
 def _choose_points(available: int, count: int, seed: int, in_fps_order: bool) -> np.ndarray:
+    """The clouds of a dataset mostly have one length, so one choice serves them all."""
     if available <= count or in_fps_order:
         return np.arange(min(available, count))
     keys = _random_bits(available, seed)

@@ -6,12 +6,11 @@ of z. So no cell is tested: the columns under a triangle are walked, and each ge
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import uint64
 
 from pcprep.errors import ShapeError
 from pcprep.kernels.geometry import Vector, checked_faces, corners_of, cross, subtract
-from pcprep.kernels.grid import cell_at, checked_grid
+from pcprep.kernels.grid import cell_at, checked_grid, empty_bits, marked_cells
 from pcprep.kernels.intrinsics import inlined
 from pcprep.kernels.jit import kernel
 
@@ -43,9 +42,9 @@ def surface_cells(vertices: np.ndarray, faces: np.ndarray, grid: int) -> np.ndar
     positions *= grid / 2
     if not np.isfinite(positions).all():
         raise ShapeError("a coordinate is not finite")
-    bits = np.zeros(-(-(grid**3) // 64), np.uint64)
+    bits = empty_bits(grid)
     _mark_mesh(positions, checked_faces(faces, len(positions)), grid, bits, np.empty((grid, 4)))
-    return _set_bits(bits)
+    return marked_cells(bits)
 
 
 @kernel
@@ -181,21 +180,3 @@ def _mark_run(bits: np.ndarray, column: int, run: tuple[int, int]) -> None:
         bits[uint64(word)] |= mask
         word, mask = word + 1, _ALL_BITS
     bits[uint64(word)] |= mask & (_ALL_BITS >> uint64(63 - (last & 63)))
-
-
-@kernel
-def _set_bits(bits: np.ndarray) -> np.ndarray:
-    total = 0
-    for word in bits:
-        while word:  # LLVM knows this loop as one instruction.
-            word &= word - uint64(1)
-            total += 1
-    cells = np.empty(total, np.uint32)
-    found = 0
-    for index in range(len(bits)):
-        word = bits[index]
-        while word:
-            cells[uint64(found)] = index * 64 + np.int64(trailing_zeros(word))  # type: ignore[call-arg]
-            word &= word - uint64(1)
-            found += 1
-    return cells

@@ -3,16 +3,18 @@
 from typing import Any, Literal
 
 import numpy as np
+from numpy import uint64
 
 from pcprep.errors import InputError
 from pcprep.kernels.devices import is_tensor
-from pcprep.kernels.grid import MAX_GRID, cell_at, checked_grid
+from pcprep.kernels.grid import cell_at, checked_grid, empty_bits, marked_cells
 from pcprep.kernels.jit import kernel
 from pcprep.kernels.surface import surface_cells
 
-__all__ = ["MAX_GRID", "point_cells", "surface_cells", "voxelize"]
+__all__ = ["occupied_cells", "point_cells", "surface_cells", "voxelize"]
 
 _ROUNDING = 1e-6  # How far past 1 a cloud can end up that was normalized or turned in float32.
+_CELLS_WORTH_A_POINT = 64  # Passing over this many empty bits costs about what a point does in a sort.
 
 
 def voxelize(points: Any, grid: int, mode: Literal["occupancy", "density"] = "occupancy") -> Any:
@@ -51,9 +53,25 @@ def point_cells(points: np.ndarray, grid: int) -> tuple[np.ndarray, np.ndarray]:
         cells: (K,) uint32 linear indices, sorted and distinct.
         counts: (K,) int64, the number of points in each.
     """
-    cells = _cell_of_each(np.require(points, np.float64, ["C", "W"]).reshape(len(points), 3), checked_grid(grid))
+    cells = _cell_of_each(_coordinates(points), checked_grid(grid))
     cells.sort()
     return _count_runs(cells)
+
+
+def occupied_cells(points: np.ndarray, grid: int) -> np.ndarray:
+    """The `cells` of `point_cells`. With no counts to take, a bit for each cell can stand in for the sort."""
+    grid = checked_grid(grid)
+    if grid**3 > _CELLS_WORTH_A_POINT * len(points):
+        return point_cells(points, grid)[0]
+    bits = empty_bits(grid)
+    _mark_cells(_cell_of_each(_coordinates(points), grid), bits)
+    return marked_cells(bits)
+
+
+def _coordinates(points: np.ndarray) -> np.ndarray:
+    """(3 N,). Stored points are float32, which the kernel widens as it goes, with no copy."""
+    dtype = np.float32 if points.dtype == np.float32 else np.float64
+    return np.require(points, dtype, ["C", "W"]).reshape(3 * len(points))
 
 
 def _checked_clouds(points: Any) -> np.ndarray:
@@ -81,14 +99,20 @@ def _zeros(shape: tuple[int, ...], like: Any) -> Any:
 
 
 @kernel
-def _cell_of_each(points: np.ndarray, grid: int) -> np.ndarray:
-    cells = np.empty(len(points), np.uint32)
-    for row in range(len(points)):
+def _cell_of_each(coordinates: np.ndarray, grid: int) -> np.ndarray:
+    cells = np.empty(len(coordinates) // 3, np.uint32)
+    for row in range(len(cells)):
         cell = 0
         for axis in range(3):
-            cell = cell * grid + cell_at((points[row, axis] + 1) * (grid / 2), grid)
+            cell = cell * grid + cell_at((np.float64(coordinates[3 * row + axis]) + 1) * (grid / 2), grid)
         cells[row] = cell
     return cells
+
+
+@kernel
+def _mark_cells(cells: np.ndarray, bits: np.ndarray) -> None:
+    for cell in cells:
+        bits[uint64(cell >> 6)] |= uint64(1) << uint64(cell & 63)
 
 
 @kernel

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pcprep.kernels.frame import rotate_about_z
-from pcprep.kernels.voxels import point_cells, surface_cells
+from pcprep.kernels.voxels import occupied_cells, point_cells, surface_cells
 from pcprep.parameters import Voxelize
 from pcprep.shape import Shape
 from pcprep.stages.batch import Batch, Product
@@ -34,8 +34,10 @@ def _view(shape: Shape, settings: Voxelize, turn: int) -> View:
     points = rotate_about_z(shape.points, math.tau * turn / settings.rotations) if turn else shape.points
     if shape.faces is not None:
         return surface_cells(points, shape.faces, settings.grid), None
+    if settings.mode != "density":
+        return occupied_cells(points, settings.grid), None
     cells, counts = point_cells(points, settings.grid)
-    return cells, (counts / counts.max()).astype(np.float32) if settings.mode == "density" else None
+    return cells, (counts / counts.max()).astype(np.float32)
 
 
 def _join(views: list[View], settings: Voxelize) -> Product:

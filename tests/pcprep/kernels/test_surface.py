@@ -5,7 +5,8 @@ from pcprep.errors import ShapeError
 from pcprep.kernels.frame import rotate_about_z
 from pcprep.kernels.sampling import resample
 from pcprep.kernels.surface import MARGIN
-from pcprep.kernels.voxels import MAX_GRID, point_cells, surface_cells
+from pcprep.kernels.voxels import point_cells, surface_cells
+from pcprep.parameters import MAX_GRID
 from pcprep.shape import Shape
 
 TRIANGLE = np.array([[0, 1, 2]])

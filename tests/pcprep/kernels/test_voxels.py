@@ -4,7 +4,8 @@ import torch
 
 from pcprep import voxelize
 from pcprep.errors import InputError
-from pcprep.kernels.voxels import MAX_GRID, point_cells
+from pcprep.kernels.voxels import occupied_cells, point_cells
+from pcprep.parameters import MAX_GRID
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -29,9 +30,15 @@ def test_cells_occupancy_and_density_match_a_histogram(grid):
     expected = histogram(points, grid)
     cells, counts = point_cells(points, grid)
     np.testing.assert_array_equal(cells, np.flatnonzero(expected).astype(np.uint32), strict=True)
+    np.testing.assert_array_equal(occupied_cells(points, grid), cells, strict=True)
     np.testing.assert_array_equal(counts, expected[expected > 0])
     np.testing.assert_array_equal(voxelize(points, grid), expected > 0)
     np.testing.assert_array_equal(voxelize(points, grid, "density"), np.float32(expected / expected.max()))
+
+
+def test_float32_points_just_below_a_wall_are_not_rounded_across_it():
+    points = np.full((8, 3), -1e-9, np.float32)
+    assert occupied_cells(points, 2).tolist() == point_cells(points, 2)[0].tolist() == [0]
 
 
 def test_each_cloud_of_a_batch_has_its_own_grid():

@@ -10,9 +10,7 @@ import torch
 import pcprep
 from pcprep import farthest_point_sample, open_shards, voxelize
 from pcprep.errors import ShapeError
-from pcprep.kernels import voxels
 from pcprep.kernels.frame import rotate_about_z
-from pcprep.parameters import MAX_GRID
 from pcprep.shape import Shape
 from pcprep.stages import prepare_shape
 from tests.datasets import box_off, cloud, digests, mesh_files, npy, txt, write_folder
@@ -114,10 +112,6 @@ def test_cuda_without_a_gpu_is_an_error(cli, prepared, monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     assert "--device cpu" in cli("fps --npoint 16 --device cuda", fails=True)
     assert not (prepared / "fps-16").exists()
-
-
-def test_the_option_allows_the_grids_that_the_kernels_do():
-    assert MAX_GRID == voxels.MAX_GRID
 
 
 @pytest.mark.parametrize("output", ["points-128", "fps-32", "voxels-8"])
