@@ -41,6 +41,11 @@ def parse(data: bytes, name: str) -> Shape:
     return shape
 
 
+def require_within_limit(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise ShapeError(f"the file has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
+
+
 def _suffix(name: str) -> str:
     return PurePath(name).suffix.lower()
 
@@ -50,5 +55,4 @@ def _require_readable(name: str, size: int) -> None:
         raise ShapeError(f"the suffix {_suffix(name)!r} is not one that can be read: {', '.join(SUFFIXES)}")
     if size == 0:
         raise ShapeError("the file is empty")
-    if size > MAX_FILE_BYTES:
-        raise ShapeError(f"the file has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
+    require_within_limit(size)

@@ -5,15 +5,16 @@ length, so nothing else needs a bounds check.
 """
 
 from fractions import Fraction
+from typing import Any
 
 import numba
 import numpy as np
 from numpy import uint64
 
+from pcprep.kernels.intrinsics import INLINING
+
 # Without `_nrt=False`, a call counts a reference to `text`, atomically, and that costs as much as the scan.
-scanning = numba.njit(  # type: ignore[call-overload]
-    forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
-)
+scanning: Any = numba.njit(**INLINING | {"_nrt": False})
 
 _TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _E = b"\t\n\r #+-.0e"
 _LOWER_CASE = 0x20

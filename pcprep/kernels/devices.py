@@ -42,8 +42,12 @@ def backend_for(array: Any) -> Backend:
     if not is_tensor(array):
         return "numba"
     if array.is_cpu:
-        return "triton" if os.environ.get("TRITON_INTERPRET") == "1" else "numba"
+        return "triton" if triton_interprets() else "numba"
     return "triton" if array.is_cuda and _has_triton() else "torch"
+
+
+def triton_interprets() -> bool:
+    return os.environ.get("TRITON_INTERPRET") == "1"
 
 
 @cache

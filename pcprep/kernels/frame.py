@@ -1,15 +1,15 @@
 """Turning shapes. Z is up everywhere past the readers."""
 
 import math
-from typing import Literal
 
 import numpy as np
 
 from pcprep.errors import InputError
+from pcprep.parameters import Up
 from pcprep.shape import Shape
 
 
-def z_up(shape: Shape, up: Literal["y", "z"]) -> Shape:
+def z_up(shape: Shape, up: Up) -> Shape:
     """Stand a shape upright. Y-up becomes `(x, -z, y)`: a rotation, so nothing is mirrored."""
     if up == "z":
         return shape

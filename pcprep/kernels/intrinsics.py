@@ -21,9 +21,13 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 LANES = 32
 
 # For kernels' helpers. A real call would send vectors through memory, and wrappers cost compile time.
-inlined: Any = numba.njit(  # type: ignore[call-overload]
-    forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+INLINING: dict[str, Any] = {
+    "forceinline": True,
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+inlined: Any = numba.njit(**INLINING)
 # Numba's own annotations count the typing context among an intrinsic's arguments.
 intrinsic: Any = numba.extending.intrinsic
 

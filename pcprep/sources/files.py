@@ -15,7 +15,7 @@ from typing import NamedTuple
 from isal import igzip_lib, isal_zlib
 
 from pcprep.errors import InputError, ShapeError
-from pcprep.formats import MAX_FILE_BYTES, SUFFIXES
+from pcprep.formats import MAX_FILE_BYTES, SUFFIXES, require_within_limit
 from pcprep.progress import progress_bar
 
 # What a layout may need beside the shapes: lists of ids, and tables of shapes with their own lists.
@@ -61,8 +61,7 @@ def list_files(origin: Path, known: Mapping[str, File], dataset: Path) -> Listin
 
 def read_file(container: Path, file: File) -> bytes:
     """The bytes of a file of the folder or zip `container`, checked against its listing."""
-    if file.size > MAX_FILE_BYTES:
-        raise ShapeError(f"the file has {file.size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
+    require_within_limit(file.size)
     data = (container / file.name).read_bytes() if file.offset < 0 else _read_member(container, file)
     if (len(data), isal_zlib.crc32(data)) != (file.size, file.crc):
         raise DamagedFileError("it is damaged, or has changed since it was listed; `pcprep verify` tells which")

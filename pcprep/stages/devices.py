@@ -1,8 +1,6 @@
 """What a stage's device means for the runner."""
 
-import os
-
-from pcprep.kernels.devices import require_device
+from pcprep.kernels.devices import require_device, triton_interprets
 from pcprep.parameters import Work
 from pcprep.threads import usable_cores
 
@@ -12,7 +10,7 @@ _THREADS_TO_FEED_A_GPU = 4
 
 def is_interpreted(device: str) -> bool:
     """Whether the CUDA kernels run in Triton's interpreter, on tensors that stay on the CPU."""
-    return device.startswith("cuda") and os.environ.get("TRITON_INTERPRET") == "1"
+    return device.startswith("cuda") and triton_interprets()
 
 
 def require_usable(device: str) -> None:

@@ -101,7 +101,7 @@ def test_an_array_that_is_no_cloud_is_refused(data, cause):
 
 @pytest.mark.parametrize("placeholder", [1, 0, np.nan])
 @pytest.mark.parametrize("rows", [0, 3, 80])
-def test_normals_are_recognized_among_any_share_of_placeholders(table, placeholder, rows):
+def test_normals_are_recognised_among_any_share_of_placeholders(table, placeholder, rows):
     table[:rows, 3:] = placeholder
     np.testing.assert_array_equal(parse(saved(table), "cloud.npy").normals, table[:, 3:])
 
