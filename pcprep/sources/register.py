@@ -70,14 +70,16 @@ def register(
     """
     passed_over: list[str] = []
     with tidying_repacks(dataset):
-        if before and before.is_present and (before.location, before.reading) == (location, reading):
-            source = refresh(before)
-        else:
-            source, passed_over = scan(dataset, location, reading, list_files(dataset / location, {}, dataset))
+        same = before if before and (before.location, before.reading) == (location, reading) else None
+        if same and same.is_present and (same.repack or receipt):
+            source = refresh(same)
+        else:  # A second import looks again too, so that it can name new files that it cannot use.
+            listing = list_files(dataset / location, same.files if same else {}, dataset)
+            source, passed_over = scan(dataset, location, reading, listing)
         changed = before is None or before.digest != source.digest
         if before and changed and refusal and before.location != location:
             raise InputError(f"{dataset} already holds other data, from {before.origin}. {refusal}")
-        if source is not before or source.receipt != receipt:
-            source = replace(source, receipt=receipt)
+        source = replace(source, receipt=receipt)
+        if source != before:
             source.save()
     return Registered(source, changed, passed_over)

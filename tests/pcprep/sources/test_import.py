@@ -141,6 +141,8 @@ def test_files_that_are_passed_over_are_named(cli):
     said = cli("import data")
     assert "18 shapes (12 train, 6 test) in 3 classes" in said
     assert "Passed over 2 files: bed/spare/x.off, bed/train/photo.jpg" in said
+    write_folder(Path("data"), {"bed/test/new.skp": b""})
+    assert "Passed over 3 files: bed/spare/x.off, bed/test/new.skp" in cli("import data")
 
 
 @pytest.mark.parametrize("suffix", [".zip", ".tar.gz"])
