@@ -14,7 +14,7 @@ from numpy import uint64
 from pcprep.kernels.intrinsics import INLINING
 
 # Without `_nrt=False`, a call counts a reference to `text`, atomically, and that costs as much as the scan.
-scanning: Any = numba.njit(**INLINING | {"_nrt": False})
+scanning: Any = numba.njit(**INLINING, _nrt=False)  # type: ignore[call-overload]
 
 _TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _E = b"\t\n\r #+-.0e"
 _LOWER_CASE = 0x20
