@@ -64,7 +64,7 @@ class Duel:
     def training(self) -> Iterator[Row]:
         def ours(precision: str):
             model, machine, batches = self._ours(precision)
-            learner = Learner(model, MODELS[self.model].takes, Training(learning_rate=2e-4), machine, 10**6)
+            learner = Learner(model, MODELS[self.model].takes, Training(), machine, 10**6)
             return lambda: learner.step(next(batches), 10**5)
 
         model, batches = self._textbook()

@@ -121,7 +121,8 @@ class VoxNet(nn.Sequential):
             nn.BatchNorm3d(64),
             nn.ReLU(inplace=True),
             nn.Flatten(),
-            nn.Linear(64 * 12**3, 128),
+            nn.Linear(64 * 12**3, 128, bias=False),
+            nn.BatchNorm1d(128),
             nn.ReLU(inplace=True),
             nn.Dropout(0.5),
             nn.Linear(128, num_classes),
@@ -141,7 +142,7 @@ class Trainer:
     """The usual step, with the same loss and clipping as ours, and AdamW as torch gives it by default, unfused."""
 
     def __init__(self, model: nn.Module) -> None:
-        self.model, self.optimizer = model, torch.optim.AdamW(model.parameters(), 2e-4, weight_decay=0.05)
+        self.model, self.optimizer = model, torch.optim.AdamW(model.parameters(), 2e-3, weight_decay=0.05)
 
     def step(self, inputs: Tensor, labels: Tensor) -> None:
         self.optimizer.zero_grad()

@@ -23,7 +23,7 @@ from pctrain.evaluation import plain_loader, score
 from pctrain.hardware import Machine, keep_freed_memory
 from pctrain.learner import Learner
 from pctrain.loop import Metrics, train
-from pctrain.models import LEARNING_RATE, Takes, architecture
+from pctrain.models import Takes, architecture
 from pctrain.outputs import own_output, training_output
 from pctrain.run import RESULT, Data, PathLike, Run, new_folder
 from pctrain.settings import Execution, Hardware, Testing, Training, refuse_rotated_voxels
@@ -57,18 +57,16 @@ def fit(
     """
     execution = execution or Execution()
     machine, observers = Machine.choose(execution, training=True), _with_tensorboard(observers, execution)
-    is_named = isinstance(model, str)
-    name = model if isinstance(model, str) else type(model).__name__
-    takes, rate = (architecture(name).takes, architecture(name).learning_rate) if is_named else (takes, LEARNING_RATE)
+    name, takes = (model, architecture(model).takes) if isinstance(model, str) else (type(model).__name__, takes)
     data = open_shards(training_output(takes, shards, recipe))
-    training = _resolved(training or Training(), data, rate)
+    training = _resolved(training or Training(), data)
     record = Data(str(data.path.resolve()), data.digest, data.manifest.recipe)
     torch.manual_seed(seed_for(training.seed, Purpose.WEIGHTS))
     module = new_module(model, len(data.classes), training, record.grid) if isinstance(model, str) else model
     run = Run(
         folder=new_folder(out, name),
         model=name,
-        is_custom=not is_named,
+        is_custom=module is model,
         takes=takes,
         parameters=sum(parameter.numel() for parameter in module.parameters()),
         classes=data.classes,
@@ -99,7 +97,7 @@ def resume(
     return _carry_out(record, module_of(record, model), data, machine, observers)
 
 
-def _resolved(training: Training, data: Shards, learning_rate: float) -> Training:
+def _resolved(training: Training, data: Shards) -> Training:
     """The settings, checked against the data before a folder is made, and with nothing left open."""
     form = form_of(data, training.npoint, training.normals)
     if form.grid:
@@ -109,8 +107,7 @@ def _resolved(training: Training, data: Shards, learning_rate: float) -> Trainin
         raise InputError(f"{data.path} has only one shape to train on, and batch norm needs two")
     if training.val_fraction and len(held) == 0:
         raise InputError(f"a val_fraction of {training.val_fraction} holds out no shape of {data.path}. Raise it")
-    rate = learning_rate if training.learning_rate is None else training.learning_rate
-    return replace(training, npoint=form.npoint, learning_rate=rate)
+    return replace(training, npoint=form.npoint)
 
 
 def _with_tensorboard(observers: Sequence[Observer], execution: Execution) -> Sequence[Observer]:

@@ -35,7 +35,6 @@ class Learner:
 
     def learning_rate(self, step: int) -> float:
         peak, warm_up = self.settings.learning_rate, round(self.settings.warm_up * self.steps)
-        assert peak is not None, "a run fills in the model's own rate"
         if step < warm_up:
             return peak * (step + 1) / warm_up
         return peak * (1 + math.cos(math.pi * (step - warm_up) / (self.steps - warm_up))) / 2

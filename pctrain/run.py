@@ -37,7 +37,7 @@ class Data:
 
 @dataclass(frozen=True)
 class Run:
-    """What a run was started with. `training` has its `npoint` and its `learning_rate` filled in."""
+    """What a run was started with. `training` has its `npoint` filled in."""
 
     folder: Path
     model: str

@@ -36,7 +36,7 @@ class Training(Augmentation):
     npoint: int | None = setting(None, "Use each cloud's first N points.  [default: all]", minimum=1, metavar="N")
     normals: bool = setting(False, "Give a point model the normals too.")
     seed: int = setting(0, "Decides the first weights, the batches and their augmentation.", minimum=0)
-    learning_rate: float | None = setting(None, "The peak rate.  [default: the model's own]", minimum=0)
+    learning_rate: float = setting(2e-3, "AdamW's peak rate.", minimum=0)
     weight_decay: float = setting(0.05, "AdamW's decay, on weight matrices only.", minimum=0)
     warm_up: float = setting(0.08, "The share of steps before the cosine decay.", minimum=0, maximum=1)
     label_smoothing: float = setting(0.2, "The share of a label that goes to all classes.", minimum=0, maximum=1)

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from torch import nn
 
 Takes = Literal["points", "voxels", "sparse"]
-LEARNING_RATE = 2e-3
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,6 @@ class Architecture:
 
     where: str
     takes: Takes
-    learning_rate: float = LEARNING_RATE
     settings: tuple[str, ...] = ()
 
 
@@ -33,8 +31,7 @@ MODELS = {
     "pointnet2": Architecture("pointnet2:PointNet2", "points"),
     "pointnet2-msg": Architecture("pointnet2:PointNet2MSG", "points"),
     "pointnet2-mrg": Architecture("pointnet2:PointNet2MRG", "points"),
-    # Its dense layer has 110,592 inputs and no batch norm, and most of its units die at the usual rate.
-    "voxnet": Architecture("voxnet:VoxNet", "voxels", learning_rate=2e-4),
+    "voxnet": Architecture("voxnet:VoxNet", "voxels"),
     "sparsevoxnet": Architecture("sparsevoxnet:SparseVoxNet", "sparse"),
 }
 

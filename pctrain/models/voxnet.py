@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pcprep.errors import InputError
+from pctrain.models.layers import dense
 
 SMALLEST_GRID = 9
 LARGEST_SIDE = 12
@@ -31,12 +32,9 @@ class VoxNet(nn.Module):
             nn.MaxPool3d(window, ceil_mode=True) if window > 1 else nn.Identity(),
         )
         self.convolutions.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
-        self.head = nn.Sequential(
-            nn.Linear(math.ceil(side / window) ** 3 * 64, 128),
-            nn.ReLU(inplace=True),
-            nn.Dropout(0.5),
-            nn.Linear(128, num_classes),
-        )
+        # With so many inputs and no batch norm, most of the dense layer's units die, even at a tenth of the rate.
+        hidden = dense(math.ceil(side / window) ** 3 * 64, 128)
+        self.head = nn.Sequential(hidden, nn.Dropout(0.5), nn.Linear(128, num_classes))
 
     def forward(self, voxels: Tensor) -> Tensor:
         features = self.convolutions(voxels[..., None].movedim(-1, 1))  # (B, 64, X, Y, Z), channels last

@@ -37,7 +37,7 @@ def test_gradients_on_the_gpu_match_the_fused_layer():
 @pytest.mark.parametrize(("name", "output"), [("pointnet2", "fps-32"), ("voxnet", "voxels-12")])
 def test_a_step_never_waits_for_the_device(boxes, name, output):
     settings, machine = (
-        Training(point_dropout=0.5, jitter=0.01, learning_rate=1e-3),
+        Training(point_dropout=0.5, jitter=0.01),
         Machine.choose(Hardware("cuda"), training=True),
     )
     loader = ShardLoader(boxes / output, "train", 6, augmentation=settings, normals=False, sparse=True, device="cuda")

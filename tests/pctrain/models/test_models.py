@@ -79,7 +79,7 @@ def test_voxnet_takes_any_grid_and_its_dense_layer_does_not_grow(grid):
     with torch.device("meta"):
         model = build_model("voxnet", 5, grid=grid)
         assert model(torch.empty(2, grid, grid, grid)).shape == (2, 5)
-    assert model.head[0].in_features <= 64 * 12**3
+    assert model.head[0][0].in_features <= 64 * 12**3
 
 
 def test_an_unknown_model_and_too_small_a_grid_are_named():
