@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
+from pcprep.errors import InputError
 from pcprep.kernels.jit import kernel
 from pctrain.fused.kernels import Source
 from pctrain.fused.precision import as_array
@@ -38,6 +39,9 @@ class Rows:
 
     def __init__(self, neighbours: torch.Tensor, points_per_cloud: int, dtype: torch.dtype) -> None:
         """`neighbours` is (B, S, K) int64, and `dtype` is that of the matrix products."""
+        lowest, highest = map(int, neighbours.aminmax())
+        if lowest < 0 or highest >= points_per_cloud:  # The kernels check no index.
+            raise InputError(f"neighbours run from {lowest} to {highest}, but a cloud has {points_per_cloud} points")
         multiple = BFLOAT16_MULTIPLE if dtype == torch.bfloat16 else 1
         self.point, self.group, self.repeats, starts = _distinct(as_array(neighbours), points_per_cloud, multiple)
         self.dtype = dtype

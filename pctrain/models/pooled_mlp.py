@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pcprep.errors import InputError
 from pctrain.fused import layer as fused
 from pctrain.fused.rows import Rows
 
@@ -36,7 +37,9 @@ class PooledMLP(nn.Module):
         Returns:
             (B, S, widths[-1]), or (B, widths[-1]) for whole clouds.
         """
-        if centres is not None and neighbours is not None:
+        if centres is not None:
+            if neighbours is None or centres.shape != (*neighbours.shape[:2], 3) or len(centres) != len(inputs):
+                raise InputError("centres must be (B, S, 3), and come with neighbours of (B, S, K)")
             return self._pool(*self._hoist(inputs, centres), neighbours)
         clouds, points, _ = inputs.shape
         with torch.autocast(inputs.device.type, enabled=False):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from pcprep import ball_query
+from pcprep import PcprepError, ball_query
 from pctrain.fused import rows
 from pctrain.models.pooled_mlp import PooledMLP
 
@@ -179,6 +179,13 @@ def test_a_step_repeats_bit_for_bit_and_leaves_the_thread_count_alone():
     first, second = (outcome(fused, layer, arguments) for _ in range(2))
     assert all(torch.equal(first[name], second[name]) for name in first)
     assert torch.get_num_threads() == threads
+
+
+def test_neighbours_that_do_not_fit_the_cloud_are_refused():
+    layer, (cloud, centres, neighbours) = example()
+    for wrong in None, neighbours[:, 1:], neighbours[1:], neighbours - 1, neighbours + 1:
+        with pytest.raises(PcprepError, match="neighbours"):
+            layer(cloud, centres, wrong)
 
 
 def test_a_value_that_is_not_finite_is_not_hidden():
