@@ -4,6 +4,7 @@ import atexit
 import dataclasses
 import functools
 import gc
+import inspect
 import logging
 import sys
 from collections.abc import Callable
@@ -64,6 +65,7 @@ def options_from(
     kinds = get_type_hints(cls)
     fields = [field for field in dataclasses.fields(cls) if "help" in field.metadata]
     fields = [field for field in fields if not only or field.name in only]
+    fields.sort(key=lambda field: field.name not in inspect.get_annotations(cls))  # Inherited ones come last.
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
