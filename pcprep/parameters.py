@@ -25,6 +25,11 @@ class Stage(Settings):
         """The name of the output's folder."""
         raise NotImplementedError
 
+    @property
+    def table(self) -> dict[str, Any]:
+        """The parameters as keys and manifests hold them. One that is off is left out, so adding one moves no key."""
+        return {name: value for name, value in vars(self).items() if value is not None and value is not False}
+
     @classmethod
     def size_name(cls) -> str:
         """The first parameter, whose value is in the output's name."""
@@ -93,14 +98,19 @@ class Work(Settings):
     format: Format | None = setting(None, "Format of the shards.  [default: as stored, or else zarr]")
     device: str = setting("cpu", "Where farthest point sampling runs: cpu, cuda, cuda:N or mps.")
     skip_bad: bool | None = setting(None, "Publish without the files that cannot be used, and record which.")
+    scheduler: str | None = setting(None, "Run on the Dask cluster at this address.", metavar="tcp://HOST:PORT")
 
 
 @dataclass(frozen=True)
 class Reading(Settings):
     """How the files of a source are understood."""
 
-    up: Up | None = setting(None, "The files' up axis.  [default: the layout's, or else z]")
+    up: Up | None = setting(None, "The files' up axis.  [default: the layout's or the format's, or else z]")
     subset: str | None = setting(None, "Which part to take, of a distribution that has several.")
+    test_fraction: float | None = setting(
+        None, "For plain <class>/ folders: the share of each class to test on.", minimum=0, maximum=0.9
+    )
+    seed: int | None = setting(None, "Seed of that split.  [default: 0]", minimum=0, maximum=2**32 - 1)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pcprep.store.cache import choose_dataset
 
 Given = dict[str, Any]
 
-_cpu_work_options = options_from(Work, "work", only=("jobs", "format", "skip_bad"))
+_cpu_work_options = options_from(Work, "work", only=("jobs", "format", "skip_bad", "scheduler"))
 _points_option = click.option(
     "--points", type=int, metavar="N", help="Start from points-N.  [default: the points that exist, or 10000]"
 )

@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path, PurePath
 
 from pcprep.errors import ShapeError
+from pcprep.parameters import Up
 from pcprep.shape import Shape
 
 # Imported on first use, so that listing a dataset's files does not load numba.
@@ -39,6 +40,11 @@ def parse(data: bytes, name: str) -> Shape:
     if len(shape.points) == 0:
         raise ShapeError("the file has no points")
     return shape
+
+
+def up_of(name: str) -> Up | None:
+    """The up axis that the file's format prescribes, if it does."""
+    return "y" if _suffix(name) == ".glb" else None
 
 
 def require_within_limit(size: int) -> None:

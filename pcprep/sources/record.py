@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from pcprep import formats
 from pcprep.errors import InputError
 from pcprep.parameters import Reading, Up
 from pcprep.sources.files import File
@@ -63,6 +64,10 @@ class Source:
 
     def file_of(self, entry: Entry) -> File:
         return (self.repacked_files if self.repack else self.files)[entry.file]
+
+    def up_of(self, entry: Entry) -> Up:
+        """What the user said, or else what the file's format prescribes, or else the layout's."""
+        return self.reading.up or formats.up_of(entry.file) or self.up
 
     def save(self) -> None:
         table = vars(self) | {

@@ -29,7 +29,8 @@ def plan_from_source(source: Source, settings: Resample) -> Iterator[Planned]:
         for group in _divide(hashed, limit, bit=63):
             task = _task(source, group, None)
             contents = [(Path(file.name).suffix.lower(), file.size, file.crc) for file in task.files]
-            yield task, fingerprint(source.up, source.in_fps_order, task.ids, task.labels, contents)
+            ups = "".join(task.ups) if len(set(task.ups)) > 1 else task.ups[0]
+            yield task, fingerprint(ups, source.in_fps_order, task.ids, task.labels, contents)
 
 
 def plan_from_parent(source: Source, folder: Path, parent: Manifest) -> Iterator[Planned]:
@@ -61,7 +62,7 @@ def _task(source: Source, entries: list[Entry], parent: tuple[Path, Shard] | Non
         labels=[entry.label for entry in entries],
         container=source.container,
         files=[source.file_of(entry) for entry in entries],
-        up=source.up,
+        ups=[source.up_of(entry) for entry in entries],
         in_fps_order=source.in_fps_order,
         parent=parent,
     )

@@ -38,7 +38,8 @@ def run_recipe(recipe: Recipe, cache: Path) -> Iterator[Registered | Outcome]:
 def _register(recipe: Recipe, cache: Path) -> Registered:
     origin = recipe.source
     if origin.path is not None:
-        return import_source(Path(origin.path), cache, origin.name, Reading(origin.up, origin.subset))
+        reading = Reading(origin.up, origin.subset, origin.test_fraction, origin.seed)
+        return import_source(Path(origin.path), cache, origin.name, reading)
     options = Fetch(origin.url, origin.sha256, origin.archive)
     return fetch(str(origin.fetch), dataset_folder(cache, recipe.dataset), options)
 

@@ -57,7 +57,7 @@ class _Build:
             "stage": settings.name,
             "source_digest": source.digest,
             "parent_digest": parent.digest if parent else source.digest,
-            "recipe": recipe | {settings.name: vars(settings)},
+            "recipe": recipe | {settings.name: settings.table},
             "versions": (parent.versions if parent else {}) | {settings.name: settings.version},
         }
 
@@ -69,7 +69,7 @@ class _Build:
         return not refused and (self.output / RECIPE).is_file() and not incomplete_shards(self.output, before)
 
     def target(self, split: str, inputs: str) -> Target:
-        key = fingerprint(self.settings.name, self.settings.version, vars(self.settings), inputs)
+        key = fingerprint(self.settings.name, self.settings.version, self.settings.table, inputs)
         return Target(self.settings, key, self.output / SHARDS / f"{split}-{key[:16]}{SUFFIXES[self.format]}")
 
 

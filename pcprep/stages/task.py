@@ -51,7 +51,7 @@ class Task:
     labels: list[int]
     container: Path
     files: list[File]
-    up: Up
+    ups: list[Up]
     in_fps_order: bool
     parent: tuple[Path, Shard] | None  # The parent's shard, with only the arrays that all its shards have.
     targets: tuple[Target, ...] = ()
@@ -73,7 +73,7 @@ class Task:
     def _shape(self, row: int) -> Shape:
         file = self.files[row]
         try:
-            return z_up(formats.parse(read_file(self.container, file), file.name), self.up)
+            return z_up(formats.parse(read_file(self.container, file), file.name), self.ups[row])
         except FileNotFoundError as error:
             advice = "Put it back, or fetch or import the dataset again"
             raise InputError(f"this stage reads the source, but {error.filename} is gone. {advice}") from None
