@@ -1,0 +1,15 @@
+"""The matplotlib figure on which pictures of runs are drawn. It needs no screen, and touches no global state."""
+
+from pathlib import Path
+from typing import Any
+
+from pcprep.errors import InputError
+from pcprep.extras import optional
+
+
+def figure_for(path: Path, width: float, height: float) -> Any:
+    """An empty figure of this size in inches, if the suffix of `path` names a format that it can be saved in."""
+    figure = optional("matplotlib.figure").Figure(figsize=(width, height), dpi=150, layout="constrained")
+    if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+        raise InputError(f"{path}: the name of a picture must end in .png, .svg or .pdf")
+    return figure

@@ -1,0 +1,42 @@
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from pcprep.errors import InputError
+from pctrain import confusion
+from pctrain.scores import Scores
+
+matplotlib = pytest.importorskip("matplotlib")
+
+
+def scores_of(classes, labels, given):
+    return Scores(classes, [str(n) for n in range(len(labels))], np.array(labels), np.eye(len(classes))[given])
+
+
+def texts(scores, path):
+    """What is written on the picture, with the place of each."""
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        confusion.draw(scores, path)
+    return {element.text: element.attrib for element in ElementTree.parse(path).iterfind(".//{*}text")}
+
+
+def test_names_are_plain_text_and_rows_are_true_classes(tmp_path):
+    classes = ["<b>=1+1", "größe", "$x$", r"$\bad{$"]
+    found = texts(scores_of(classes, [0] * 7 + [1] * 3, [2] * 7 + [1] * 3), tmp_path / "matrix.svg")
+    assert set(classes) <= set(found)
+    assert float(found["7"]["x"]) > float(found["3"]["x"])
+    assert float(found["7"]["y"]) < float(found["3"]["y"])
+    assert "accuracy 30.0%, class mean 50.0%, on 10 shapes" in found
+
+
+def test_too_many_classes_to_read_are_not_named(tmp_path):
+    labels = list(range(confusion.MAX_NAMED_CLASSES + 1))
+    found = texts(scores_of([f"name {n}" for n in labels], labels, labels), tmp_path / "matrix.svg")
+    assert "true class" in found
+    assert "name 0" not in found
+
+
+def test_an_unknown_suffix_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"must end in \.png"):
+        confusion.draw(scores_of(["a"], [0], [0]), tmp_path / "matrix.txt")
