@@ -1,4 +1,4 @@
-"""The other models on the CPU, against their textbook forms."""
+"""PointNet and multi-scale PointNet++ on the CPU, against their textbook forms."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +8,6 @@ from benchmarks.harness import Row
 
 
 def run(data: Path) -> Iterator[Row]:
-    with prepared(data, ["fps", "--npoint", "1024"], ["voxelize", "--grid", "128"], shapes=24) as dataset:
+    with prepared(data, ["fps", "--npoint", "1024"], shapes=24) as dataset:
         yield from Duel("pointnet", dataset / "fps-1024", 24, 1024).training()
         yield from Duel("pointnet2-msg", dataset / "fps-1024", 8, 1024, rounds=1).training()
-        yield from Duel("sparsevoxnet", dataset / "voxels-128", 2, rounds=2).training()

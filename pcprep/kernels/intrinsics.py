@@ -1,7 +1,7 @@
 """Explicit SIMD for numba: a `Vector` of 32 floats or integers, and the few operations that kernels need.
 
 Only LLVM's generic vector instructions are emitted, which it splits into whatever registers the CPU has: SSE,
-AVX2, AVX-512 or NEON. None carries a fast-math flag, so a multiply and an add are never fused.
+AVX2, AVX-512 or NEON. None carries a fast-math flag, so only `multiply_add` is ever fused.
 
 Vectors take `+ - *` (floats), `min` and `max`; `< <= ==` give a vector of booleans. Everything here can be
 called from compiled code only.
@@ -16,6 +16,7 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
+from numba.core.cgutils import get_or_insert_function
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 32
@@ -123,6 +124,17 @@ def splat(typing, value):
 def where(typing, condition, chosen, otherwise):
     """`np.where`, lane by lane."""
     return chosen(condition, chosen, chosen), lambda context, builder, signature, args: builder.select(*args)
+
+
+@intrinsic
+def multiply_add(typing, left, right, addend):
+    """`left * right + addend`, fused where the CPU can. So it is not for anything that a digest depends on."""
+
+    def generate(context, builder, signature, args):
+        kind = ir.FunctionType(args[0].type, [args[0].type] * 3)
+        return builder.call(get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32"), args)
+
+    return left(left, left, left), generate
 
 
 def _reduction(combine):

@@ -1,6 +1,7 @@
-"""3x3x3 convolutions that touch only occupied cells, in plain torch operations for any device."""
+"""3x3x3 convolutions that touch only occupied cells: by numba kernels on the CPU, and in plain torch elsewhere."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -8,13 +9,34 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+from torch.nn import functional
 
+from pcprep.kernels.intrinsics import LANES
 from pctrain.data.voxels import SparseVoxels
+from pctrain.fused import sparse
 
 TAPS = 27
 
-Pairs = list[tuple[Tensor, Tensor]]
-"""For each tap, in the order of a dense kernel's [x, y, z]: the input rows, and the output rows that they feed."""
+
+@dataclass(frozen=True)
+class Taps:
+    """Which input row each tap feeds to each output row.
+
+    Attributes:
+        table: (27, outputs) int32, with taps in the order of a dense kernel's [x, y, z], and `inputs` for none.
+    """
+
+    table: Tensor
+    inputs: int
+    is_submanifold: bool
+
+    def inverse(self) -> Tensor:
+        """The table that carries gradients back: (27, inputs), with `outputs` for none."""
+        if self.is_submanifold:
+            return self.table.flip(0)
+        outputs = self.table.shape[1]
+        rows = torch.arange(outputs, dtype=torch.int32, device=self.table.device).expand(TAPS, -1)
+        return self.table.new_full((TAPS, self.inputs + 1), outputs).scatter_(1, self.table.long(), rows)[:, :-1]
 
 
 @dataclass(frozen=True)
@@ -42,33 +64,22 @@ class Sites:
         x, y, z = (self.keys // side**power % side - 1 for power in (2, 1, 0))
         return torch.stack([self.keys // side**3, x, y, z])
 
-    def neighbours(self) -> Pairs:
+    def neighbours(self) -> Taps:
         """For a submanifold convolution, whose outputs are these same sites."""
-        return self._around(self.keys)
+        return Taps(self._around(self.keys), len(self.keys), is_submanifold=True)
 
-    def halved(self) -> tuple["Sites", Pairs]:
+    def halved(self) -> tuple["Sites", Taps]:
         """For stride 2 and padding 1. A coarse cell is occupied if one of its eight fine cells is."""
         cells, grid = self.cells(), math.ceil(self.grid / 2)
         coarse = Sites(_pack(cells[0], cells[1:] // 2, grid).unique(), grid)
         cells = coarse.cells()
-        return coarse, self._around(_pack(cells[0], cells[1:] * 2, self.grid))
+        return coarse, Taps(self._around(_pack(cells[0], cells[1:] * 2, self.grid)), len(self.keys), False)
 
-    def _around(self, centres: Tensor) -> Pairs:
-        side, pairs = self.grid + 2, []
-        keys = torch.cat([self.keys, self.keys.new_full((1,), -1)])  # So that a search may end past the last.
-        for dx, dy in product((-1, 0, 1), repeat=2):
-            middle = centres + (dx * side + dy) * side
-            place = torch.searchsorted(self.keys, middle - 1)
-            for dz in (
-                -1,
-                0,
-                1,
-            ):  # Neighbours along z are adjacent in the keys, so one search serves all three.
-                is_found = keys.index_select(0, place) == middle + dz
-                outputs = is_found.nonzero()[:, 0]
-                pairs.append((place.index_select(0, outputs), outputs))
-                place = place + is_found
-        return pairs
+    def _around(self, centres: Tensor) -> Tensor:
+        """Neighbours along z are adjacent in the keys, so one search serves three taps."""
+        side = self.grid + 2
+        steps = [(dx * side + dy) * side - 1 for dx, dy in product((-1, 0, 1), repeat=2)]
+        return (sparse.find_taps if centres.is_cpu else _find_taps)(self.keys, centres, steps)
 
 
 def _pack(shape: Tensor, coordinates: Tensor, grid: int) -> Tensor:
@@ -77,43 +88,68 @@ def _pack(shape: Tensor, coordinates: Tensor, grid: int) -> Tensor:
 
 
 class SparseConv(nn.Module):
-    """`conv3d` with padding 1 and no bias, at the output cells that `pairs` feeds. It runs in float32."""
+    """`conv3d` with padding 1 and no bias, at the output cells of `taps`. It runs in float32."""
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
         bound = (TAPS * channels) ** -0.5
         self.weight = nn.Parameter(torch.empty(TAPS, channels, width).uniform_(-bound, bound))
 
-    def forward(self, features: Tensor, pairs: Pairs, outputs: int) -> Tensor:
-        """(M, channels) -> (outputs, width)."""
+    def forward(self, features: Tensor, taps: Taps) -> Tensor:
+        """(inputs, channels) -> (outputs, width)."""
         with torch.autocast(features.device.type, enabled=False):
-            if features.shape[1] > 1:
-                return _Convolve.apply(features, self.weight, pairs, outputs)
-            patches = features.new_zeros(TAPS, outputs)  # With one channel, these are smaller than the output.
-            for tap, (sources, targets) in enumerate(pairs):
-                patches[tap, targets] = features[sources, 0]
-            return patches.T @ self.weight[:, 0]
+            return _Convolve.apply(features, self.weight, taps)
 
 
 class _Convolve(torch.autograd.Function):
-    """Gather, multiply and scatter for each tap. Autograd would keep every gathered copy; this keeps none."""
+    """Autograd would keep a gathered copy of the features for each tap; this keeps none."""
 
     @staticmethod
-    def forward(ctx: Any, features: Tensor, weight: Tensor, pairs: Pairs, outputs: int) -> Tensor:
-        ctx.pairs = pairs
+    def forward(ctx: Any, features: Tensor, weight: Tensor, taps: Taps) -> Tensor:
+        ctx.taps = taps
         ctx.save_for_backward(features, weight)
-        result = features.new_zeros(outputs, weight.shape[2])
-        for matrix, (sources, targets) in zip(weight, pairs, strict=True):
-            result.index_add_(0, targets, features.index_select(0, sources) @ matrix)
-        return result
+        return _convolve(features, weight, taps.table)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         features, weight = ctx.saved_tensors
-        grad_features, grad_weight = torch.zeros_like(features), torch.empty_like(weight)
-        for tap, (sources, targets) in enumerate(ctx.pairs):
-            arriving = grad.index_select(0, targets)
-            grad_weight[tap] = features.index_select(0, sources).T @ arriving
-            grad_features.index_add_(0, sources, arriving @ weight[tap].T)
-        return grad_features, grad_weight, None, None
+        grad_features = _convolve(grad, weight.mT, ctx.taps.inverse()) if ctx.needs_input_grad[0] else None
+        return grad_features, _correlate(features, grad, ctx.taps.table), None
+
+
+def _find_taps(keys: Tensor, centres: Tensor, steps: list[int]) -> Tensor:
+    """`sparse.find_taps` for any device, without a wait for it."""
+    first = centres + torch.tensor(steps).to(keys.device, non_blocking=True)[:, None]  # (9, outputs)
+    place, lines = torch.searchsorted(keys, first), []
+    padded = functional.pad(keys, (0, 1), value=-1)  # So that a search may end past the last.
+    for dz in range(3):
+        is_found = padded[place] == first + dz
+        lines.append(place.where(is_found, len(keys)).int())
+        place = place + is_found
+    return torch.stack(lines, 1).flatten(0, 1)
+
+
+def _convolve(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
+    if _has_kernel(weight):
+        return sparse.convolve(features, weight, table)
+    result = features.new_zeros(table.shape[1], weight.shape[2])
+    for rows, matrix in zip(_gathered(features, table), weight, strict=True):
+        result.addmm_(rows, matrix)
+    return result
+
+
+def _correlate(features: Tensor, grad: Tensor, table: Tensor) -> Tensor:
+    if _has_kernel(grad):
+        return sparse.correlate(features, grad, table)
+    return torch.stack([rows.T @ grad for rows in _gathered(features, table)])
+
+
+def _gathered(features: Tensor, table: Tensor) -> Iterator[Tensor]:
+    """For each tap, the row that it feeds to each output, or zeros."""
+    padded = functional.pad(features, (0, 0, 0, 1))
+    return (padded.index_select(0, line) for line in table)
+
+
+def _has_kernel(wide: Tensor) -> bool:
+    return wide.is_cpu and wide.dtype == torch.float32 and wide.shape[-1] % LANES == 0

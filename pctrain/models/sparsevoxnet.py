@@ -20,9 +20,9 @@ class Halving(nn.Module):
         self.strided, self.strided_norm = SparseConv(width, next_width), nn.BatchNorm1d(next_width)
 
     def forward(self, sites: Sites, features: Tensor) -> tuple[Sites, Tensor]:
-        features = self.same_norm(self.same(features, sites.neighbours(), len(sites.keys))).relu_()
-        coarse, pairs = sites.halved()
-        return coarse, self.strided_norm(self.strided(features, pairs, len(coarse.keys))).relu_()
+        features = self.same_norm(self.same(features, sites.neighbours())).relu_()
+        coarse, taps = sites.halved()
+        return coarse, self.strided_norm(self.strided(features, taps)).relu_()
 
 
 class SparseVoxNet(nn.Module):

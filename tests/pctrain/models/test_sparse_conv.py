@@ -4,29 +4,40 @@ from torch.nn import functional
 
 from pctrain import build_model
 from pctrain.data.voxels import SparseVoxels
+from pctrain.fused import sparse
+from pctrain.models import sparse_conv
 from pctrain.models.sparse_conv import Sites, SparseConv
 
 
 @pytest.mark.parametrize("stride", [1, 2])
-@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(("channels", "width"), [(1, 32), (32, 64), (3, 4)])  # The last runs in plain torch.
 @pytest.mark.parametrize(("grid", "density"), [(1, 1.0), (2, 0.5), (7, 0.05), (8, 0.4), (5, 1.0)])
-def test_sparse_convolution_equals_the_dense_one_at_occupied_cells(grid, density, channels, stride):
+def test_sparse_convolution_equals_the_dense_one_at_occupied_cells(grid, density, channels, width, stride):
     torch.manual_seed(grid)
     occupied = (torch.rand(3, grid, grid, grid) < density).float()
     sites, _ = Sites.of(SparseVoxels.from_dense(occupied))
-    outputs, pairs = (sites, sites.neighbours()) if stride == 1 else sites.halved()
+    outputs, taps = (sites, sites.neighbours()) if stride == 1 else sites.halved()
     coarse = functional.max_pool3d(occupied, min(grid, stride), ceil_mode=True)
     assert torch.equal(outputs.cells().T, coarse.nonzero())
 
-    layer, features = SparseConv(channels, 4), torch.randn(len(sites.keys), channels, requires_grad=True)
+    layer, features = SparseConv(channels, width), torch.randn(len(sites.keys), channels, requires_grad=True)
     dense = torch.zeros(3, grid, grid, grid, channels).index_put(tuple(sites.cells()), features).movedim(-1, 1)
     kernel = layer.weight.permute(2, 1, 0).unflatten(2, (3, 3, 3))
     expected = functional.conv3d(dense, kernel, stride=stride, padding=1).movedim(1, -1)[tuple(outputs.cells())]
-    found = layer(features, pairs, len(outputs.keys))
+    found = layer(features, taps)
     torch.testing.assert_close(found, expected)
     upstream = torch.randn_like(found)
     gradients = [torch.autograd.grad(result, (features, layer.weight), upstream) for result in (found, expected)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("density", [0.0, 0.1, 1.0])
+def test_the_search_for_other_devices_finds_the_same_taps(density, monkeypatch):
+    torch.manual_seed(0)
+    sites, _ = Sites.of(SparseVoxels.from_dense((torch.rand(2, 7, 7, 7) < density).float()))
+    tables = [sites.neighbours().table, sites.halved()[1].table]
+    monkeypatch.setattr(sparse, "find_taps", sparse_conv._find_taps)
+    torch.testing.assert_close([sites.neighbours().table, sites.halved()[1].table], tables)
 
 
 @pytest.mark.parametrize("grid", [1, 2, 256])
