@@ -24,10 +24,15 @@ from pcprep.store.manifest import Manifest, Shard, digest_of, find_manifest
 from pcprep.store.shards import SUFFIXES, incomplete_shards
 
 _SHARD_NAME = re.compile(r"\w+-[0-9a-f]{16}\.(zarr|h5|json)")
+_CAUSES_SHOWN = 20
 
 
 class BadFilesError(PcprepError):
     """Some files of the source cannot be used, and leaving them out was not allowed."""
+
+
+class RefusedShapesError(PcprepError):
+    """A later stage cannot make some shapes, and an output never has fewer than its points."""
 
 
 @dataclass(frozen=True)
@@ -164,12 +169,21 @@ def _publish(build: _Build, splits: list[str], results: Sequence[Finished]) -> M
 
 def _require_accepted(build: _Build, rejected: dict[str, str], any_good: bool) -> None:
     """Unless the user says otherwise, a file that was skipped before may be skipped again, and no other."""
+    if build.parent and rejected:
+        shapes = counted(len(rejected), "shape")
+        raise RefusedShapesError(f"{build.output} was not made, since it cannot hold {shapes}:{_listed(rejected)}")
     known = build.before.skipped if build.before and build.work.skip_bad is None else {}
     if any_good and (build.work.skip_bad or rejected.keys() <= known.keys()):
         return
     advice = "\nThe other shapes are done and kept. Mend or remove these and run again, or add --skip-bad"
     raise BadFilesError(
-        f"{counted(len(rejected), 'file')} of {build.source.origin} cannot be used:\n  "
-        + "\n  ".join(sorted(rejected.values()))
+        f"{counted(len(rejected), 'file')} of {build.source.origin} cannot be used:{_listed(rejected)}"
         + (advice if any_good else "\nNo other shape is left")
     )
+
+
+def _listed(rejected: dict[str, str]) -> str:
+    causes = sorted(rejected.values())
+    if len(causes) > _CAUSES_SHOWN:
+        causes[_CAUSES_SHOWN:] = [f"and {len(causes) - _CAUSES_SHOWN:,} more"]
+    return "".join(f"\n  {cause}" for cause in causes)

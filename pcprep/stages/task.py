@@ -89,7 +89,9 @@ class Task:
 
     def _store(self, target: Target, product: Product) -> Receipt:
         labels = np.delete(np.array(self.labels, np.int64), list(product.rejected))
-        specs = write_shard(target.path, product.arrays | {"label": labels}) if len(labels) else {}
+        # Only the first stage may leave a shape out. A shard of a later one has all its parent's rows, or is not made.
+        is_usable = not product.rejected if self.parent else len(labels) > 0
+        specs = write_shard(target.path, product.arrays | {"label": labels}) if is_usable else {}
         rejected = {self.ids[row]: str(error) for row, error in product.rejected.items()}
         receipt = Receipt(arrays=specs, notes=product.notes, rejected=rejected)
         # A file that could not be read as listed may be sound next time, under the same key.
@@ -117,7 +119,7 @@ def _reuse(path: Path) -> Receipt | None:
         receipt = Receipt(arrays=written["arrays"], notes=written["notes"], rejected=written["rejected"])
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
-    if not receipt["arrays"]:  # Every file was rejected, so there is no shard.
+    if not receipt["arrays"]:  # What was rejected left no shard.
         return receipt
     for copy in sorted({path.with_suffix(suffix) for suffix in SUFFIXES.values()}, key=lambda copy: copy != path):
         try:
