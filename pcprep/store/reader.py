@@ -1,7 +1,7 @@
 """Reading one split of an output."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -54,10 +54,15 @@ class Shards:
         """The size of the split's arrays, as `read_shard` gives them."""
         return sum(map(self._bytes_of, self._shards))
 
-    def read_shard(self, index: int) -> Arrays:
-        """The arrays of one shard as they are stored, checked against their checksums."""
+    @property
+    def address(self) -> str:
+        """Where the output is, from any working directory."""
+        return str(self.path.resolve())
+
+    def read_shard(self, index: int, names: Iterable[str] | None = None) -> Arrays:
+        """The arrays of one shard, or those named, as they are stored and checked against their checksums."""
         shard = self._shards[index]
-        specs = {name: shard.arrays[name] for name in self._names}
+        specs = {name: shard.arrays[name] for name in names or self._names}
         try:
             return read_shard(self.path / self.manifest.folder / shard.file, specs)
         except DamagedError:

@@ -13,17 +13,21 @@ from pctrain.settings import Augmentation, Rotation
 
 
 class Dice:
-    """Seeded random tensors, with one draw for each of `count` shapes. A count of one treats all shapes alike."""
+    """Seeded random tensors, with one draw for each of `count` shapes. A count of one treats all shapes alike.
 
-    def __init__(self, seed: int, count: int, device: torch.device) -> None:
-        self.count, self.device = count, device
+    A rank draws for the whole batch and keeps its `part`, so that a shape fares the same with any number of ranks.
+    """
+
+    def __init__(self, seed: int, count: int, device: torch.device, part: slice = slice(None)) -> None:
+        self.count, self.device, self.part = count, device, part
         self.generator = torch.Generator(device).manual_seed(seed)
 
     def uniform(self, low: float, high: float, *shape: int) -> Tensor:
-        return torch.empty(self.count, *shape, device=self.device).uniform_(low, high, generator=self.generator)
+        draws = torch.empty(self.count, *shape, device=self.device).uniform_(low, high, generator=self.generator)
+        return draws[self.part]
 
     def normal(self, *shape: int) -> Tensor:
-        return torch.randn(self.count, *shape, device=self.device, generator=self.generator)
+        return torch.randn(self.count, *shape, device=self.device, generator=self.generator)[self.part]
 
     def permutation(self, length: int) -> Tensor:
         return torch.randperm(length, device=self.device, generator=self.generator)

@@ -2,6 +2,7 @@
 
 from enum import IntEnum
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ class Purpose(IntEnum):
     VALIDATION = 4
     VIEWS = 5
     ROTATIONS = 6
+    WINDOW = 7
 
 
 def seed_for(seed: int, purpose: Purpose, epoch: int = 0, step: int = 0) -> int:
@@ -28,6 +30,51 @@ def batch_slices(count: int, batch_size: int, smallest: int = 1) -> list[slice]:
     if len(starts) > 1 and count - starts[-1] < min(smallest, batch_size):
         starts.pop()
     return [slice(start, stop) for start, stop in pairwise([*starts, count])]
+
+
+class Step(NamedTuple):
+    """A rank's share in one batch."""
+
+    number: int  # Among all the batches of an epoch.
+    size: int  # Of the whole batch.
+    part: slice  # The rank's shapes, within the batch,
+    span: slice  # and within the epoch's order.
+
+
+def shared_steps(batches: list[slice], rank: int, ranks: int, *, apart: bool) -> list[Step]:
+    """A slice of every batch. With `apart`, a rank's slices follow each other in a stretch of the order of its own."""
+    sizes = np.array([batch.stop - batch.start for batch in batches], np.int64)
+    lows, highs = sizes * rank // ranks, sizes * (rank + 1) // ranks
+    stops = lows.sum() + (highs - lows).cumsum() if apart else sizes.cumsum() - sizes + highs
+    rows = np.stack([sizes, lows, highs, stops], 1).tolist()
+    return [
+        Step(number, size, slice(low, high), slice(stop - high + low, stop))
+        for number, (size, low, high, stop) in enumerate(rows)
+    ]
+
+
+def whole_steps(batches: list[slice], rank: int, ranks: int) -> list[Step]:
+    """A stretch of whole batches."""
+    steps = shared_steps(batches, 0, 1, apart=False)
+    return steps[len(steps) * rank // ranks : len(steps) * (rank + 1) // ranks]
+
+
+def span_of(steps: list[Step]) -> slice:
+    return slice(steps[0].span.start, steps[-1].span.stop) if steps else slice(0, 0)
+
+
+def windows_of(steps: list[Step], homes: np.ndarray, window: int) -> list[list[Step]]:
+    """Group steps whose shapes lie in `window` shards, or in more where one step's do.
+
+    `homes` is the shard of each shape in the epoch's order.
+    """
+    visits = np.cumsum(np.diff(homes, prepend=-1) != 0, dtype=np.int32)
+    windows: list[list[Step]] = []
+    for step in steps:
+        if not windows or visits[step.span.stop - 1] - visits[windows[-1][0].span.start] >= window:
+            windows.append([])
+        windows[-1].append(step)
+    return windows
 
 
 def hold_out(labels: np.ndarray, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:

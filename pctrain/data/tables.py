@@ -1,8 +1,10 @@
-"""The shapes of some shards, held on one device, from which batches are taken by row."""
+"""Some shapes, held on one device, from which batches are taken by row.
 
-from collections.abc import Iterable
+A table is made empty and filled a shard at a time, so that loading needs no second copy of the data.
+"""
+
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -22,44 +24,91 @@ class Form:
     normals: bool = False
     grid: int | None = None
 
-    def table(self, shards: Iterable[Arrays], device: torch.device) -> "PointTable | VoxelTable":
-        if self.grid is None:
-            return PointTable(shards, self, device)
-        return VoxelTable(shards, self.grid, device)
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The arrays that are needed. Only density has `values`."""
+        if self.grid:
+            return ("cells", "lengths", "values")
+        return ("points", "count", "normals") if self.normals else ("points", "count")
+
+    def table(self, shards: list[Arrays], device: torch.device) -> "Table":
+        """A table of all the shapes in some arrays."""
+        first, sizes = shards[0], [len(shard[self.names[1]]) for shard in shards]
+        table: Table
+        if self.grid:
+            cells = sum(len(shard["cells"]) for shard in shards)
+            table = VoxelTable(sum(sizes), first["lengths"].shape[1], cells, self.grid, "values" in first)
+        else:
+            table = PointTable(sum(sizes), first["points"][:, : self.npoint].shape[1], self.normals)
+        for shard, size in zip(shards, sizes, strict=True):
+            table.add(shard, np.arange(size))
+        return table.to(device)
 
 
 class PointTable:
     views = 1
 
-    def __init__(self, shards: Iterable[Arrays], form: Form, device: torch.device) -> None:
-        self.device = device
-        names = ("points", "normals") if form.normals else ("points",)
-        columns = _join(
-            {name: np.ascontiguousarray(shard[name][:, : form.npoint]) for name in names}
-            | {"count": np.minimum(shard["count"], shard["points"][:, : form.npoint].shape[1])}
-            for shard in shards
-        )
-        self.columns = {name: column.to(device) for name, column in columns.items()}
+    def __init__(self, shapes: int, npoint: int, normals: bool) -> None:
+        self.npoint, self.device, self.filled = npoint, torch.device("cpu"), 0
+        names = ("points", "normals") if normals else ("points",)
+        self.columns = {name: _empty((shapes, npoint, 3), np.float32) for name in names}
+        self.columns["count"] = _empty((shapes,), np.int32)
+
+    def clear(self) -> None:
+        self.filled = 0
+
+    def add(self, shard: Arrays, rows: np.ndarray) -> None:
+        for run in _runs(rows):
+            room = slice(self.filled, self.filled + run.stop - run.start)
+            for name, column in self.columns.items():
+                stored = shard[name][run]
+                column.numpy()[room] = stored.clip(max=self.npoint) if name == "count" else stored[:, : self.npoint]
+            self.filled = room.stop
+
+    def to(self, device: torch.device) -> Self:
+        self.device, self.columns = device, {name: column.to(device) for name, column in self.columns.items()}
+        return self
 
     def take(self, rows: np.ndarray, views: np.ndarray | int = 0) -> Batch:
+        if self.device.type == "cpu":  # Torch would wake its threads for a copy that is over before they start.
+            return {name: torch.from_numpy(column.numpy().take(rows, 0)) for name, column in self.columns.items()}
         index = send(torch.from_numpy(rows), self.device)
         return {name: column.index_select(0, index) for name, column in self.columns.items()}
 
 
 class VoxelTable:
-    """Keeps only the occupied cells, and works their coordinates out a batch at a time."""
+    """Keeps only the occupied cells, and works their coordinates out a batch at a time.
 
-    def __init__(self, shards: Iterable[Arrays], grid: int, device: torch.device) -> None:
-        self.grid, self.device = grid, device
-        columns = _join(
-            {name: shard[name] for name in ("lengths", "values") if name in shard}
-            | {"cells": shard["cells"].view(np.int32)}
-            for shard in shards
-        )
-        self.lengths = columns.pop("lengths").numpy()  # (shapes, views). On the host, which sizes each batch.
-        self.ends = self.lengths.cumsum().reshape(self.lengths.shape)
-        self.views = self.lengths.shape[1]
-        self.columns = {name: column.to(device) for name, column in columns.items()}
+    `cells` may be more than will be added: memory that is never written costs nothing.
+    """
+
+    def __init__(self, shapes: int, views: int, cells: int, grid: int, has_values: bool) -> None:
+        self.views, self.grid, self.device = views, grid, torch.device("cpu")
+        self.lengths = np.empty((shapes, views), np.int32)  # On the host, which sizes each batch.
+        self.ends = np.empty((shapes, views), np.int64)
+        self.columns = {"cells": _empty((cells,), np.int32)}
+        if has_values:
+            self.columns["values"] = _empty((cells,), np.float32)
+        self.filled = self.used = 0
+
+    def clear(self) -> None:
+        self.filled = self.used = 0
+
+    def add(self, shard: Arrays, rows: np.ndarray) -> None:
+        lengths, room = shard["lengths"][rows], slice(self.filled, self.filled + len(rows))
+        self.lengths[room], self.ends[room] = lengths, self.used + lengths.cumsum().reshape(lengths.shape)
+        self.filled = room.stop
+        starts = [0, *shard["lengths"].sum(1).cumsum().tolist()]
+        for run in _runs(rows):
+            first, last = starts[run.start], starts[run.stop]
+            for name, column in self.columns.items():
+                column.numpy()[self.used : self.used + last - first] = shard[name][first:last]
+            self.used += last - first
+
+    def to(self, device: torch.device) -> Self:
+        self.device = device
+        self.columns = {name: column[: self.used].to(device) for name, column in self.columns.items()}
+        return self
 
     def take(self, rows: np.ndarray, views: np.ndarray | int = 0) -> Batch:
         lengths, ends = self.lengths[rows, views], self.ends[rows, views]
@@ -74,6 +123,9 @@ class VoxelTable:
         return {"voxels": SparseVoxels(cells, values, len(rows), self.grid)}
 
 
+Table = PointTable | VoxelTable
+
+
 def send(value: Any, device: torch.device) -> Any:
     """Copy a batch's entry without waiting for the work that the device has queued, which takes pinned memory."""
     if isinstance(value, SparseVoxels):
@@ -83,6 +135,13 @@ def send(value: Any, device: torch.device) -> Any:
     return value.to(device)
 
 
-def _join(parts: Iterable[Arrays]) -> dict[str, Tensor]:
-    parts = list(parts)
-    return {name: torch.from_numpy(np.concatenate([part.pop(name) for part in parts])) for name in list(parts[0])}
+def _empty(shape: tuple[int, ...], dtype: type[np.generic]) -> Tensor:
+    """NumPy asks the system for huge pages, which makes filling a large table faster than one of torch's."""
+    return torch.from_numpy(np.empty(shape, dtype))
+
+
+def _runs(rows: np.ndarray) -> list[slice]:
+    """The stretches of consecutive numbers. Slices are copied straight, where an index would make a temporary."""
+    gaps = np.flatnonzero(np.diff(rows) != 1)
+    firsts, lasts = [int(rows[0]), *rows[gaps + 1].tolist()], [*rows[gaps].tolist(), int(rows[-1])]
+    return [slice(first, last + 1) for first, last in zip(firsts, lasts, strict=True)]

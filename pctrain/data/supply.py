@@ -1,0 +1,116 @@
+"""From shards to tables: how much memory they take, and reading them ahead of the training."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import closing
+from itertools import cycle, groupby, islice
+
+import numpy as np
+
+from pcprep.store.manifest import bytes_of
+from pcprep.store.reader import Shards
+from pcprep.store.shards import Arrays
+from pctrain.data.tables import Form, PointTable, Table, VoxelTable
+
+MOST_READERS = 16
+"""Shards that are asked of an object store at once, to hide the time that it takes to answer."""
+
+
+class Supply:
+    """Reads any shapes of a split, in one form. Shapes are given by index, with those of a shard side by side.
+
+    Attributes:
+        homes: (n,) the shard of each shape.
+        views: How many rotations of each shape are stored.
+        shard_bytes: The most that one shard adds to a table.
+        read_bytes: The most that one shard takes while it is being read.
+    """
+
+    def __init__(self, shards: Shards, form: Form) -> None:
+        self.shards, self.form = shards, form
+        self.homes = np.arange(len(shards.shard_sizes), dtype=np.int32).repeat(shards.shard_sizes)
+        self._starts = np.cumsum([0, *shards.shard_sizes])
+        self._names = [name for name in form.names if name in shards.manifest.array_names]
+        specs = [shard.arrays for shard in shards.manifest.shards[shards.split]]
+        self.views = specs[0]["lengths"]["shape"][1] if form.grid else 1
+        self._cells = np.array([math.prod(arrays["cells"]["shape"]) if form.grid else 0 for arrays in specs])
+        self.shard_bytes = self._bytes(max(shards.shard_sizes), int(self._cells.max()))
+        self.read_bytes = max(bytes_of(arrays[name] for name in self._names) for arrays in specs)
+
+    def table_bytes(self, indices: np.ndarray) -> int:
+        """At most this much, since the manifest gives the cells of whole shards only."""
+        return self._bytes(len(indices), int(self._cells[np.unique(self.homes[indices])].sum()))
+
+    def load(self, indices: np.ndarray, room: int) -> Table:
+        """A table of these shapes. The shards that are on their way take about `room` bytes."""
+        [table] = self._fill([indices], room, threading.Event())
+        return table
+
+    def stream(self, windows: Sequence[np.ndarray], room: int) -> Generator[Table, None, None]:
+        """A table for each window, good until the next is asked for. A thread fills that one meanwhile."""
+        stop = threading.Event()
+        with closing(self._fill(windows, room, stop)) as tables, ThreadPoolExecutor(1, "pctrain-window") as thread:
+            try:
+                coming = thread.submit(next, tables, None)
+                while table := coming.result():
+                    coming = thread.submit(next, tables, None)
+                    yield table
+            finally:
+                stop.set()
+
+    def _fill(self, windows: Sequence[np.ndarray], room: int, stop: threading.Event) -> Generator[Table, None, None]:
+        """Two tables take turns. A shard that straddles two windows is read once."""
+        plans = [self._by_shard(window) for window in windows]
+        wanted = [home for home, _ in groupby(home for plan in plans for home, _ in plan)]
+        shapes = max(map(len, windows), default=0)
+        cells = max((sum(self._cells[home] for home, _ in plan) for plan in plans), default=0)
+        tables = [self._empty(shapes, cells) for _ in plans[:2]]
+        held, arrays = None, Arrays()
+        with closing(_read_ahead(self._read, wanted, self._readers(room))) as arriving:
+            for plan, table in zip(plans, cycle(tables)):
+                table.clear()
+                for home, indices in plan:
+                    if stop.is_set():
+                        raise CancelledError
+                    if home != held:
+                        arrays.clear()  # Before the next is read, so that the two are never held together.
+                        held, arrays = home, next(arriving)
+                    table.add(arrays, indices - self._starts[home])
+                yield table
+
+    def _by_shard(self, indices: np.ndarray) -> list[tuple[int, np.ndarray]]:
+        runs = np.split(indices, np.flatnonzero(np.diff(self.homes[indices])) + 1)
+        return [(int(self.homes[run[0]]), run) for run in runs if len(run)]
+
+    def _read(self, home: int) -> Arrays:
+        return self.shards.read_shard(home, self._names)
+
+    def _readers(self, room: int) -> int:
+        return 0
+
+    def _empty(self, shapes: int, cells: int) -> Table:
+        if self.form.grid:
+            return VoxelTable(shapes, self.views, cells, self.form.grid, "values" in self._names)
+        assert self.form.npoint
+        return PointTable(shapes, self.form.npoint, self.form.normals)
+
+    def _bytes(self, shapes: int, cells: int) -> int:
+        if self.form.npoint:
+            return shapes * (self.form.npoint * (24 if self.form.normals else 12) + 4)
+        return shapes * self.views * 12 + cells * (8 if "values" in self._names else 4)
+
+
+def _read_ahead(read: Callable[[int], Arrays], homes: list[int], readers: int) -> Generator[Arrays, None, None]:
+    """`map(read, homes)`, with up to `readers` under way. `Executor.map` would hold all that it can get."""
+    if not readers:
+        yield from map(read, homes)
+        return
+    with ThreadPoolExecutor(readers, "pctrain-shard") as pool:
+        asked = (pool.submit(read, home) for home in homes)
+        coming: deque[Future[Arrays]] = deque(islice(asked, readers - 1))
+        for _ in homes:
+            coming.extend(islice(asked, 1))
+            yield coming.popleft().result()
