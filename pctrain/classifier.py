@@ -1,6 +1,8 @@
 """A trained model with its class names, which classifies raw files as training would have seen them."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,14 +13,23 @@ from torch import Tensor, nn
 from pcprep import formats
 from pcprep.errors import InputError, ShapeError
 from pcprep.parameters import Up
+from pcprep.progress import counted, progress_bar
 from pcprep.stages import prepare_shape
+from pcprep.store.shards import Arrays
+from pcprep.threads import run_in_threads, usable_cores
 from pctrain.checkpoint import load_weights
+from pctrain.data.order import batch_slices
 from pctrain.data.tables import Batch, Form
 from pctrain.hardware import Machine, advice_on_memory
 from pctrain.learner import model_input
 from pctrain.models import architecture, build_model
 from pctrain.run import PathLike, Run
 from pctrain.settings import Hardware, Training
+
+log = logging.getLogger(__name__)
+
+_FILES_AT_A_TIME = 128
+_LARGEST_BATCH = 32
 
 
 @dataclass(frozen=True)
@@ -43,31 +54,53 @@ class Classifier:
     def classes(self) -> list[str]:
         return self.run.classes
 
-    def predict(self, *paths: PathLike, up: Up = "z") -> list[Prediction]:
-        """Classify meshes and clouds. A folder stands for every file in and below it that can be read."""
+    def predict(self, *paths: PathLike, up: Up | None = None) -> list[Prediction]:
+        """Classify meshes and clouds. A folder stands for every file in and below it that can be read.
+
+        Without `up`, a file has the up axis that its format prescribes, or else Z.
+        """
+        files = list(_files(paths))
+        if up is None:
+            for axis, count in Counter(map(_up_of, files)).items():
+                log.info("%s is taken to be up in %s", axis.upper(), counted(count, "file"))
         predictions = []
-        for file in _files(paths):
-            probabilities = self.logits(file, up).softmax(0).tolist()
-            ranked = sorted(zip(self.classes, probabilities, strict=True), key=lambda pair: -pair[1])
-            predictions.append(Prediction(str(file), dict(ranked)))
+        with progress_bar("predict", len(files), " files") as bar:
+            for start in range(0, len(files), _FILES_AT_A_TIME):
+                some = files[start : start + _FILES_AT_A_TIME]
+                for file, probabilities in zip(some, self._logits_of(some, up).softmax(1).tolist(), strict=True):
+                    ranked = sorted(zip(self.classes, probabilities, strict=True), key=lambda pair: -pair[1])
+                    predictions.append(Prediction(str(file), dict(ranked)))
+                bar.update(len(some))
         return predictions
 
-    def logits(self, file: PathLike, up: Up = "z") -> Tensor:
+    def logits(self, file: PathLike, up: Up | None = None) -> Tensor:
         """(classes,) for one file: the mean over the stored rotations, if the run's recipe has any."""
-        shape, settings = formats.read(file), self.run.training
-        try:
-            arrays = prepare_shape(shape, self.run.data.recipe, up)
-            if settings.normals and "normals" not in arrays:
-                raise ShapeError("the run was trained with normals, and this cloud has none")
-        except ShapeError as error:
-            raise ShapeError(f"{file}: {error}") from None
-        table = Form(settings.npoint, settings.normals, self.run.data.grid).table([arrays], self.machine.device)
-        return self.batch_logits(table.take(np.zeros(table.views, np.int64), np.arange(table.views))).mean(0).cpu()
+        return self._logits_of([Path(file)], up)[0]
 
     def batch_logits(self, batch: Batch) -> Tensor:
         """(B, classes) float32."""
         with torch.no_grad(), self.machine.autocast(), self.machine.exact_convolutions(), advice_on_memory():
             return self.model.eval()(model_input(batch, self.run.takes)).float()
+
+    def _logits_of(self, files: Sequence[Path], up: Up | None) -> Tensor:
+        """(files, classes), on the host."""
+        settings = self.run.training
+        prepared = run_in_threads(lambda file: self._prepare(file, up or _up_of(file)), files, usable_cores())
+        table = Form(settings.npoint, settings.normals, self.run.data.grid).table(prepared, self.machine.device)
+        rows, views = np.divmod(np.arange(len(files) * table.views), table.views)
+        parts = batch_slices(len(rows), min(settings.batch_size, _LARGEST_BATCH))
+        logits = torch.cat([self.batch_logits(table.take(rows[part], views[part])) for part in parts])
+        return logits.unflatten(0, (len(files), table.views)).mean(1).cpu()
+
+    def _prepare(self, file: Path, up: Up) -> Arrays:
+        shape = formats.read(file)
+        try:
+            arrays = prepare_shape(shape, self.run.data.recipe, up)
+            if self.run.training.normals and "normals" not in arrays:
+                raise ShapeError("the run was trained with normals, and this cloud has none")
+        except ShapeError as error:
+            raise ShapeError(f"{file}: {error}") from None
+        return arrays
 
 
 def load(run: PathLike, model: nn.Module | None = None, hardware: Hardware | None = None) -> Classifier:
@@ -89,6 +122,10 @@ def module_of(run: Run, given: nn.Module | None) -> nn.Module:
 def new_module(name: str, num_classes: int, settings: Training, grid: int | None) -> nn.Module:
     own = {setting: getattr(settings, setting) for setting in architecture(name).settings}
     return build_model(name, num_classes, normals=settings.normals, **own, **{"grid": grid} if grid else {})
+
+
+def _up_of(file: Path) -> Up:
+    return formats.up_of(file.name) or "z"
 
 
 def _files(paths: Iterable[PathLike]) -> Iterator[Path]:

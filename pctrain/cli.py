@@ -5,6 +5,7 @@ Each command imports the library when it runs, so that `--help` loads nothing he
 
 import json
 import os
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from pcprep.parameters import Up
 from pcprep.settings import from_table
 from pctrain import text
 from pctrain.models import MODELS
-from pctrain.settings import Execution, Hardware, Testing, Training
+from pctrain.settings import POINTS_ONLY, Execution, Hardware, Testing, Training
 
 Given = dict[str, Any]
 
@@ -26,12 +27,33 @@ _hardware = options_from(Hardware, "hardware")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-@click.group(cls=Group)
+class _OneVoice(Group):
+    """Under torchrun every rank runs the command. The first one prints, and the first to fail gives the error."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        shorten_openmp_spin()
+        if "TORCHELASTIC_RUN_ID" not in os.environ:
+            return super().invoke(ctx)
+
+        from pctrain.ranks import Ranks
+
+        ranks = Ranks.launched()
+        try:
+            if ranks.is_first:
+                return super().invoke(ctx)
+            with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+                return super().invoke(ctx)
+        except (Exception, KeyboardInterrupt) as error:
+            if isinstance(error, click.exceptions.Exit) or ranks.is_first_to_fail():
+                raise
+            ctx.exit(1)
+
+
+@click.group(cls=_OneVoice)
 @click.version_option(__version__, prog_name="pctrain")
 def main() -> None:
     """Train, test and use point and voxel classifiers, on the shards that pcprep writes."""
     set_up_process("pcprep", "pctrain")
-    shorten_openmp_spin()
 
 
 def shorten_openmp_spin() -> None:
@@ -44,7 +66,7 @@ def shorten_openmp_spin() -> None:
 
 @main.command(epilog="Example: pctrain fit pointnet2 --shards cache/ --epochs 20")
 @click.argument("model", type=click.Choice(list(MODELS)), required=False, metavar="MODEL")
-@click.option("--shards", type=_path, help="A cache, a dataset or one output.  [default: cache]")
+@click.option("--shards", metavar="PLACE", help="A cache, a dataset or one output, also at s3://...  [default: cache]")
 @click.option("--out", type=_path, help="The run's folder.  [default: a new one under runs/]")
 @click.option("--config", type=_path, help="A recipe, whose [train] table gives settings. Options win.")
 @click.option("--resume", "stopped", type=_path, metavar="RUN", help="Go on from this run's last checkpoint.")
@@ -52,7 +74,7 @@ def shorten_openmp_spin() -> None:
 @options_from(Execution, "how")
 def fit(
     model: str | None,
-    shards: Path | None,
+    shards: str | None,
     out: Path | None,
     config: Path | None,
     stopped: Path | None,
@@ -64,9 +86,12 @@ def fit(
         raise click.UsageError("--resume goes on with the run's own settings and folder, so leave those out")
     if not (stopped or model):
         raise click.UsageError(f"name a MODEL ({', '.join(MODELS)}), or a run to --resume")
+    if model and MODELS[model].takes != "points" and (idle := [name for name in POINTS_ONLY if name in given]):
+        raise click.UsageError(f"--{idle[0].replace('_', '-')} applies to points, and {model} takes voxels")
 
     from pcprep.recipe import load_recipe
     from pctrain import fitting
+    from pctrain.ranks import Ranks
     from pctrain.run import Run
 
     report: list[fitting.Observer] = [lambda run, metrics: click.echo(text.epoch(run, metrics), err=True)]
@@ -82,28 +107,36 @@ def fit(
         run = fitting.fit(
             model, shards or "cache", training, out=out, recipe=recipe, execution=execution, observers=report
         ).run
-    click.echo(text.finished(run))
+    if Ranks.launched().is_first:  # Only its machine is sure to see the run's newest files.
+        click.echo(text.finished(run))
 
 
 @main.command("eval", epilog="Example: pctrain eval runs/pointnet2-1 --votes 10")
 @click.argument("run", type=_path)
-@click.option("--shards", type=_path, help="Other data with the same classes.  [default: the run's own]")
+@click.option("--shards", metavar="PLACE", help="Other data with the same classes.  [default: the run's own]")
 @options_from(Testing)
 @_hardware
 @click.option("--confusion", is_flag=True, help="Also print the confusion matrix and the worst-confused shapes.")
+@click.option("--plot", type=_path, metavar="FILE", help="Also draw the confusion matrix into this picture.")
 @_json
-def test(run: Path, shards: Path | None, given: Given, hardware: Given, confusion: bool, as_json: bool) -> None:
+def test(
+    run: Path, shards: str | None, given: Given, hardware: Given, confusion: bool, plot: Path | None, as_json: bool
+) -> None:
     """Classify every shape of a split, and print the overall, class-mean and per-class accuracy."""
     from pctrain import evaluate, load
+    from pctrain.confusion import draw
+    from pctrain.ranks import Ranks
 
-    scores = evaluate(load(run, hardware=Hardware(**hardware)), shards, Testing(**given))
+    scores = evaluate(load(run, hardware=Hardware(**hardware)), shards, Testing(**given), together=True)
     click.echo(json.dumps(scores.as_json()) if as_json else text.scores(scores, confusion))
+    if plot:
+        Ranks.launched().on_first(draw, scores, plot)
 
 
 @main.command(epilog="Example: pctrain predict runs/pointnet2-1 chair.off scans/")
 @click.argument("run", type=_path)
 @click.argument("files", type=_path, nargs=-1, required=True)
-@click.option("--up", type=click.Choice(["y", "z"]), help="The files' up axis.  [default: z]")
+@click.option("--up", type=click.Choice(["y", "z"]), help="The files' up axis.  [default: the format's, or else z]")
 @click.option("--top", type=click.IntRange(1), default=3, show_default=True, help="Classes to print for a file.")
 @_hardware
 @_json
@@ -111,9 +144,7 @@ def predict(run: Path, files: tuple[Path, ...], up: Up | None, top: int, hardwar
     """Classify meshes, clouds or folders of them, prepared by the run's own recipe."""
     from pctrain import load
 
-    if up is None:
-        click.echo("Z is taken to be up", err=True)
-    predictions = load(run, hardware=Hardware(**hardware)).predict(*files, up=up or "z")
+    predictions = load(run, hardware=Hardware(**hardware)).predict(*files, up=up)
     listed = [{"file": one.file, "class": one.label, "probabilities": one.probabilities} for one in predictions]
     click.echo(json.dumps(listed) if as_json else text.predictions(predictions, top))
 

@@ -3,16 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from pcprep.errors import InputError
 from pcprep.extras import optional
+from pctrain.figures import figure_for
 from pctrain.run import Run
 
 
 def plot(runs: Sequence[Run], path: Path) -> None:
     """Each run's loss and accuracy by epoch. The suffix of `path` gives the format."""
-    figure = optional("matplotlib.figure").Figure(figsize=(10, 4), dpi=150, layout="constrained")
-    if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
-        raise InputError(f"{path}: the name of a picture must end in .png, .svg or .pdf")
+    figure = figure_for(path, 10, 4)
     loss, accuracy = figure.subplots(1, 2, sharex=True)
     lines = []
     for run in runs:

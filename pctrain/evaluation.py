@@ -2,36 +2,41 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from pcprep.progress import progress_bar
 from pctrain.classifier import Classifier
 from pctrain.data.augment import Dice, augment, random_rotations, rotate
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.data.tables import Batch
 from pctrain.outputs import compatible_output, own_output
+from pctrain.ranks import ALONE, Ranks
 from pctrain.run import PathLike
 from pctrain.scores import Scores
-from pctrain.settings import Testing, refuse_rotated_voxels
+from pctrain.settings import Testing, bytes_in, refuse_rotated_voxels
 
 
-def evaluate(classifier: Classifier, shards: PathLike | None = None, testing: Testing | None = None) -> Scores:
-    """Test on the data that the run was trained on, or on other data with the same classes under `shards`."""
+def evaluate(
+    classifier: Classifier, shards: PathLike | None = None, testing: Testing | None = None, *, together: bool = False
+) -> Scores:
+    """Test on the data that the run was trained on, or on other data with the same classes under `shards`.
+
+    With `together`, torchrun's ranks share the work. Each must then call this, and each gets the whole result.
+    """
+    ranks = Ranks.at_work_on(classifier.machine.device) if together else ALONE
     run, testing = classifier.run, testing or Testing()
     if run.takes != "points":
         refuse_rotated_voxels(testing.rotate)
     output = own_output(run) if shards is None else compatible_output(run, shards)
-    return score(classifier, plain_loader(classifier, output, testing), testing)
+    return score(classifier, plain_loader(classifier, output, testing, ranks=ranks), testing, ranks)
 
 
 def plain_loader(
-    classifier: Classifier, output: Path, testing: Testing, subset: np.ndarray | None = None
+    classifier: Classifier, output: PathLike, testing: Testing, subset: np.ndarray | None = None, ranks: Ranks = ALONE
 ) -> ShardLoader:
-    """The shapes in order, as the model takes them."""
+    """This rank's shapes in order, as the model takes them."""
     trained = classifier.run.training
     return ShardLoader(
         output,
@@ -43,18 +48,21 @@ def plain_loader(
         sparse=True,
         subset=subset,
         device=classifier.machine.device,
+        memory_budget=bytes_in(testing.memory_budget),
+        rank=ranks.rank,
+        ranks=ranks.count,
     )
 
 
-def score(classifier: Classifier, loader: ShardLoader, testing: Testing) -> Scores:
+def score(classifier: Classifier, loader: ShardLoader, testing: Testing, ranks: Ranks = ALONE) -> Scores:
     """A shape's plain logits are the mean over its stored rotations. The voted ones add augmented views."""
     logits = torch.zeros(testing.votes, len(loader.shards), len(classifier.classes), device=loader.device)
-    with progress_bar(testing.split, len(loader.indices) * loader.views, " shapes") as bar:
+    with ranks.progress_bar(loader.shards.split, len(loader.indices) * loader.views // ranks.count) as bar:
         for batch in _batches(loader, testing):
             for vote, viewed in enumerate(_views(batch, classifier, testing)):
                 logits[vote, batch["index"]] += classifier.batch_logits(viewed) / loader.views
             bar.update(len(batch["index"]))
-    votes = logits.cpu().numpy()[:, loader.indices]
+    votes = ranks.add_up(logits).numpy()[:, loader.indices]  # A shape's logits are zero on all ranks but one.
     ids, labels = [loader.shards.ids[index] for index in loader.indices], loader.shards.labels[loader.indices]
     return Scores(classifier.classes, ids, labels, votes[0], votes.mean(0) if testing.votes > 1 else None)
 

@@ -11,6 +11,7 @@ import torch
 
 from pcprep.errors import PcprepError
 from pcprep.kernels.devices import require_device
+from pctrain.ranks import Ranks
 from pctrain.settings import Hardware
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
@@ -25,7 +26,10 @@ class Machine:
 
     @classmethod
     def choose(cls, hardware: Hardware, *, training: bool) -> "Machine":
-        name = _best_device() if hardware.device == "auto" else hardware.device
+        ranks = Ranks.launched()
+        name = _best_device(ranks) if hardware.device == "auto" else hardware.device
+        if name == "cuda" and ranks.count > 1:
+            name = f"cuda:{ranks.local_rank}"
         require_device(name)
         device = torch.device(name)
         automatic = "bf16" if training and has_bfloat16(device) else "fp32"
@@ -86,7 +90,7 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
 
 
-def _best_device() -> str:
+def _best_device(ranks: Ranks) -> str:
     if torch.cuda.is_available():
         return "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
+    return "mps" if torch.backends.mps.is_available() and ranks.count == 1 else "cpu"

@@ -23,12 +23,17 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Data:
-    """The output that a run was trained on. With `recipe`, a raw file can be prepared in the same way."""
+    """The output that a run was trained on. With `recipe`, a raw file can be prepared in the same way.
+
+    `order`, `window` and `ranks` are the loader's at the start, from which a resumed run gets the same batches.
+    """
 
     path: str
     digest: str
     recipe: dict[str, dict[str, Any]]
     order: str = "global"
+    window: int = 0
+    ranks: int = 1
 
     @property
     def grid(self) -> int | None:
@@ -72,7 +77,8 @@ class Run:
 
     @property
     def resume_command(self) -> str:
-        return f"pctrain fit --resume {shlex.quote(str(self.folder))}"
+        program = "pctrain" if self.data.ranks == 1 else "torchrun ... -m pctrain"
+        return f"{program} fit --resume {shlex.quote(str(self.folder))}"
 
     def history(self) -> list[dict[str, float]]:
         """The metrics of each finished epoch."""
@@ -96,6 +102,11 @@ class Run:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
+
+
+def kept_epoch(history: list[dict[str, float]]) -> dict[str, float]:
+    """The epoch whose weights are the result: the best on the validation data, and of equals the latest."""
+    return max(reversed(history), key=lambda metrics: metrics.get("val_accuracy", 0))
 
 
 def new_folder(out: PathLike | None, model: str) -> Path:

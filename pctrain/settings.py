@@ -1,12 +1,15 @@
 """Every setting of training and testing. Options, recipe keys and a run's record all come from here."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pcprep.errors import InputError
 from pcprep.settings import Settings, setting
 
 Rotation = Literal["none", "z", "so3"]
+
+POINTS_ONLY = ("scale", "jitter", "point_dropout", "shuffle_points")
+"""The settings of `Augmentation` that leave voxels as they are."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,9 @@ class Training(Augmentation):
     weight_decay: float = setting(0.05, "AdamW's decay, on weight matrices only.", minimum=0)
     warm_up: float = setting(0.08, "The share of steps before the cosine decay.", minimum=0, maximum=1)
     label_smoothing: float = setting(0.2, "The share of a label that goes to all classes.", minimum=0, maximum=1)
-    val_fraction: float = setting(
-        0.0,
-        "Hold out this share of each class, and keep the epoch that is best on it.",
+    val_fraction: float | None = setting(
+        None,
+        "Hold out this share of each class, and keep the epoch that is best on it.  [default: the val split, if any]",
         minimum=0,
         maximum=0.9,
     )
@@ -58,12 +61,20 @@ class Hardware(Settings):
     )
 
 
+def _memory_budget() -> Any:
+    meaning = (
+        "Stream data that is larger than this, such as 8GB for each process.  [default: a quarter of the machine's]"
+    )
+    return setting(None, meaning, metavar="SIZE")
+
+
 @dataclass(frozen=True)
 class Execution(Hardware):
     """How a run is carried out. A resumed run goes on in the same way, unless it is told otherwise."""
 
     test: bool = setting(True, "Classify the test split at the end, if there is one.")
     tensorboard: bool = setting(False, "Also write the metrics to RUN/tensorboard.")
+    memory_budget: str | int | None = _memory_budget()
 
 
 @dataclass(frozen=True)
@@ -80,6 +91,16 @@ class Testing(Settings):
         1, "Also report the accuracy of a vote over this many views.", minimum=1, maximum=1000, metavar="V"
     )
     seed: int = setting(0, "Decides the rotations and the views.", minimum=0)
+    memory_budget: str | int | None = _memory_budget()
+
+
+def bytes_in(budget: str | int | None) -> int | None:
+    from humanfriendly import InvalidSize, parse_size
+
+    try:
+        return parse_size(budget) if isinstance(budget, str) else budget
+    except InvalidSize:
+        raise InputError(f"memory_budget must be a size such as 8GB or 512MiB, not {budget!r}") from None
 
 
 def refuse_rotated_voxels(rotate: Rotation) -> None:

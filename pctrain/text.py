@@ -5,13 +5,14 @@ from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
+from pctrain.run import Run, kept_epoch
+
 if TYPE_CHECKING:
     from pctrain.classifier import Prediction
-    from pctrain.run import Run
     from pctrain.scores import Scores
 
 
-def epoch(run: "Run", metrics: Mapping[str, float]) -> str:
+def epoch(run: Run, metrics: Mapping[str, float]) -> str:
     validation = f", validation {metrics['val_accuracy']:.1%}" if "val_accuracy" in metrics else ""
     return (
         f"epoch {metrics['epoch']}/{run.training.epochs}: loss {metrics['loss']:.3f}, "
@@ -19,9 +20,12 @@ def epoch(run: "Run", metrics: Mapping[str, float]) -> str:
     )
 
 
-def finished(run: "Run") -> str:
-    seconds, result = sum(metrics["seconds"] for metrics in run.history()), run.result()
+def finished(run: Run) -> str:
+    history, result = run.history(), run.result()
+    seconds, kept = sum(metrics["seconds"] for metrics in history), kept_epoch(history)
     line = f"{run.folder}: {run.model} trained to epoch {run.training.epochs} in {seconds:,.0f} s"
+    if "val_accuracy" in kept:
+        line += f"\nkept epoch {kept['epoch']}, the best in validation with {kept['val_accuracy']:.2%}"
     return f"{line}\ntest {_accuracy(result)}" if result else line
 
 
@@ -50,7 +54,7 @@ def predictions(predictions: Iterable["Prediction"], top: int) -> str:
     )
 
 
-def comparison(runs: Iterable["Run"]) -> str:
+def comparison(runs: Iterable[Run]) -> str:
     header = (
         "run",
         "model",
@@ -79,7 +83,7 @@ def _accuracy(result: Mapping[str, Any]) -> str:
     )
 
 
-def _summary(run: "Run") -> list[object]:
+def _summary(run: Run) -> list[object]:
     history, result, settings = run.history(), run.result(), run.training
     points = f"{settings.npoint} points" + (" with normals" if settings.normals else "")
     accuracies = [f"{result[name]:.1%}" if result else "-" for name in ("accuracy", "class_accuracy")]

@@ -3,6 +3,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import fsspec
 import pytest
 import torch
 
@@ -42,6 +43,48 @@ def test_compare_tabulates_and_draws_and_names_stay_text(prepared, cli):
     assert "bad\\|name" in rows[2]
     assert [cell.strip() for cell in rows[3].split("|")][1:7:2] == ["plain", "voxels-8", "2"]
     assert Path("curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_class_names_stay_text_in_tables_and_in_the_picture(cli):
+    names = {"bed": "<b>=1+1", "night_stand": "größe|a", "table": "$\\x$"}
+    files = {f"{names[file.split('/')[0]]}/{file.split('/', 1)[1]}": data for file, data in mesh_files().items()}
+    write_folder(Path("odd"), files)
+    cli("import odd")
+    cli("fps --npoint 16")
+    cli(f"{FIT} --out run")
+    table = cli("pctrain eval run --confusion --plot confusion.png")
+    assert all(f"| {name} " in table for name in ("<b>=1+1", "größe\\|a", "$\\x$"))
+    assert Path("confusion.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_val_split_chooses_the_epoch_unless_told_otherwise_and_no_test_split_is_needed(cli):
+    write_folder(Path("shapes"), {name.replace("/test/", "/val/"): data for name, data in mesh_files().items()})
+    cli("import shapes")
+    cli("voxelize --grid 8")
+    printed = cli("pctrain fit sparsevoxnet --epochs 4 --batch-size 4 --out run")
+    best = max(epoch["val_accuracy"] for epoch in Run.open("run").history())
+    assert f"the best in validation with {best:.2%}" in printed
+    assert "test accuracy" not in printed
+    result = json.loads(cli("pctrain eval run --split val --json"))
+    assert (result["accuracy"], result["samples"]) == (best, 6)
+    assert "has no split 'test'" in cli("pctrain eval run", fails=True)
+    assert "validation" not in cli("pctrain fit sparsevoxnet --epochs 1 --val-fraction 0")
+
+
+def test_a_memory_budget_streams_and_leaves_the_scores_as_they_are(prepared, cli):
+    cli(f"{FIT} --batch-size 4 --memory-budget 2kB --out run")
+    assert Run.open("run").data.order == "streamed"
+    test = "pctrain eval run --split train --confusion"
+    assert cli(f"{test} --memory-budget 2kB") == cli(test)
+
+
+def test_a_run_records_an_address_and_finds_its_data_there_again(prepared, cli, tmp_path):
+    place = f"memory://{tmp_path.name}/cache"
+    fsspec.filesystem("memory").put("cache", place, recursive=True)
+    shutil.rmtree("cache")
+    cli(f"pctrain fit sparsevoxnet --epochs 1 --shards {place} --out run")
+    assert Run.open("run").data.path == f"{place}/shapes/voxels-8"
+    assert json.loads(cli("pctrain eval run --json"))["confusion"] == Run.open("run").result()["confusion"]
 
 
 def test_tensorboard_gets_each_epoch(prepared, cli):
@@ -97,6 +140,9 @@ def test_the_shipped_recipes_have_valid_training_settings(cli, path):
         ("fit voxnet", "a grid of at least 9"),
         ("fit sparsevoxnet --normals", "apply to points"),
         ("fit sparsevoxnet --rotate z", "--rotations 12"),
+        ("fit sparsevoxnet --jitter 0.1", "--jitter applies to points"),
+        ("fit sparsevoxnet --no-shuffle-points", "--shuffle-points applies to points"),
+        ("fit pointnet2 --memory-budget plenty", "a size such as 8GB"),
         ("fit --resume cache", "not a run of pctrain"),
         ("fit --resume cache --epochs 3", "own settings"),
         ("eval cache", "not a run of pctrain"),

@@ -67,6 +67,26 @@ def test_a_raw_file_gets_the_logits_that_evaluation_gives_it_under_any_name(clas
         np.testing.assert_allclose(classifier.logits(shutil.copy(file, tmp_path / "other.OFF")), logits, atol=1e-5)
 
 
+def test_a_folder_gets_the_probabilities_that_its_files_get_one_by_one(classifier, boxes, monkeypatch):
+    monkeypatch.setattr("pctrain.classifier._FILES_AT_A_TIME", 8)
+    predictions = classifier.predict(boxes.parents[1] / "boxes" / "bed")
+    assert len(predictions) == 9
+    for one in predictions:
+        alone = dict(zip(classifier.classes, classifier.logits(one.file).softmax(0).tolist(), strict=True))
+        assert one.probabilities == pytest.approx(alone, abs=1e-6)
+
+
+def test_a_file_has_its_format_s_up_axis_unless_one_is_given(classifier, tmp_path, monkeypatch):
+    said = []
+    monkeypatch.setattr("pctrain.classifier.log.info", lambda text, *values: said.append(text % values))
+    monkeypatch.setattr("pcprep.formats.up_of", lambda name: "y" if name == "a.off" else None)
+    for name in "a.off", "b.off":
+        (tmp_path / name).write_bytes(box_off(2, 9, 4, lean=2))
+    assumed, y, z = ([one.probabilities for one in classifier.predict(tmp_path, up=up)] for up in (None, "y", "z"))
+    assert assumed == [y[0], z[1]] != z
+    assert said == ["Y is taken to be up in 1 file", "Z is taken to be up in 1 file"]
+
+
 def test_other_units_and_an_offset_give_close_probabilities(classifier, tmp_path):
     (tmp_path / "a.off").write_bytes(box_off(4, 6, 5, lean=2))
     lines = box_off(4, 6, 5, lean=2).decode().splitlines()

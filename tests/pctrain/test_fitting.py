@@ -18,20 +18,10 @@ from pctrain.hardware import Machine
 from pctrain.learner import Learner
 from pctrain.run import Run
 from pctrain.scores import Scores
+from tests.pctrain.own_modules import Mean, Penalized
 
 QUICK = Training(epochs=3, batch_size=6, npoint=16)
 CPU = Execution("cpu")
-
-
-class Mean(nn.Module):
-    """A module of the user's own, and a cheap one."""
-
-    def __init__(self):
-        super().__init__()
-        self.linear = nn.Linear(3, 3)
-
-    def forward(self, points):
-        return self.linear(points.abs().mean(1))
 
 
 @pytest.fixture
@@ -39,9 +29,9 @@ def before_step(monkeypatch):
     """Maps a step's number to something that happens just before it."""
     events, step = {}, Learner.step
 
-    def eventful(self, batch, number):
+    def eventful(self, batch, number, share):
         events.pop(number, lambda _: None)(batch)
-        return step(self, batch, number)
+        return step(self, batch, number, share)
 
     monkeypatch.setattr(Learner, "step", eventful)
     return events
@@ -128,6 +118,19 @@ def test_validation_and_never_the_test_split_selects_the_weights(boxes, tmp_path
     )
     assert kept[0] != kept[1] == kept[2]
     assert len(trained_on) == 12
+
+
+def test_a_run_recorded_before_ranks_and_budgets_resumes_and_never_starts_to_stream(prepared, before_step):
+    whole = pctrain.fit(Penalized(), prepared, QUICK, out="whole", execution=CPU).run
+    before_step[0] = lambda _: signal.raise_signal(signal.SIGINT)
+    with pytest.raises(loop.InterruptedRunError):
+        pctrain.fit(Penalized(), prepared, QUICK, out="cut", execution=CPU)
+    record = json.loads(Path("cut/run.json").read_text())
+    del record["data"]["window"], record["data"]["ranks"], record["execution"]["memory_budget"]
+    Path("cut/run.json").write_text(json.dumps(record))
+    with pytest.raises(PcprepError, match="streaming would change its batches"):
+        pctrain.resume("cut", Penalized(), execution=Execution("cpu", memory_budget="2kB"))
+    assert weights(pctrain.resume("cut", Penalized()).run.folder) == weights(whole.folder)
 
 
 def test_a_last_batch_of_one_does_not_fail_batch_norm(boxes, tmp_path):
