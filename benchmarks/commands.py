@@ -1,6 +1,7 @@
 """The time and the peak memory of whole commands."""
 
 import json
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 Command = Sequence[str | Path]
+PEERS = Path(__file__).parent / "peers"
 
 # A child's peak memory starts at that of the process that spawns it, so a small process stands in between.
 _MEASURE = """
@@ -34,3 +36,11 @@ def measure(command: Command) -> Cost:
 def pcprep(cache: Path, *commands: Command) -> Cost:
     costs = [measure([sys.executable, "-m", "pcprep", *words, "--cache", cache]) for words in commands]
     return Cost(sum(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
+
+
+def peer(script: str, source: Path, out: Path, *arguments: str) -> float:
+    """The seconds of a script in `peers/`. Both before and after it, `out` is absent."""
+    shutil.rmtree(out, ignore_errors=True)
+    seconds = measure([sys.executable, PEERS / script, source, out, *arguments]).seconds
+    shutil.rmtree(out)
+    return seconds

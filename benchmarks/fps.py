@@ -17,14 +17,14 @@ from pcprep.threads import usable_cores
 Sampler = Callable[[np.ndarray, int], np.ndarray]
 
 # Points, picks, and the number of meshes that are averaged.
-SIZES = [(1_024, 512, 10), (10_000, 1_024, 10), (100_000, 4_096, 4), (1_000_000, 16_384, 2)]
+SIZES = [(32, 8, 10), (1_024, 512, 10), (10_000, 1_024, 10), (100_000, 4_096, 4), (1_000_000, 16_384, 2)]
 # Points, centres, radius, neighbours and meshes. The first two are the levels of PointNet++.
 BALLS = [(1_024, 512, 0.2, 32, 10), (512, 128, 0.4, 64, 10), (100_000, 4_096, 0.02, 32, 2)]
 AWKWARD = {
     "flat": lambda points: points * [1, 1, 0],
     "collinear": lambda points: points[:, :1] * [1, 2, 3],
     "each point ten times": lambda points: np.tile(points[: len(points) // 10], (10, 1)),
-    "one far outlier": lambda points: np.vstack([points[1:], [[1e6, 0, 0]]]),
+    "a dense cluster and one far outlier": lambda points: np.vstack([points[1:], [[1e6, 0, 0]]]),
     "lattice": lambda points: np.indices((25, 20, 20)).reshape(3, -1).T,
 }
 
@@ -48,7 +48,7 @@ def _fpsample_finalists(cloud: np.ndarray, npoint: int) -> dict[str, Sampler]:
     depth = len(cloud).bit_length()
     modes: dict[str, Sampler] = {
         f"kdline, h={height}": partial(fpsample.bucket_fps_kdline_sampling, h=height, start_idx=0)
-        for height in range(max(depth - 12, 1), min(depth - 4, 12))
+        for height in range(max(depth - 12, 1), min(max(depth - 4, 2), 12))
     }
     modes["kdtree"] = partial(fpsample.bucket_fps_kdtree_sampling, start_idx=0)
     is_small = len(cloud) <= 10_000

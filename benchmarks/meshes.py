@@ -23,7 +23,7 @@ def run(data: Path) -> Iterator[Row]:
     for group in (small, large):
         size = f"meshes of {np.mean([file.stat().st_size for file in group]) / 1e6:.2f} MB"
         yield _read_and_sample(group, size)
-        for grid in (32, 128):
+        for grid in (32, 128, 256):
             yield _surface(group, size, grid)
     yield _points(small, grid=32)
 

@@ -16,11 +16,9 @@ from tempfile import TemporaryDirectory
 
 from isal import igzip
 
-from benchmarks.commands import measure, pcprep
+from benchmarks.commands import PEERS, pcprep, peer
 from benchmarks.copies import link, repeat_meshes, spread
 from benchmarks.harness import Row
-
-PEERS = Path(__file__).parent / "peers"
 
 
 def run(data: Path, shapes: int = 12_311, clouds: int = 2_000, slow_shapes: int = 24) -> Iterator[Row]:
@@ -42,8 +40,8 @@ def _meshes(source: Path, scratch: Path, shapes: int, slow_shapes: int) -> Itera
         shutil.rmtree(out, ignore_errors=True)
         costs[name] = pcprep(out, ["import", folder], *stages)
     rerun = min(pcprep(out, stages[0]).seconds for _ in range(5))
-    _peer("open3d_job.py", folders["warm"], out)
-    theirs = _peer("open3d_job.py", folders["all"], out)
+    peer("open3d_job.py", folders["warm"], out)
+    theirs = peer("open3d_job.py", folders["all"], out)
 
     task, ours = f"{shapes:,} meshes -> points, FPS and occupancy", costs["all"].seconds
     yield Row(task, "s", ours, "Open3D, fpsample and h5py under joblib", theirs)
@@ -59,18 +57,10 @@ def _text_clouds(source: Path, scratch: Path, clouds: int) -> Iterator[Row]:
     folder, out = _repeat_clouds(source, clouds, scratch / "clouds"), scratch / "out"
     pcprep(out, ["import", source], ["fps"])
     for form, path in {"folder": folder, "zip": _zip(folder), "tar.gz": _tar(folder)}.items():
-        theirs = _peer("loadtxt_job.py", path, out)
+        theirs = peer("loadtxt_job.py", path, out)
         ours = pcprep(out, ["import", path], ["fps", "--npoint", "1024"]).seconds
-        peer = "np.loadtxt and fpsample under joblib" + ("" if form == "folder" else ", after unpacking")
-        yield Row(f"{clouds:,} normal_resampled clouds, as a {form} -> FPS", "s", ours, peer, theirs)
-
-
-def _peer(script: str, source: Path, out: Path) -> float:
-    """Both before and after it, `out` is empty."""
-    shutil.rmtree(out, ignore_errors=True)
-    seconds = measure([sys.executable, PEERS / script, source, out]).seconds
-    shutil.rmtree(out)
-    return seconds
+        script = "np.loadtxt and fpsample under joblib" + ("" if form == "folder" else ", after unpacking")
+        yield Row(f"{clouds:,} normal_resampled clouds, as a {form} -> FPS", "s", ours, script, theirs)
 
 
 def _repeat_clouds(source: Path, count: int, folder: Path) -> Path:

@@ -1,6 +1,6 @@
-"""Meshes -> 10,000 points with normals, 1,024 FPS points and 32^3 occupancy, as a tuned script.
+"""Meshes -> 10,000 points with normals, 1,024 FPS points and occupancy voxels, as a tuned script.
 
-Usage: python open3d_job.py FOLDER OUT
+Usage: python open3d_job.py FOLDER OUT [GRID]
 
 Each mesh is read once, each worker writes its own HDF5 files, and nothing is compressed or hashed.
 """
@@ -14,7 +14,7 @@ import numpy as np
 from joblib import Parallel, delayed
 
 SHAPES_PER_FILE = 64
-GRID = 32
+GRID = int(sys.argv[3]) if len(sys.argv) > 3 else 32
 
 
 def prepare(path: Path) -> dict[str, np.ndarray]:
@@ -26,7 +26,8 @@ def prepare(path: Path) -> dict[str, np.ndarray]:
     normals = np.asarray(cloud.normals, np.float32)
     picks = fpsample.bucket_fps_kdline_sampling(points, 1024, h=5)
     x, y, z = np.minimum(((points + 1) * (GRID / 2)).astype(np.int32), GRID - 1).T
-    occupied = np.bincount((x * GRID + y) * GRID + z, minlength=GRID**3) > 0
+    occupied = np.zeros(GRID**3, bool)
+    occupied[(x * GRID + y) * GRID + z] = True
     sampled = {"fps_points": points[picks], "fps_normals": normals[picks]}
     return {"points": points, "normals": normals, **sampled, "voxels": np.packbits(occupied)}
 
@@ -39,7 +40,7 @@ def write(paths: list[Path], target: Path) -> None:
 
 
 if __name__ == "__main__":
-    folder, out = map(Path, sys.argv[1:])
+    folder, out = map(Path, sys.argv[1:3])
     out.mkdir()
     paths = sorted(folder.glob("*/*/*.off"))
     starts = range(0, len(paths), SHAPES_PER_FILE)

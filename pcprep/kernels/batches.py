@@ -9,9 +9,11 @@ import numpy as np
 
 from pcprep.errors import InputError
 from pcprep.kernels.devices import is_tensor
+from pcprep.kernels.jit import kernel
 from pcprep.threads import run_in_threads, usable_cores
 
 MAX_POINTS = 2**29  # The kernels address a cloud's 3 N coordinates in int32.
+_INTEGERS = (int, np.integer)
 
 
 def as_points(points: Any, name: str, check_finite: bool) -> Any:
@@ -36,12 +38,22 @@ def as_points(points: Any, name: str, check_finite: bool) -> Any:
 
 
 def _is_finite(points: Any) -> bool:
-    on_gpu = is_tensor(points) and not points.is_cpu
-    return bool((points.isfinite() if on_gpu else np.isfinite(np.asarray(points))).all())
+    if is_tensor(points) and not points.is_cpu:
+        return bool(points.isfinite().all())
+    return _all_finite(read_only(points).ravel())
+
+
+@kernel
+def _all_finite(values: np.ndarray) -> bool:
+    """NumPy takes a temporary array for this, and longer to start than a small cloud takes to sample."""
+    wrong = 0
+    for place in range(len(values)):
+        wrong |= not abs(values[place]) < np.float32(np.inf)
+    return not wrong
 
 
 def as_integer(value: Any, name: str, least: int) -> int:
-    if not isinstance(value, int | np.integer) or value < least:
+    if not isinstance(value, _INTEGERS) or value < least:
         raise InputError(f"{name} must be an integer of at least {least}, not {value!r}")
     return int(value)
 

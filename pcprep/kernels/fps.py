@@ -49,7 +49,7 @@ def farthest_point_sample(
     npoint, start = as_integer(npoint, "npoint", least=0), as_integer(start, "start", least=0)
     if npoint > size:
         raise InputError(f"cannot pick {npoint:,} points from a cloud of {size:,}; lower npoint")
-    lengths = np.full(batch, size, np.int32) if counts is None else _as_counts(counts, batch, size)
+    lengths = np.array([size] * batch, np.int32) if counts is None else _as_counts(counts, batch, size)
     shortest = size if counts is None else int(lengths.min(initial=size))
     if npoint and start >= shortest:
         raise InputError(f"start is {start:,}, but a cloud has only {shortest:,} points")
