@@ -13,8 +13,10 @@ class Shape:
         points: (N, 3) float64, finite, in the file's own units and axes.
         faces: (F, 3) int32 triangles that index `points`, or None.
         normals: (N, 3) float64, one for each point, or None.
+        dropped: How many of the file's points were NaN holes, and are left out.
     """
 
     points: np.ndarray
     faces: np.ndarray | None = None
     normals: np.ndarray | None = None
+    dropped: int = 0
