@@ -1,11 +1,21 @@
 """What a stage's device means for the runner."""
 
+import os
+import socket
+import tempfile
+import threading
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
 from pcprep.kernels.devices import require_device, triton_interprets
 from pcprep.parameters import Work
+from pcprep.store.hashing import fingerprint
 from pcprep.threads import usable_cores
 
 # One shard being read, one being copied, one in the kernel and one being written.
 _THREADS_TO_FEED_A_GPU = 4
+_SEATING = threading.Lock()
 
 
 def is_interpreted(device: str) -> bool:
@@ -13,10 +23,46 @@ def is_interpreted(device: str) -> bool:
     return device.startswith("cuda") and triton_interprets()
 
 
-def require_usable(device: str) -> None:
-    if not is_interpreted(device):
-        require_device(device)
+def require_usable(work: Work) -> None:
+    """On a cluster the device is the workers' affair, and this machine needs none."""
+    if not work.scheduler and not is_interpreted(work.device):
+        require_device(work.device)
 
 
 def thread_count(work: Work) -> int:
     return work.jobs or max(usable_cores(), 1 if work.device == "cpu" else _THREADS_TO_FEED_A_GPU)
+
+
+def own_device(device: str) -> str:
+    """What `device` means to this worker: plain "cuda" is a GPU of its own, as far as the GPUs go round."""
+    require_usable(Work(device=device))
+    if device != "cuda" or is_interpreted(device):
+        return device
+    with _SEATING:
+        seat, _ = _take_seat()
+    return f"cuda:{seat % _gpu_count()}"
+
+
+def _gpu_count() -> int:
+    import torch
+
+    return torch.cuda.device_count()
+
+
+@cache
+def _take_seat() -> tuple[int, object]:
+    """The lowest number that no other process holds, of those that see the same GPUs, and the lock that holds it.
+
+    The system frees a lock when its holder dies, so a restarted worker gets the GPU that fell idle. Workers that
+    were each given their own GPUs, as by Slurm or dask-cuda, all get 0.
+    """
+    from filelock import FileLock, Timeout
+
+    group = fingerprint(socket.gethostname(), str(Path.home()), os.environ.get("CUDA_VISIBLE_DEVICES"))
+    seat = 0
+    while True:
+        lock = FileLock(Path(tempfile.gettempdir(), f"pcprep-gpu-{group[:16]}-{seat}.lock"), thread_local=False)
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+            return seat, lock
+        seat += 1

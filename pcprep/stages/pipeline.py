@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pcprep.errors import InputError
-from pcprep.parameters import STAGES, Fps, Resample, Stage, Work
+from pcprep.parameters import Fps, Resample, Stage, Work
 from pcprep.sources.record import Source, load_source
 from pcprep.sources.scan import refresh
 from pcprep.stages.devices import require_usable
@@ -17,7 +17,7 @@ from pcprep.store.manifest import load_manifest
 
 def resample(dataset: Path, settings: Resample, work: Work) -> Outcome:
     with locked(dataset):
-        return build(refresh(load_source(dataset)), [settings], None, work)[0]
+        return next(build(refresh(load_source(dataset)), [settings], None, work))
 
 
 def derive(dataset: Path, wanted: Sequence[Stage], points: int | None, work: Work) -> Iterator[Outcome]:
@@ -25,7 +25,7 @@ def derive(dataset: Path, wanted: Sequence[Stage], points: int | None, work: Wor
 
     The points are rebuilt with their own settings if they are stale. They are reported only if they were.
     """
-    require_usable(work.device)
+    require_usable(work)
     with locked(dataset):
         source = refresh(load_source(dataset))
         settings = choose_points(dataset, None if points is None else Resample(points))
@@ -38,12 +38,10 @@ def derive(dataset: Path, wanted: Sequence[Stage], points: int | None, work: Wor
 
 
 def build_from(source: Source, parent: Outcome, wanted: Sequence[Stage], work: Work) -> Iterator[Outcome]:
-    """One pass over the points for each stage. The caller holds the lock."""
+    """One pass over the points, for all stages. The caller holds the lock."""
     longest = max(shard.notes["longest"] for shard in parent.manifest.all_shards)
     require_enough(wanted, longest, f"the longest cloud of {parent.output} has")
-    for stage in STAGES.values():
-        if variants := [one for one in dict.fromkeys(wanted) if isinstance(one, stage)]:
-            yield from build(source, variants, parent, work)
+    yield from build(source, list(dict.fromkeys(wanted)), parent, work)
 
 
 def choose_points(dataset: Path, asked: Resample | None) -> Resample:

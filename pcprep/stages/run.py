@@ -23,7 +23,7 @@ class DigestError(PcprepError):
 
 def run_recipe(recipe: Recipe, cache: Path) -> Iterator[Registered | Outcome]:
     """Each step is reported as it ends, and then held to the digest that the recipe pins for it."""
-    require_usable(recipe.work.device)
+    require_usable(recipe.work)
     require_enough(recipe.derived, recipe.resample.points, f"{recipe.resample.output} has")
     yield _register(recipe, cache)
     with locked(dataset := cache / recipe.dataset):

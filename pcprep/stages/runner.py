@@ -1,8 +1,8 @@
-"""The one runner of all stages: keys, resuming, threads, progress, bad files and publishing."""
+"""The one runner of all stages: keys, resuming, bad files and publishing."""
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -11,9 +11,9 @@ from typing import Any
 from pcprep import __version__
 from pcprep.errors import PcprepError
 from pcprep.parameters import Format, Resample, Stage, Work
-from pcprep.progress import counted, progress_bar
+from pcprep.progress import counted
 from pcprep.sources.record import Source
-from pcprep.stages.devices import thread_count
+from pcprep.stages.dispatch import run_tasks
 from pcprep.stages.outcome import Outcome
 from pcprep.stages.plan import Planned, plan_from_parent, plan_from_source
 from pcprep.stages.task import Finished, Target, Task, receipt_path
@@ -80,8 +80,8 @@ class _Build:
 
 def build(
     source: Source, variants: Sequence[Stage], parent: Outcome | None, work: Work, *, recheck: bool = False
-) -> list[Outcome]:
-    """Bring outputs of one stage up to date, in one pass over their input. The caller holds the lock.
+) -> Iterator[Outcome]:
+    """Bring outputs up to date, in one pass over their common input. The caller holds the lock.
 
     Args:
         parent: The points that the stage reads, which are up to date. None for `Resample`.
@@ -89,16 +89,20 @@ def build(
     """
     start = time.perf_counter()
     builds = [_Build(one, source, parent, work, find_manifest(source.dataset / one.output)) for one in variants]
-    outcomes = {one.output: Outcome(one.output, one.before) for one in builds if one.before}
     wanted = [one for one in builds if recheck or not one.is_done()]
+    made = {}
     if wanted:
         tasks = _tasks(wanted)
-        results = _run(tasks, ", ".join(one.settings.output for one in wanted), work)
-        for one, finished in zip(wanted, zip(*results, strict=True), strict=True):
+        results = run_tasks(tasks, ", ".join(one.settings.output for one in wanted), source.dataset, work)
+        made = {one.output: [result[place] for result in results] for place, one in enumerate(wanted)}
+    for one in builds:
+        if finished := made.get(one.output):
             manifest = _publish(one, [task.split for task in tasks], finished)
             reused = sum(result.reused for result in finished if result.shard.ids)
-            outcomes[one.output] = Outcome(one.output, manifest, time.perf_counter() - start, reused)
-    return [outcomes[one.output] for one in builds]
+            yield Outcome(one.output, manifest, time.perf_counter() - start, reused)
+        else:
+            assert one.before is not None
+            yield Outcome(one.output, one.before)
 
 
 def sweep(output: Path, manifest: Manifest | None) -> None:
@@ -125,19 +129,6 @@ def _tasks(builds: list[_Build]) -> list[Task]:
         replace(task, targets=tuple(one.target(task.split, inputs) for one in builds), device=first.work.device)
         for task, inputs in planned
     ]
-
-
-def _run(tasks: list[Task], title: str, work: Work) -> list[list[Finished]]:
-    """Threads are enough: inflating, parsing, the kernels, hashing and writing all release the GIL."""
-    from joblib import Parallel, delayed
-
-    results = []
-    with progress_bar(title, sum(len(task.ids) for task in tasks), " shapes") as bar:
-        parallel = Parallel(thread_count(work), prefer="threads", return_as="generator")
-        for task, result in zip(tasks, parallel(delayed(task.run)() for task in tasks), strict=True):
-            results.append(result)
-            bar.update(len(task.ids))
-    return results
 
 
 def _publish(build: _Build, splits: list[str], results: Sequence[Finished]) -> Manifest:

@@ -6,14 +6,17 @@ rebuilt alone, an edited file costs one shard, and a task that runs twice writes
 """
 
 import json
+from collections.abc import Generator
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from pcprep import formats
-from pcprep.errors import InputError, ShapeError
+from pcprep.errors import InputError, PcprepError, ShapeError
 from pcprep.kernels.frame import z_up
 from pcprep.parameters import Stage, Up
 from pcprep.shape import Shape
@@ -22,6 +25,10 @@ from pcprep.stages.batch import Batch, Product, compute
 from pcprep.store.atomic import write_json
 from pcprep.store.manifest import ArraySpec, DamagedError, Shard
 from pcprep.store.shards import SUFFIXES, Arrays, read_shard, write_shard
+
+
+class UnreadError(PcprepError):
+    """A worker cannot read a source file as it was listed. Only the client can tell whose fault that is."""
 
 
 class Target(NamedTuple):
@@ -44,6 +51,9 @@ class Finished(NamedTuple):
     reused: bool
 
 
+Arrivals = Generator[tuple[int, list[Finished]], None, None]  # Each task's number and result, as it ends.
+
+
 @dataclass(frozen=True)
 class Task:
     split: str
@@ -56,24 +66,34 @@ class Task:
     parent: tuple[Path, Shard] | None  # The parent's shard, with only the arrays that all its shards have.
     targets: tuple[Target, ...] = ()
     device: str = "cpu"
+    lease: Path | None = None  # On a cluster: a file in the cache, which is there while the client waits for this.
 
     def run(self) -> list[Finished]:
         """Make sure that each target's shard is there and sound, in the order of `targets`."""
+        self._require_lease()
         receipts = {target: receipt for target in self.targets if (receipt := _reuse(target.path))}
         wanted = [target for target in self.targets if target not in receipts]
-        if wanted:
-            products = compute([target.settings for target in wanted], self._batch())
-            receipts |= {target: self._store(target, made) for target, made in zip(wanted, products, strict=True)}
+        batch = self._batch()
+        for _, group in groupby(wanted, lambda target: target.settings.name):
+            targets = list(group)
+            products = compute([target.settings for target in targets], batch)
+            receipts |= {target: self._store(target, made) for target, made in zip(targets, products, strict=True)}
         return [self._finish(target, receipts[target], target not in wanted) for target in self.targets]
+
+    def _require_lease(self) -> None:
+        """Once the lease is gone, so is the client's lock. The error then goes to no one."""
+        if self.lease and not self.lease.exists():
+            advice = "Put the cache on storage that every machine mounts at the same path"
+            raise PcprepError(f"it does not share the client's {self.lease.parent}. {advice}")
 
     def _batch(self) -> Batch:
         notes = self.parent[1].notes if self.parent else {}
-        return Batch(len(self.ids), self._shape, self.in_fps_order, self._read_parent, notes, self.device)
+        return Batch(len(self.ids), self._shape, self.in_fps_order, partial(self._read_parent, {}), notes, self.device)
 
     def _shape(self, row: int) -> Shape:
         file = self.files[row]
         try:
-            return z_up(formats.parse(read_file(self.container, file), file.name), self.ups[row])
+            return z_up(formats.parse(self._read(file), file.name), self.ups[row])
         except FileNotFoundError as error:
             advice = "Put it back, or fetch or import the dataset again"
             raise InputError(f"this stage reads the source, but {error.filename} is gone. {advice}") from None
@@ -82,12 +102,26 @@ class Task:
                 raise ShapeError(f"{self.container}/{file.name}: {error}") from None
             raise
 
-    def _read_parent(self, *names: str) -> Arrays:
+    def _read(self, file: File) -> bytes:
+        try:
+            return read_file(self.container, file)
+        except (OSError, DamagedFileError):
+            if self.lease:  # One worker's bad mount or old copy must never pass for a bad file.
+                raise UnreadError(f"it cannot read {self.container}/{file.name} as it was listed") from None
+            raise
+
+    def _read_parent(self, known: Arrays, *names: str) -> Arrays:
+        """Each array is read and checked once, however many stages ask for it."""
         assert self.parent is not None
         path, shard = self.parent
-        return read_shard(path, {name: shard.arrays[name] for name in names if name in shard.arrays})
+        present = [name for name in names if name in shard.arrays]
+        known |= read_shard(path, {name: shard.arrays[name] for name in present if name not in known})
+        return {name: known[name] for name in present}
 
     def _store(self, target: Target, product: Product) -> Receipt:
+        self._require_lease()
+        if self.lease and (receipt := _reuse(target.path)):  # Another worker had the same task, and was quicker.
+            return receipt
         labels = np.delete(np.array(self.labels, np.int64), list(product.rejected))
         # Only the first stage may leave a shape out. A shard of a later one has all its parent's rows, or is not made.
         is_usable = not product.rejected if self.parent else len(labels) > 0

@@ -2,8 +2,12 @@
 
 Nothing is synced: that would make each stage wait for the disk to take gigabytes that can be made again. What
 a power cut spoils fails its checksum, and is rebuilt by `pcprep verify --repair`.
+
+On a cluster, two machines may write the same shard at once, and one may still be at it when the output is swept.
+So private names are random, a folder that is in place never goes missing, and none is taken apart under its name.
 """
 
+import errno
 import json
 import os
 import secrets
@@ -16,15 +20,18 @@ from typing import Any
 UNFINISHED = ".unfinished-*"
 
 
+def private_path(folder: Path) -> Path:
+    """A name in `folder` that no other writer has, on any machine."""
+    return folder / UNFINISHED.replace("*", secrets.token_hex(8))
+
+
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """A private path for a file or a folder, which becomes `target` if the block succeeds."""
-    private = target.with_name(UNFINISHED.replace("*", secrets.token_hex(8)))
+    private = private_path(target.parent)
     try:
         yield private
-        if target.is_dir():  # A rename cannot replace a folder. Only a damaged shard is ever in the way.
-            remove(target)
-        private.replace(target)
+        _move(private, target)
     except OSError as error:
         if error.errno and not error.filename:  # A failed write, as on a full disk, names no file.
             raise OSError(error.errno, os.strerror(error.errno), str(target)) from error
@@ -40,7 +47,39 @@ def write_json(target: Path, value: Any) -> None:
 
 def remove(path: Path) -> None:
     """Remove a file or a folder, if it is there. A link is removed, never followed."""
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
+    if not _is_folder(path):
         path.unlink(missing_ok=True)
+        return
+    try:  # Renamed first, so that a late writer cannot put half of it in place.
+        shutil.rmtree(path.rename(private_path(path.parent)))
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):  # Its writer got there first. The next sweep ends it.
+            raise
+
+
+def _move(private: Path, target: Path) -> None:
+    try:
+        private.replace(target)
+    except OSError:
+        if _is_folder(private) and _is_folder(target):
+            _move_contents(private, target)
+        elif private.exists() and os.path.lexists(target) and _is_folder(private) != _is_folder(target):
+            remove(target)
+            private.replace(target)
+        else:
+            raise
+
+
+def _move_contents(private: Path, target: Path) -> None:
+    """A rename cannot replace a folder, so each file is replaced by itself. A sound shard stays sound throughout."""
+    names = {path.name for path in private.iterdir()}
+    for name in names:
+        _move(private / name, target / name)
+    private.rmdir()  # This fails if a sweep took the folder, in which case `names` may be short.
+    for path in target.iterdir():
+        if path.name not in names:
+            remove(path)
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()

@@ -4,12 +4,14 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 
 from pcprep import open_shards
+from pcprep.errors import ShapeError
 from pcprep.parameters import Fps, Resample, Work
 from pcprep.stages import pipeline, runner, task
 from pcprep.store.manifest import load_manifest
@@ -128,6 +130,44 @@ def test_only_bad_files_cannot_be_published(cli):
     write_folder(Path("shapes"), BAD)
     cli("import shapes")
     assert "No other shape is left" in cli("resample --skip-bad", fails=True)
+
+
+def test_a_long_list_of_bad_files_is_cut_short(cli):
+    write_folder(Path("shapes"), mesh_files() | {f"bed/train/empty{number}.off": b"" for number in range(25)})
+    cli("import shapes")
+    error = cli("resample --points 64", fails=True)
+    assert "25 files" in error
+    assert error.count("the file is empty") == 20
+    assert "and 5 more" in error
+
+
+def test_a_later_stage_that_refuses_a_shape_publishes_nothing(cli, prepared, monkeypatch):
+    compute = task.compute
+
+    def refuse_the_first(variants, batch):
+        return [replace(product, rejected={0: ShapeError("too large")}) for product in compute(variants, batch)]
+
+    monkeypatch.setattr(task, "compute", refuse_the_first)
+    error = cli("voxelize --grid 4 --skip-bad", fails=True)
+    assert error.count(".off: too large") == len(shard_paths(prepared / "points-128"))
+    assert "voxels-4" not in digests(prepared)
+    assert not list(prepared.glob("voxels-4/shards/*.zarr"))
+
+
+def test_a_recipe_reads_the_points_once_for_all_stages(cli, prepared, monkeypatch):
+    Path("recipe.toml").write_text('source.path = "shapes"\nresample.points = 128\nfps.npoint = 8\nvoxelize.grid = 4')
+    monkeypatch.setattr(task, "read_shard", read := Mock(wraps=task.read_shard))
+    cli("run recipe.toml")
+    assert sum("points" in call.args[1] for call in read.call_args_list) == len(shard_paths(prepared / "points-128"))
+
+
+def test_the_shard_with_a_huge_file_starts_first(cli, small_shards, monkeypatch):
+    write_folder(Path("shapes"), mesh_files() | {"table/test/huge.off": box_off(1, 2, 3) + b"\n" * 1_000_000})
+    cli("import shapes")
+    started, run = [], task.Task.run
+    monkeypatch.setattr(task.Task, "run", lambda self: started.append(self.ids) or run(self))
+    cli("resample --points 64 --jobs 1")
+    assert "huge" in started[0]
 
 
 def test_a_member_damaged_in_its_zip_is_tried_again_in_a_sound_copy(cli):
