@@ -8,6 +8,7 @@ from pcprep.settings import Settings, from_table, setting
 
 Up = Literal["y", "z"]
 Format = Literal["zarr", "hdf5"]
+Mode = Literal["surface", "solid", "occupancy", "density"]
 
 MAX_POINTS = 50_000_000
 MAX_GRID = 512
@@ -51,6 +52,7 @@ class Resample(Stage):
 
     points: int = setting(10_000, "Points for each shape.", minimum=2, maximum=MAX_POINTS)
     seed: int = setting(0, "Seed of the sampling.", minimum=0, maximum=2**32 - 1)
+    estimate_normals: bool = setting(False, "For clouds that have no normals, estimate them from neighbours.")
 
     @property
     def output(self) -> str:
@@ -75,16 +77,22 @@ class Voxelize(Stage):
     version = 1
 
     grid: int = setting(32, "Cells along each axis. Repeat for several grids.", minimum=1, maximum=MAX_GRID)
-    mode: Literal["surface", "occupancy", "density"] = setting(
-        "surface", "Cells that the shape touches, cells that hold a point, or the points in each cell."
+    mode: Mode = setting(
+        "surface",
+        "Cells that the shape touches, those and all that a mesh encloses, cells that hold a point, "
+        "or the points in each cell.",
     )
     rotations: int = setting(1, "Views of each shape, evenly turned about Z.", minimum=1, maximum=360)
+    voxel_size: float | None = setting(
+        None, "A cell's side, in the source's units.  [default: each shape fills the grid]", minimum=1e-12, maximum=1e12
+    )
 
     @property
     def output(self) -> str:
         mode = "" if self.mode == "surface" else f"-{self.mode}"
+        size = "" if self.voxel_size is None else f"-size{self.voxel_size}".removesuffix(".0")
         views = "" if self.rotations == 1 else f"-r{self.rotations}"
-        return f"voxels-{self.grid}{mode}{views}"
+        return f"voxels-{self.grid}{mode}{size}{views}"
 
 
 STAGES: dict[str, type[Stage]] = {stage.name: stage for stage in (Resample, Fps, Voxelize)}

@@ -18,7 +18,7 @@ _points_option = click.option(
 )
 
 
-@click.command()
+@click.command(epilog="Example: pcprep resample --points 2048 --estimate-normals")
 @options_from(Resample)
 @_cpu_work_options
 @dataset_option
@@ -30,7 +30,7 @@ def resample(given: Given, work: Given, dataset: str | None, cache: Path) -> Non
     click.echo(pipeline.resample(choose_dataset(cache, dataset), Resample(**given), Work(**work)))
 
 
-@click.command()
+@click.command(epilog="Example: pcprep fps --npoint 1024 --device cuda")
 @options_from(Fps, repeat=("npoint",))
 @_points_option
 @options_from(Work, "work")
@@ -41,7 +41,7 @@ def fps(given: Given, points: int | None, work: Given, dataset: str | None, cach
     _derive(choose_dataset(cache, dataset), Fps.variants(given), points, Work(**work))
 
 
-@click.command()
+@click.command(epilog="Example: pcprep voxelize --grid 32 --grid 64 --mode solid")
 @options_from(Voxelize, repeat=("grid",))
 @_points_option
 @_cpu_work_options
@@ -52,7 +52,7 @@ def voxelize(given: Given, points: int | None, work: Given, dataset: str | None,
     _derive(choose_dataset(cache, dataset), Voxelize.variants(given), points, Work(**work))
 
 
-@click.command()
+@click.command(epilog="Example: pcprep run pipelines/modelnet40.toml")
 @click.argument("path", metavar="RECIPE", type=click.Path(dir_okay=False, path_type=Path))
 @options_from(Fetch, "source")
 @options_from(Work, "work")

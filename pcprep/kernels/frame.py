@@ -1,6 +1,7 @@
 """Turning shapes. Z is up everywhere past the readers."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +17,7 @@ def z_up(shape: Shape, up: Up) -> Shape:
     if up != "y":
         raise InputError(f"the up axis must be 'y' or 'z', not {up!r}")
     normals = None if shape.normals is None else _y_to_z(shape.normals)
-    return Shape(_y_to_z(shape.points), shape.faces, normals)
+    return replace(shape, points=_y_to_z(shape.points), normals=normals)
 
 
 def rotate_about_z(points: np.ndarray, angle: float) -> np.ndarray:

@@ -14,6 +14,7 @@ from pcprep.errors import InputError, ShapeError
 from pcprep.kernels.geometry import checked_faces, corners_of, cross, dot, subtract
 from pcprep.kernels.jit import kernel
 from pcprep.kernels.normals import unit_normals
+from pcprep.kernels.plane_fit import cloud_normals
 from pcprep.shape import Shape
 
 # Edges at a smaller angle than this are parallel but for rounding, and their normal would be noise.
@@ -30,6 +31,7 @@ class Sample:
         count: How many leading rows are the shape's own. The rest repeat those.
         center: (3,) float64, in the source's units.
         scale: The radius, in the source's units.
+        is_estimated: Whether the normals come from the points' neighbours.
     """
 
     points: np.ndarray
@@ -37,14 +39,18 @@ class Sample:
     count: int
     center: np.ndarray
     scale: float
+    is_estimated: bool = False
 
 
-def resample(shape: Shape, count: int, seed: int, *, in_fps_order: bool = False) -> Sample:
+def resample(
+    shape: Shape, count: int, seed: int, *, in_fps_order: bool = False, estimate_normals: bool = False
+) -> Sample:
     """Take `count` points from a shape. They depend on its geometry, `count` and `seed` alone.
 
     A mesh is sampled by area, in random order, so that every prefix is a fair sample too. Its normals follow
     the winding. A cloud keeps its own points: a long one is thinned at random, or cut to its first points if
-    it is `in_fps_order`, and a short one is repeated.
+    it is `in_fps_order`, and a short one is repeated. With `estimate_normals`, one that has none gets them from
+    the points that it keeps.
 
     Raises:
         ShapeError: The shape has no points, no extent or no area, or is not finite.
@@ -69,8 +75,10 @@ def resample(shape: Shape, count: int, seed: int, *, in_fps_order: bool = False)
         raise ShapeError("all points are at the same position")
     if not 0 < radius * unit < math.inf:
         raise ShapeError("the shape's radius does not fit in float64")
+    if is_estimated := estimate_normals and normals is None:
+        normals = cloud_normals(points)  # Not of `stored`, in which a far outlier blurs the rest.
     normals = None if normals is None else _repeat(normals, count)
-    return Sample(_repeat(stored, count), normals, len(points), (origin + centroid) * unit, radius * unit)
+    return Sample(_repeat(stored, count), normals, len(points), (origin + centroid) * unit, radius * unit, is_estimated)
 
 
 def _repeat(rows: np.ndarray, count: int) -> np.ndarray:

@@ -27,7 +27,7 @@ class Product:
 
     arrays: Arrays
     notes: dict[str, int] = field(default_factory=dict)
-    rejected: dict[int, Exception] = field(default_factory=dict)  # The rows that were left out, and why.
+    rejected: dict[int, Exception] = field(default_factory=dict)  # The rows that could not be made, and why.
 
 
 def compute(variants: Sequence[Stage], batch: Batch) -> list[Product]:

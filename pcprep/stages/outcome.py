@@ -35,8 +35,15 @@ def remarks(manifest: Manifest) -> list[str]:
     found = []
     if short := manifest.total("short"):
         found.append(f"{counted(short, 'short cloud')} padded by repetition")
+    if dropped := manifest.total("dropped"):
+        found.append(f"{counted(dropped, 'NaN point')} left out")
+    if estimated := manifest.total("estimated"):
+        found.append(f"normals estimated for {counted(estimated, 'cloud')}")
     if (with_normals := manifest.total("with_normals")) and not manifest.has_normals:
-        found.append(f"no normals, since {manifest.shape_count - with_normals:,} of the shapes have none")
+        without = manifest.shape_count - with_normals
+        found.append(f"no normals, since {without:,} of the shapes have none (see --estimate-normals)")
+    if unfilled := manifest.total("unfilled"):
+        found.append(f"nothing to fill in {counted(unfilled, 'open or thin mesh', 'open or thin meshes')}")
     if manifest.skipped:
         found.append(f"{counted(len(manifest.skipped), 'bad file')} skipped ({some_of(list(manifest.skipped))})")
     return found

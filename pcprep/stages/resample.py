@@ -24,11 +24,17 @@ def _resample(settings: Resample, batch: Batch) -> Product:
         "scale": np.empty(batch.size, np.float64),
     }
     rejected: dict[int, Exception] = {}
-    kept = meshes = with_normals = 0
+    kept = meshes = with_normals = estimated = dropped = 0
     for row in range(batch.size):
         try:
             shape = batch.shape(row)
-            sample = resample(shape, settings.points, settings.seed, in_fps_order=batch.in_fps_order)
+            sample = resample(
+                shape,
+                settings.points,
+                settings.seed,
+                in_fps_order=batch.in_fps_order,
+                estimate_normals=settings.estimate_normals,
+            )
         except ShapeError as error:
             rejected[row] = error.with_traceback(None)  # A traceback would keep the whole file in memory.
             continue
@@ -38,12 +44,16 @@ def _resample(settings: Resample, batch: Batch) -> Product:
         kept += 1
         meshes += shape.faces is not None
         with_normals += sample.normals is not None
+        estimated += sample.is_estimated
+        dropped += shape.dropped
     if with_normals < kept:
         del arrays["normals"]
     counts = arrays["count"][:kept]
     notes = {
         "meshes": meshes,
         "with_normals": with_normals,
+        "estimated": estimated,
+        "dropped": dropped,
         "short": int((counts < settings.points).sum()),
         "longest": int(counts.max(initial=0)),
     }

@@ -20,7 +20,7 @@ def prepare_shape(shape: Shape, recipe: Mapping[str, Mapping[str, Any]], up: Up 
     """The arrays that a shard made by `recipe` (a manifest's) would hold for this one shape, without `label`.
 
     Raises:
-        ShapeError: The shape cannot be sampled.
+        ShapeError: The shape cannot be sampled, or does not suit the recipe's voxels.
     """
     upright = z_up(shape, up)
     in_fps_order = recipe["source"]["in_fps_order"] and _starts_in_fps_order(upright)

@@ -42,7 +42,12 @@ def words_of(settings: Stage) -> list[str]:
     """The words after `pcprep` that make an output: the stage, its size, and what is not a default."""
     defaults, size = vars(type(settings)()), settings.size_name()
     typed = {name: value for name, value in vars(settings).items() if name == size or value != defaults[name]}
-    return [settings.name, *(word for name, value in typed.items() for word in (f"--{name}", str(value)))]
+    return [settings.name, *(word for name, value in typed.items() for word in _option(name, value))]
+
+
+def _option(name: str, value: object) -> list[str]:
+    flag = f"--{name.replace('_', '-')}"
+    return [flag] if value is True else [flag, str(value)]
 
 
 def _words_for(stage: str, output: str) -> list[str]:

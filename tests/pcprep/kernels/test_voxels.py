@@ -82,7 +82,8 @@ def test_rounding_past_the_frame_lands_in_the_edge_cell():
         (([[0, 0, 0]], 0), "at least 1"),
         (([[0, 0, 0]], 2.5), "an integer"),
         (([[0, 0, 0]], MAX_GRID + 1), "at most"),
-        (([[0, 0, 0]], 32, "solid"), "'solid'"),
+        (([[0, 0, 0]], 32, "hollow"), "not 'hollow'"),
+        (([[0, 0, 0]], 32, "solid"), "'solid' needs a mesh's faces"),
     ],
 )
 def test_bad_arguments_are_refused(arguments, cause):
