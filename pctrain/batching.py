@@ -24,7 +24,7 @@ def first_loader(
 ) -> tuple[ShardLoader, Data]:
     """The loader of a new run, and what the run must record of it."""
     if len(set(ranks.gather(data.digest))) > 1:
-        raise InputError(f"{data.address} holds other data on another rank's machine. Give all the same shards")
+        raise InputError(f"{data.path} holds other data on another rank's machine. Give all the same shards")
     least = min(ranks.gather(bytes_in(budget) or default_budget(ranks.count)))  # So that all choose one order.
     loader = _loader(data, settings, machine, ranks, ranks.count, least, None)
     return loader, Data(data.address, data.digest, data.manifest.recipe, loader.order, loader.window, ranks.count)
@@ -56,7 +56,7 @@ def _loader(
     smallest = SMALLEST_BATCH * began
     _require_enough(len(kept), settings.batch_size, smallest, ranks.count)
     loader = ShardLoader(
-        data.address,
+        data.path,
         "train",
         settings.batch_size,
         settings.seed,

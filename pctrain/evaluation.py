@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from pcprep.store.places import Location
 from pctrain.classifier import Classifier
 from pctrain.data.augment import Dice, augment, random_rotations, rotate
 from pctrain.data.loader import ShardLoader
@@ -13,13 +14,12 @@ from pctrain.data.order import Purpose, seed_for
 from pctrain.data.tables import Batch
 from pctrain.outputs import compatible_output, own_output
 from pctrain.ranks import ALONE, Ranks
-from pctrain.run import PathLike
 from pctrain.scores import Scores
 from pctrain.settings import Testing, bytes_in, refuse_rotated_voxels
 
 
 def evaluate(
-    classifier: Classifier, shards: PathLike | None = None, testing: Testing | None = None, *, together: bool = False
+    classifier: Classifier, shards: Location | None = None, testing: Testing | None = None, *, together: bool = False
 ) -> Scores:
     """Test on the data that the run was trained on, or on other data with the same classes under `shards`.
 
@@ -34,7 +34,7 @@ def evaluate(
 
 
 def plain_loader(
-    classifier: Classifier, output: PathLike, testing: Testing, subset: np.ndarray | None = None, ranks: Ranks = ALONE
+    classifier: Classifier, output: Location, testing: Testing, subset: np.ndarray | None = None, ranks: Ranks = ALONE
 ) -> ShardLoader:
     """This rank's shapes in order, as the model takes them."""
     trained = classifier.run.training

@@ -13,6 +13,7 @@ from torch import nn
 
 from pcprep.errors import InputError
 from pcprep.recipe import Recipe
+from pcprep.store.places import Location
 from pcprep.store.reader import Shards, open_shards
 from pctrain.batching import first_loader, resumed_loader
 from pctrain.checkpoint import load_weights
@@ -37,7 +38,7 @@ Observer = Callable[[Run, Metrics], None]
 
 def fit(
     model: str | nn.Module,
-    shards: PathLike,
+    shards: Location,
     training: Training | None = None,
     *,
     takes: Takes = "points",
@@ -84,7 +85,7 @@ def resume(
     run: PathLike,
     model: nn.Module | None = None,
     *,
-    shards: PathLike | None = None,
+    shards: Location | None = None,
     execution: Execution | None = None,
     observers: Sequence[Observer] = (),
 ) -> Classifier:
@@ -108,9 +109,9 @@ def _resolved(training: Training, data: Shards) -> Training:
         training = replace(training, val_fraction=0.0)
     kept, held = hold_out(data.labels, training.val_fraction or 0, training.seed)
     if len(kept) < 2:
-        raise InputError(f"{data.address} has only one shape to train on, and batch norm needs two")
+        raise InputError(f"{data.path} has only one shape to train on, and batch norm needs two")
     if training.val_fraction and len(held) == 0:
-        raise InputError(f"a val_fraction of {training.val_fraction} holds out no shape of {data.address}. Raise it")
+        raise InputError(f"a val_fraction of {training.val_fraction} holds out no shape of {data.path}. Raise it")
     return replace(training, npoint=form.npoint)
 
 
@@ -124,13 +125,13 @@ def _carry_out(live: Classifier, loader: ShardLoader, ranks: Ranks, observers: S
     log.info("run: %s (%s on %s, in %s)", run.folder, run.model, place, machine.precision)
     keep_freed_memory()
     if run.is_custom and (width := live.batch_logits(next(loader.batches())).shape[-1]) != len(run.classes):
-        raise InputError(f"{run.model} gives {width} logits a shape, but {data.address} has {len(run.classes)} classes")
+        raise InputError(f"{run.model} gives {width} logits a shape, but {data.path} has {len(run.classes)} classes")
     testing = Testing(batch_size=Testing.batch_size * ranks.count, memory_budget=run.execution.memory_budget)
-    if run.execution.test and "test" not in data.manifest.splits:
-        log.info("the data has no test split, so the run will end without a test")
     is_tested = run.execution.test and "test" in data.manifest.splits
+    if run.execution.test and not is_tested:
+        log.info("the data has no test split, so the run will end without a test")
     # Opened now, so that damaged test data is found before the training and not after it.
-    test_loader = plain_loader(live, data.address, testing, ranks=ranks) if is_tested else None
+    test_loader = plain_loader(live, data.path, testing, ranks=ranks) if is_tested else None
 
     learner = Learner(model, run.takes, run.training, machine, run.training.epochs * len(loader), ranks)
     with _lock(run.folder, ranks):
@@ -156,7 +157,7 @@ def _validation(live: Classifier, data: Shards, testing: Testing, ranks: Ranks) 
         split, held = "val", None
     else:
         split, held = "train", hold_out(data.labels, settings.val_fraction, settings.seed)[1]
-    loader = plain_loader(live, data.address, replace(testing, split=split), held, ranks)
+    loader = plain_loader(live, data.path, replace(testing, split=split), held, ranks)
     return lambda: score(live, loader, testing, ranks).accuracy
 
 

@@ -19,7 +19,7 @@ from pctrain.data.tables import Batch
 from pctrain.hardware import advice_on_memory
 from pctrain.interrupts import stop_request
 from pctrain.learner import Learner
-from pctrain.run import Run, kept_epoch
+from pctrain.run import Run
 
 LOOK_EVERY_S = 1
 """Looking at the loss makes the host wait for the device, so it is not done at every step."""
@@ -49,7 +49,7 @@ def train(run: Run, learner: Learner, loader: ShardLoader, validate: Callable[[]
                 ranks.follow_first(learner.model)
                 metrics["val_accuracy"] = validate()
             progress = Progress(history=[*progress.history, metrics])
-            if kept_epoch(progress.history) is metrics:
+            if run.kept_epoch(progress.history) is metrics:
                 ranks.on_first(save_weights, run, learner.model)
             ranks.on_first(save_checkpoint, run, learner.model, learner.optimizer, progress)
             ranks.on_first(run.write_history, progress.history)

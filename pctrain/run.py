@@ -85,6 +85,11 @@ class Run:
         path = self.folder / METRICS
         return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
 
+    @staticmethod
+    def kept_epoch(history: list[dict[str, float]]) -> dict[str, float]:
+        """The epoch whose weights are the result: the best in validation, and of equals the latest."""
+        return max(reversed(history), key=lambda metrics: metrics.get("val_accuracy", 0))
+
     def result(self) -> dict[str, Any] | None:
         """The scores on the test split, if the run has ended and was tested."""
         path = self.folder / RESULT
@@ -102,11 +107,6 @@ class Run:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-
-
-def kept_epoch(history: list[dict[str, float]]) -> dict[str, float]:
-    """The epoch whose weights are the result: the best on the validation data, and of equals the latest."""
-    return max(reversed(history), key=lambda metrics: metrics.get("val_accuracy", 0))
 
 
 def new_folder(out: PathLike | None, model: str) -> Path:

@@ -5,14 +5,13 @@ from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
-from pctrain.run import Run, kept_epoch
-
 if TYPE_CHECKING:
     from pctrain.classifier import Prediction
+    from pctrain.run import Run
     from pctrain.scores import Scores
 
 
-def epoch(run: Run, metrics: Mapping[str, float]) -> str:
+def epoch(run: "Run", metrics: Mapping[str, float]) -> str:
     validation = f", validation {metrics['val_accuracy']:.1%}" if "val_accuracy" in metrics else ""
     return (
         f"epoch {metrics['epoch']}/{run.training.epochs}: loss {metrics['loss']:.3f}, "
@@ -20,9 +19,9 @@ def epoch(run: Run, metrics: Mapping[str, float]) -> str:
     )
 
 
-def finished(run: Run) -> str:
+def finished(run: "Run") -> str:
     history, result = run.history(), run.result()
-    seconds, kept = sum(metrics["seconds"] for metrics in history), kept_epoch(history)
+    seconds, kept = sum(metrics["seconds"] for metrics in history), run.kept_epoch(history)
     line = f"{run.folder}: {run.model} trained to epoch {run.training.epochs} in {seconds:,.0f} s"
     if "val_accuracy" in kept:
         line += f"\nkept epoch {kept['epoch']}, the best in validation with {kept['val_accuracy']:.2%}"
@@ -54,7 +53,7 @@ def predictions(predictions: Iterable["Prediction"], top: int) -> str:
     )
 
 
-def comparison(runs: Iterable[Run]) -> str:
+def comparison(runs: Iterable["Run"]) -> str:
     header = (
         "run",
         "model",
@@ -83,7 +82,7 @@ def _accuracy(result: Mapping[str, Any]) -> str:
     )
 
 
-def _summary(run: Run) -> list[object]:
+def _summary(run: "Run") -> list[object]:
     history, result, settings = run.history(), run.result(), run.training
     points = f"{settings.npoint} points" + (" with normals" if settings.normals else "")
     accuracies = [f"{result[name]:.1%}" if result else "-" for name in ("accuracy", "class_accuracy")]
