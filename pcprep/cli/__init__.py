@@ -6,7 +6,7 @@ Each command imports the library when it runs, so that `--help` loads nothing he
 import click
 
 from pcprep import __version__
-from pcprep.cli import sources, stages, upkeep
+from pcprep.cli import results, sources, stages, upkeep
 from pcprep.cli.options import Group, set_up_process
 
 
@@ -17,6 +17,6 @@ def main() -> None:
     set_up_process("pcprep")
 
 
-for module in (sources, stages, upkeep):
+for module in (sources, stages, upkeep, results):
     for command in module.COMMANDS:
         main.add_command(command)

@@ -1,0 +1,1 @@
+"""A dataset's points in the layouts that other tools read."""

@@ -1,0 +1,1 @@
+"""Pictures of shapes, and the report on a dataset."""

@@ -1,0 +1,59 @@
+"""A plate's panels, drawn by one camera and captioned, in one PNG file."""
+
+import math
+import unicodedata
+from functools import cache
+from pathlib import Path
+
+from font_roboto import Roboto, RobotoMedium
+from PIL import Image, ImageDraw, ImageFont
+
+from pcprep.report.panels import Plate
+from pcprep.report.render import OVERSAMPLING, render
+from pcprep.report.scene import Camera
+
+PANEL_PIXELS = 420
+MAX_COLUMNS = 5
+_HEADING_PIXELS, _CAPTION_PIXELS, _INSET = 68, 64, 20
+_INK, _FAINT_INK = "#1b2430", "#5b6675"
+
+
+def save_picture(plate: Plate, path: Path) -> None:
+    draw_plate(plate).save(path, "PNG")
+
+
+def draw_plate(plate: Plate) -> Image.Image:
+    subjects = [panel.subject for panel in plate.panels]
+    camera = Camera.around(subjects, *plate.frame, PANEL_PIXELS * OVERSAMPLING)
+    rows = math.ceil(len(subjects) / MAX_COLUMNS)
+    columns, row_pixels = math.ceil(len(subjects) / rows), PANEL_PIXELS + _CAPTION_PIXELS
+    picture = Image.new("RGB", (columns * PANEL_PIXELS, _HEADING_PIXELS + rows * row_pixels), "white")
+    _caption(picture, (_INSET, 32), plate.title, plate.note, "ls", picture.width)
+    for number, panel in enumerate(plate.panels):
+        left, top = number % columns * PANEL_PIXELS, _HEADING_PIXELS + number // columns * row_pixels
+        picture.paste(render(panel.subject, camera, panel.colour), (left, top))
+        _caption(
+            picture, (left + PANEL_PIXELS // 2, top + PANEL_PIXELS + 22), panel.title, panel.note, "ms", PANEL_PIXELS
+        )
+    return picture
+
+
+def _caption(picture: Image.Image, place: tuple[int, int], title: str, note: str, anchor: str, room: int) -> None:
+    lines = (title, _font(RobotoMedium, 20), _INK), (note, _font(Roboto, 16), _FAINT_INK)
+    for line, (text, font, ink) in enumerate(lines):
+        fitted = _fitted(text, font, room - 2 * _INSET)
+        ImageDraw.Draw(picture).text((place[0], place[1] + 24 * line), fitted, ink, font, anchor)
+
+
+def _fitted(text: str, font: ImageFont.FreeTypeFont, room: int) -> str:
+    """One line, cut short if it is too long."""
+    text = "".join(letter if letter.isprintable() else "?" for letter in unicodedata.normalize("NFC", text))
+    while font.getlength(text) > room:
+        text = text[:-2] + "…"
+    return text
+
+
+@cache
+def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
+    """Pillow's own font has no accented letters."""
+    return ImageFont.truetype(file, size, layout_engine=ImageFont.Layout.BASIC)
