@@ -8,19 +8,20 @@ from pcprep.errors import InputError
 from pcprep.progress import some_of
 from pcprep.recipe import Recipe
 from pcprep.stages.freshness import require_fresh
-from pcprep.store.cache import is_dataset
+from pcprep.store.cache import command, is_dataset
 from pcprep.store.manifest import Manifest, find_manifest, load_manifest
+from pcprep.store.places import Location, Place, place_of
 from pcprep.store.select import choose_output
 from pctrain.models import Takes
-from pctrain.run import PathLike, Run
+from pctrain.run import Run
 
 log = logging.getLogger(__name__)
 
 
-def training_output(takes: Takes, shards: PathLike, recipe: Recipe | None) -> Path:
+def training_output(takes: Takes, shards: Location, recipe: Recipe | None) -> Place:
     """The fresh output, under a cache, a dataset or an output, that such a model needs."""
-    if recipe and find_manifest(Path(shards)) is None:
-        shards = _described_by(recipe, takes, Path(shards))
+    if recipe and find_manifest(place_of(shards)) is None:
+        shards = _described_by(recipe, takes, place_of(shards))
     output = _choose(takes, shards)
     require_fresh(output)
     digest = load_manifest(output).digest
@@ -29,12 +30,12 @@ def training_output(takes: Takes, shards: PathLike, recipe: Recipe | None) -> Pa
     return output
 
 
-def own_output(run: Run, shards: PathLike | None = None) -> Path:
+def own_output(run: Run, shards: Location | None = None) -> Place:
     """The very data that the run was trained on: where it was then, or under `shards` if it has moved.
 
     It may be stale. To rebuild it would leave the run with nothing to go on from.
     """
-    if shards is None and find_manifest(Path(run.data.path)) is None:
+    if shards is None and find_manifest(place_of(run.data.path)) is None:
         raise InputError(f"{run.folder} was trained on {run.data.path}, which is gone. Name the data with --shards")
     output = _choose_like(run, shards or run.data.path)
     if load_manifest(output).digest != run.data.digest:
@@ -45,7 +46,7 @@ def own_output(run: Run, shards: PathLike | None = None) -> Path:
     return output
 
 
-def compatible_output(run: Run, shards: PathLike) -> Path:
+def compatible_output(run: Run, shards: Location) -> Place:
     """Fresh data that the run's model can be tested on."""
     output = _choose_like(run, shards)
     require_fresh(output)
@@ -54,20 +55,21 @@ def compatible_output(run: Run, shards: PathLike) -> Path:
     return output
 
 
-def _choose(takes: Takes, shards: PathLike, preferred: str | None = None, dataset: str | None = None) -> Path:
+def _choose(takes: Takes, shards: Location, preferred: str | None = None, dataset: str | None = None) -> Place:
     stage, usual = _needs(takes)
     output = choose_output(shards, stage, preferred or usual, dataset)
     log.info("data: %s", output)
     return output
 
 
-def _choose_like(run: Run, shards: PathLike) -> Path:
+def _choose_like(run: Run, shards: Location) -> Place:
     """Among several datasets and outputs, those named as the run's own come first."""
-    own = Path(run.data.path)
-    return _choose(run.takes, shards, own.name, own.parent.name if Path(shards, own.parent.name).is_dir() else None)
+    own = place_of(run.data.path)
+    dataset = own.parent.name if (place_of(shards) / own.parent.name).is_dir() else None
+    return _choose(run.takes, shards, own.name, dataset)
 
 
-def _described_by(recipe: Recipe, takes: Takes, shards: Path) -> Path:
+def _described_by(recipe: Recipe, takes: Takes, shards: Place) -> Place:
     """The output with the recipe's settings, whatever else the cache holds."""
     stage, usual = _needs(takes)
     fitting = [settings for settings in recipe.derived if settings.name == stage]
@@ -77,7 +79,10 @@ def _described_by(recipe: Recipe, takes: Takes, shards: Path) -> Path:
     dataset = shards if is_dataset(shards) else shards / recipe.dataset
     found = find_manifest(dataset / wanted.output)
     if found is None or (found.settings, found.resampling) != (wanted, recipe.resample):
-        mend = shlex.join(["pcprep", "run", str(recipe.path), "--cache", str(dataset.parent)])
+        if isinstance(dataset, Path):
+            mend = shlex.join(["pcprep", "run", str(recipe.path), "--cache", str(dataset.parent)])
+        else:
+            mend = command(dataset, "run", recipe.path)
         raise InputError(f"{shards} has no {wanted.output} with the settings of {recipe.path}. Make it with: {mend}")
     return dataset / wanted.output
 
@@ -91,7 +96,7 @@ def _difference(run: Run, manifest: Manifest) -> str | None:
     if manifest.classes != run.classes:
         unshared = sorted(set(manifest.classes) ^ set(run.classes))
         return f"their classes differ, in {some_of(unshared) or 'their order'}"
-    for name in ("grid", "mode") if run.takes != "points" else ():
-        if (theirs := manifest.parameters[name]) != (ours := run.data.recipe["voxelize"][name]):
-            return f"its {name} is {theirs}, and the run was trained with {ours}"
+    for name in ("grid", "mode", "voxel_size") if run.takes != "points" else ():
+        if (theirs := manifest.parameters.get(name)) != (ours := run.data.recipe["voxelize"].get(name)):
+            return f"its {name} is {theirs or 'not set'}, and the run was trained with {ours or 'none'}"
     return None

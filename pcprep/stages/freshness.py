@@ -1,6 +1,5 @@
 """Whether an output is still what its source and its settings would give. Nothing here writes."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +10,7 @@ from pcprep.sources.record import Source, find_source
 from pcprep.sources.scan import changes
 from pcprep.store.cache import command
 from pcprep.store.manifest import Manifest, find_manifest, load_manifest
+from pcprep.store.places import Location, Place, place_of
 from pcprep.store.select import words_of
 from pcprep.store.shards import damaged, incomplete_shards
 
@@ -55,7 +55,7 @@ def _algorithm_changed(manifest: Manifest) -> str | None:
     return f"this release of pcprep has another {changed[0]} algorithm" if changed else None
 
 
-def rebuild_command(dataset: Path, manifest: Manifest) -> str:
+def rebuild_command(dataset: Place, manifest: Manifest) -> str:
     resampling = manifest.resampling
     if manifest.stage == "resample":
         return command(dataset, *words_of(resampling))
@@ -64,11 +64,14 @@ def rebuild_command(dataset: Path, manifest: Manifest) -> str:
     return command(dataset, *words_of(manifest.settings), "--points", resampling.points)
 
 
-def require_fresh(output: str | os.PathLike[str]) -> None:
-    """Raise, with the command that mends it, if an output is stale or a file of it is missing or cut."""
-    output = Path(output)
+def require_fresh(location: Location) -> None:
+    """Raise, with the command that mends it, if an output is stale or a file of it is missing or cut.
+
+    A copy in an object store is judged alone: its source is elsewhere, and its neighbours may not be ours to read.
+    """
+    output = place_of(location)
     manifest, dataset = load_manifest(output), output.resolve().parent
-    if reason := Freshness(dataset).why_stale(manifest):
+    if reason := Freshness(dataset).why_stale(manifest) if isinstance(dataset, Path) else _algorithm_changed(manifest):
         raise StaleError(f"{output} is stale ({reason}). Rebuild it with: {rebuild_command(dataset, manifest)}")
     if incomplete := incomplete_shards(output, manifest):
         raise damaged(incomplete[0], "a file is missing or cut")

@@ -6,9 +6,11 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 from pcprep.errors import InputError
 from pcprep.store.atomic import UNFINISHED, remove
+from pcprep.store.places import Place, SamePlace
 
 SOURCE = "source.json"
 MANIFEST = "manifest.json"
@@ -17,7 +19,7 @@ SHARDS = "shards"
 LOCK = ".lock"
 
 # Only what a stage would write, so that a user's copy, such as `fps-1024-old`, is never cleaned or built upon.
-_OUTPUT_NAME = re.compile(r"(points|fps|voxels)-(\d+)(-occupancy|-density)?(-r\d+)?")
+_OUTPUT_NAME = re.compile(r"(points|fps|voxels)-(\d+)(-occupancy|-density|-solid)?(-size\d[\d.]*(e[-+]\d+)?)?(-r\d+)?")
 
 log = logging.getLogger(__name__)
 
@@ -34,30 +36,33 @@ def default_name(source: Path) -> str:
     return re.sub(r"\.(zip|tar\.gz|tgz)$", "", source.resolve().name, flags=re.IGNORECASE)
 
 
-def output_folders(dataset: Path) -> list[Path]:
+def output_folders(dataset: SamePlace) -> list[SamePlace]:
     """The folders of a dataset's outputs, finished or not, by stage and then by size."""
-    folders = [path for path in dataset.glob("*") if (path / SHARDS).is_dir() or (path / MANIFEST).is_file()]
-    matches = [_OUTPUT_NAME.fullmatch(folder.name) for folder in folders]
-    found = sorted((match[1] != "points", match[1], int(match[2]), match[0]) for match in matches if match)
-    return [dataset / name for *_, name in found]
+    matches = [(_OUTPUT_NAME.fullmatch(path.name), path) for path in _children(dataset)]
+    named = {(match[1] != "points", match[1], int(match[2]), match[0]): path for match, path in matches if match}
+    return [path for _, path in sorted(named.items()) if (path / MANIFEST).is_file() or (path / SHARDS).is_dir()]
 
 
-def published_outputs(dataset: Path) -> list[Path]:
+def published_outputs(dataset: SamePlace) -> list[SamePlace]:
     return [folder for folder in output_folders(dataset) if (folder / MANIFEST).is_file()]
 
 
-def is_dataset(folder: Path) -> bool:
+def is_dataset(folder: Place) -> bool:
     return (folder / SOURCE).is_file() or bool(published_outputs(folder))
 
 
-def datasets(cache: Path, name: str | None = None) -> list[Path]:
+def datasets(cache: SamePlace, name: str | None = None) -> list[SamePlace]:
     """The folders of all datasets in a cache, or of the one named, which must exist."""
-    found = sorted(folder for folder in cache.glob("*") if folder.is_dir() and is_dataset(folder))
+    found = [folder for folder in _children(cache) if is_dataset(folder)]
     if name is None:
         return found
     if name not in (names := [folder.name for folder in found]):
         raise InputError(f"{cache} has no dataset {name!r}; it has {', '.join(names) or 'none'}")
-    return [cache / name]
+    return [found[names.index(name)]]
+
+
+def _children(folder: SamePlace) -> list[SamePlace]:
+    return cast(list[SamePlace], sorted(folder.glob("*"), key=str))
 
 
 def require_datasets(cache: Path, name: str | None) -> list[Path]:
@@ -75,8 +80,10 @@ def choose_dataset(cache: Path, name: str | None) -> Path:
     return found[0]
 
 
-def command(dataset: Path, *words: object) -> str:
+def command(dataset: Place, *words: object) -> str:
     """A `pcprep` command on this dataset, ready to be pasted into a shell."""
+    if not isinstance(dataset, Path):
+        return f"{shlex.join(['pcprep', *map(str, words)])}  # on the original, and then copy that to the store again"
     if dataset.name in ("", ".."):
         dataset = dataset.resolve()
     return shlex.join(["pcprep", *map(str, words), "--dataset", dataset.name, "--cache", str(dataset.parent)])

@@ -5,11 +5,13 @@ read-only and network mounts.
 """
 
 from collections.abc import Mapping
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 
 from pcprep.store.manifest import ArraySpec, bytes_of
+from pcprep.store.places import Place, SizeOf
 
 SUFFIX = ".h5"
 
@@ -26,10 +28,11 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     path.write_bytes(image)
 
 
-def read(path: Path, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
+def read(path: Place, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
     import h5py
 
-    with h5py.File(path, "r", locking=False) as file:
+    # HDF5 reads in many small steps, and a store takes as long over each as over the whole file.
+    with h5py.File(path if isinstance(path, Path) else BytesIO(path.read_bytes()), "r", locking=False) as file:
         datasets = {name: file[name] for name in specs}
         for name, dataset in datasets.items():
             if (list(dataset.shape), dataset.dtype.name) != (specs[name]["shape"], specs[name]["dtype"]):
@@ -37,6 +40,6 @@ def read(path: Path, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
         return {name: dataset[...] for name, dataset in datasets.items()}
 
 
-def is_present(path: Path, specs: Mapping[str, ArraySpec]) -> bool:
+def is_present(path: Place, specs: Mapping[str, ArraySpec], size_of: SizeOf) -> bool:
     """Whether the file is there, and long enough for its arrays."""
-    return path.is_file() and path.stat().st_size > bytes_of(specs.values())
+    return size_of(path) > bytes_of(specs.values())

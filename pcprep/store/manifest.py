@@ -14,6 +14,7 @@ from pcprep.parameters import STAGES, Format, Resample, Stage
 from pcprep.store.atomic import write_json
 from pcprep.store.cache import MANIFEST, command
 from pcprep.store.hashing import fingerprint
+from pcprep.store.places import Place
 
 FORMAT_VERSION = 1
 
@@ -115,7 +116,7 @@ def digest_of(classes: list[str], shards: dict[str, list[Shard]]) -> str:
     return fingerprint(classes, contents)
 
 
-def load_manifest(output: Path) -> Manifest:
+def load_manifest(output: Place) -> Manifest:
     path = output / MANIFEST
     if not path.is_file():
         raise InputError(f"{output} is not an output of pcprep: it has no {MANIFEST}")
@@ -131,7 +132,7 @@ def load_manifest(output: Path) -> Manifest:
     return manifest
 
 
-def find_manifest(output: Path) -> Manifest | None:
+def find_manifest(output: Place) -> Manifest | None:
     """The manifest, or None where the output has to be published anew."""
     try:
         return load_manifest(output)
@@ -139,7 +140,7 @@ def find_manifest(output: Path) -> Manifest | None:
         return None
 
 
-def read_record(path: Path) -> dict[str, Any]:
+def read_record(path: Place) -> dict[str, Any]:
     """A JSON file of the cache, less its format version, which must be one that this release knows."""
     table: dict[str, Any] = json.loads(path.read_bytes())
     if (version := table.pop("format_version")) > FORMAT_VERSION:

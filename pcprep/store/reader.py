@@ -1,24 +1,24 @@
 """Reading one split of an output."""
 
-import os
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pcprep.errors import InputError, PcprepError
 from pcprep.store.manifest import DamagedError, Manifest, Shard, bytes_of, find_manifest, load_manifest
+from pcprep.store.places import Location, Place, place_of
 from pcprep.store.shards import Arrays, read_shard
 
 # Indexing keeps this much of the shards that it has read, since a checksum covers a whole array.
 _KEPT_BYTES = 512 << 20
 
 
-def open_shards(path: str | os.PathLike[str], split: str = "train") -> "Shards":
-    """Open one split of an output, such as `cache/modelnet40/fps-1024`, in either format."""
-    return Shards(Path(path), load_manifest(Path(path)), split)
+def open_shards(path: Location, split: str = "train") -> "Shards":
+    """Open one split of an output, such as `cache/modelnet40/fps-1024` or `s3://bucket/fps-1024`."""
+    output = place_of(path)
+    return Shards(output, load_manifest(output), split)
 
 
 class Shards:
@@ -34,7 +34,7 @@ class Shards:
         digest: The digest of the whole output, with all its splits.
     """
 
-    def __init__(self, path: Path, manifest: Manifest, split: str) -> None:
+    def __init__(self, path: Place, manifest: Manifest, split: str) -> None:
         if split not in manifest.splits:
             raise InputError(f"{path} has no split {split!r}; it has {', '.join(manifest.splits)}")
         self.path, self.manifest, self.split = path, manifest, split
@@ -56,7 +56,7 @@ class Shards:
 
     @property
     def address(self) -> str:
-        """Where the output is, from any working directory."""
+        """Where the output is, from any working directory. A secret in an address is left out."""
         return str(self.path.resolve())
 
     def read_shard(self, index: int, names: Iterable[str] | None = None) -> Arrays:

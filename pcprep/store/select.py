@@ -1,26 +1,28 @@
 """Which output a path means, when it may be a whole cache, a dataset or one output."""
 
-import os
 from pathlib import Path
 
 from pcprep.errors import InputError
 from pcprep.parameters import STAGES, Stage
 from pcprep.store.cache import MANIFEST, command, datasets, is_dataset, published_outputs
 from pcprep.store.manifest import load_manifest
+from pcprep.store.places import Location, Place, place_of
 
 
-def choose_output(path: str | os.PathLike[str], stage: str, preferred: str, dataset: str | None = None) -> Path:
-    """The output of `stage` under `path`: the only one, or else the only one named `preferred`.
+def choose_output(location: Location, stage: str, preferred: str, dataset: str | None = None) -> Place:
+    """The output of `stage` under `location`: the only one, or else the only one named `preferred`.
 
     Args:
-        dataset: The dataset to look in, if `path` is a whole cache.
+        dataset: The dataset to look in, if `location` is a whole cache.
     """
-    path = Path(path)
+    path = place_of(location)
     if (path / MANIFEST).is_file():
         if (made_by := load_manifest(path).stage) != stage:
             raise InputError(f"{path} was made by `pcprep {made_by}`, but an output of `pcprep {stage}` is needed")
         return path
     folders = [path] if is_dataset(path) else datasets(path, dataset)
+    if not folders and not isinstance(path, Path) and not path.is_dir():
+        raise InputError(f"there is nothing at {path}. Check the bucket and the prefix, and copy a cache there")
     if not folders:
         raise InputError(
             f"{path} holds no dataset of pcprep. Make one with `pcprep fetch NAME` or `pcprep import PATH`, "

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pcprep.store.manifest import ArraySpec, bytes_of
+from pcprep.store.places import Place, SizeOf, read_files
 
 SUFFIX = ".zarr"
 _METADATA = "zarr.json"
@@ -24,38 +25,41 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     for name, array in arrays.items():
         (path / name).mkdir()
         (path / name / _METADATA).write_text(_array_metadata(array), "utf-8")
-        _chunk(path, name, array.ndim).write_bytes(array.data)
+        (path / _chunk(name, array.ndim)).write_bytes(array.data)
 
 
-def read(path: Path, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
-    if json.loads((path / _METADATA).read_bytes())["node_type"] != "group":
+def read(path: Place, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
+    group, *contents = read_files([*_documents(path, specs), *_chunks(path, specs)])
+    if json.loads(group.tobytes())["node_type"] != "group":
         raise ValueError("it is not a group")
-    return {name: _read_array(path, name, spec) for name, spec in specs.items()}
+    parts = zip(specs.items(), contents[: len(specs)], contents[len(specs) :], strict=True)
+    return {name: _array(name, spec, json.loads(metadata.tobytes()), chunk) for (name, spec), metadata, chunk in parts}
 
 
-def is_present(path: Path, specs: Mapping[str, ArraySpec]) -> bool:
+def is_present(path: Place, specs: Mapping[str, ArraySpec], size_of: SizeOf) -> bool:
     """Whether every file is there, at its full length."""
-    for name, spec in specs.items():
-        chunk = _chunk(path, name, len(spec["shape"]))
-        length = bytes_of([spec])
-        if not (chunk.is_file() and chunk.stat().st_size == length and (path / name / _METADATA).is_file()):
-            return False
-    return (path / _METADATA).is_file()
+    lengths = [bytes_of([spec]) for spec in specs.values()]
+    return list(map(size_of, _chunks(path, specs))) == lengths and min(map(size_of, _documents(path, specs))) >= 0
 
 
-def _read_array(path: Path, name: str, spec: ArraySpec) -> np.ndarray:
-    metadata = json.loads((path / name / _METADATA).read_bytes())
+def _array(name: str, spec: ArraySpec, metadata: dict[str, Any], chunk: np.ndarray) -> np.ndarray:
     if (metadata["shape"], metadata["data_type"]) != (spec["shape"], spec["dtype"]):
         raise ValueError(f"{name} has another shape or type")
-    array = np.empty(spec["shape"], spec["dtype"])
-    with _chunk(path, name, array.ndim).open("rb") as file:
-        if file.readinto(array.data) != array.nbytes or file.read(1):
-            raise ValueError(f"{name} has the wrong length")
-    return array
+    if len(chunk) != bytes_of([spec]):
+        raise ValueError(f"{name} has the wrong length")
+    return chunk.view(spec["dtype"]).reshape(spec["shape"])
 
 
-def _chunk(path: Path, name: str, dimensions: int) -> Path:
-    return path / name / ("c" + ".0" * dimensions)
+def _documents(path: Place, specs: Mapping[str, ArraySpec]) -> list[Place]:
+    return [path / _METADATA, *(path / f"{name}/{_METADATA}" for name in specs)]
+
+
+def _chunks(path: Place, specs: Mapping[str, ArraySpec]) -> list[Place]:
+    return [path / _chunk(name, len(spec["shape"])) for name, spec in specs.items()]
+
+
+def _chunk(name: str, dimensions: int) -> str:
+    return f"{name}/c" + ".0" * dimensions
 
 
 @cache

@@ -1,6 +1,5 @@
 """Batches from one split of an output."""
 
-import os
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Literal
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 
 from pcprep.errors import InputError
+from pcprep.store.places import Location
 from pcprep.store.reader import Shards, open_shards
 from pctrain.data.augment import Dice, augment
 from pctrain.data.budget import default_budget, reading_room, window_for
@@ -46,7 +46,7 @@ class ShardLoader:
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: Location,
         split: str = "train",
         batch_size: int = 32,
         seed: int = 0,

@@ -10,6 +10,7 @@ from itertools import cycle, groupby, islice
 
 import numpy as np
 
+from pcprep.store.address import Address
 from pcprep.store.manifest import bytes_of
 from pcprep.store.reader import Shards
 from pcprep.store.shards import Arrays
@@ -39,6 +40,9 @@ class Supply:
         self._cells = np.array([math.prod(arrays["cells"]["shape"]) if form.grid else 0 for arrays in specs])
         self.shard_bytes = self._bytes(max(shards.shard_sizes), int(self._cells.max()))
         self.read_bytes = max(bytes_of(arrays[name] for name in self._names) for arrays in specs)
+        self._is_remote = isinstance(shards.path, Address)
+        is_whole = shards.manifest.format == "hdf5"  # One file, with the arrays that are not wanted too.
+        self._fetched_bytes = max(bytes_of(arrays.values()) for arrays in specs) if is_whole else self.read_bytes
 
     def table_bytes(self, indices: np.ndarray) -> int:
         """At most this much, since the manifest gives the cells of whole shards only."""
@@ -89,7 +93,8 @@ class Supply:
         return self.shards.read_shard(home, self._names)
 
     def _readers(self, room: int) -> int:
-        return 0
+        """None for a disk, which the system reads ahead. From a store, the bytes come first and then their arrays."""
+        return max(1, min(room // (2 * self._fetched_bytes), MOST_READERS)) if self._is_remote else 0
 
     def _empty(self, shapes: int, cells: int) -> Table:
         if self.form.grid:

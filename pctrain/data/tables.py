@@ -113,14 +113,22 @@ class VoxelTable:
     def take(self, rows: np.ndarray, views: np.ndarray | int = 0) -> Batch:
         lengths, ends = self.lengths[rows, views], self.ends[rows, views]
         spans = [slice(start, end) for start, end in zip((ends - lengths).tolist(), ends.tolist(), strict=True)]
-        taken = {name: torch.cat([column[span] for span in spans]) for name, column in self.columns.items()}
-        shape = send(torch.from_numpy(np.arange(len(rows), dtype=np.int32).repeat(lengths)), self.device)
-        index = taken["cells"]  # (x * grid + y) * grid + z
-        line = index.div(self.grid, rounding_mode="trunc")
-        x = line.div(self.grid, rounding_mode="trunc")
-        cells = torch.stack([shape, x, line - x * self.grid, index - line * self.grid])
-        values = taken["values"] if "values" in taken else torch.ones_like(index, dtype=torch.float32)
-        return {"voxels": SparseVoxels(cells, values, len(rows), self.grid)}
+        # The same steps in either library. On the CPU, NumPy divides integers in vectors and torch does not.
+        library: Any = np if self.device.type == "cpu" else torch
+        columns: dict[str, Any] = {name: one.numpy() if library is np else one for name, one in self.columns.items()}
+        cells = library.empty((4, int(lengths.sum())), dtype=library.int32, device=columns["cells"].device)
+        spare, x, y, z = cells
+        library.concatenate([columns["cells"][span] for span in spans], out=z)  # (x * grid + y) * grid + z
+        for whole, quotient in ((z, y), (y, x)):
+            library.floor_divide(whole, self.grid, out=quotient)
+            whole -= library.multiply(quotient, self.grid, out=spare)
+        shape = np.arange(len(rows), dtype=np.int32).repeat(lengths)
+        cells[0] = shape if library is np else send(torch.from_numpy(shape), self.device)
+        if "values" in columns:
+            values = library.concatenate([columns["values"][span] for span in spans])
+        else:
+            values = library.ones_like(z, dtype=library.float32)
+        return {"voxels": SparseVoxels(torch.as_tensor(cells), torch.as_tensor(values), len(rows), self.grid)}
 
 
 Table = PointTable | VoxelTable
