@@ -24,9 +24,10 @@ def run(data: Path) -> Iterator[Row]:
     files = sorted((data / "ModelNet10").glob("chair/*/*.off"), key=lambda file: (file.stat().st_size, file.name))
     chair = read(files[len(files) // 2])
     cloud = resample(chair, 1_000_000, seed=0).points
-    for size in (1024, 10_000, 1_000_000):
+    for size in (1024, 10_000):
         for threads in sorted({1, usable_cores()}):
             yield normals(cloud[:size], threads)
+    yield normals(cloud, usable_cores())
     for grid in (32, 256):
         yield solid(chair, grid)
     for grid in (32, 256):
