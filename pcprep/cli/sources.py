@@ -20,7 +20,7 @@ def _list_catalogue(context: click.Context, _: click.Parameter, wanted: bool) ->
         context.exit()
 
 
-@click.command()
+@click.command(epilog="Example: pcprep fetch modelnet40")
 @click.argument("name")
 @click.option(
     "--list",
@@ -42,7 +42,7 @@ def fetch(name: str, given: dict[str, Any], cache: Path) -> None:
     click.echo(fetch(name, dataset_folder(cache, name), Fetch(**given)))
 
 
-@click.command("import")
+@click.command("import", epilog="Example: pcprep import ~/scans --test-fraction 0.2 --up y")
 @click.argument("path", type=click.Path(path_type=Path))
 @click.option("--name", help="The dataset's name.  [default: that of PATH]")
 @options_from(Reading)
@@ -50,13 +50,15 @@ def fetch(name: str, given: dict[str, Any], cache: Path) -> None:
 def import_(path: Path, name: str | None, given: dict[str, Any], cache: Path) -> None:
     """Register your own folder, zip or tar.gz.
 
-    It is laid out as <class>/<train|test>/<file>, or is a copy of modelnet40_normal_resampled,
-    modelnet40_ply_hdf5_2048 or ScanObjectNN. Its files are never changed.
+    It is laid out as <class>/<split>/<file>, <split>/<class>/<file> or <class>/<file>, or is a copy of
+    modelnet40_normal_resampled, modelnet40_ply_hdf5_2048 or ScanObjectNN. Its files are never changed.
+    Importing it again keeps its --up, --test-fraction and --seed.
     """
     from pcprep.sources.register import import_source
 
-    click.echo(import_source(path, cache, name, Reading(**given), keep_up=True))
+    found = import_source(path, cache, name, Reading(**given), remember=True)
     click.echo("Points, faces and normals are kept; colours and intensities are not.", err=True)
+    click.echo(f"{found.table}\n\n{found}")
 
 
 COMMANDS = (fetch, import_)

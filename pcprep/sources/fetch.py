@@ -2,6 +2,7 @@
 
 import logging
 import re
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from pcprep.sources.catalogue import Distribution, Mirror, look_up
 from pcprep.sources.download import PARTS, DownloadError, download, passed_checksum
 from pcprep.sources.files import is_tar
 from pcprep.sources.record import Receipt, Source, find_source
-from pcprep.sources.register import Registered, register
+from pcprep.sources.register import register
+from pcprep.sources.summary import Registered
 from pcprep.store.atomic import replacing
 from pcprep.store.cache import command, locked
 
@@ -24,7 +26,7 @@ log = logging.getLogger(__name__)
 
 def fetch(name: str, dataset: Path, options: Fetch) -> Registered:
     """Download, verify and register the catalogue's `name` as `dataset`, unless that has been done."""
-    distribution = look_up(name)
+    started, distribution = time.perf_counter(), look_up(name)
     if not distribution.mirrors and options != Fetch():
         raise InputError(f"{name} is generated, so it takes no --url, --sha256 or --archive")
     mirrors = _mirrors(distribution, options)
@@ -45,7 +47,8 @@ def fetch(name: str, dataset: Path, options: Fetch) -> Registered:
         is_imported = before and not before.is_download and not before.receipt
         advice = f"Choose another --cache, or remove it with: {command(dataset, 'clean', '--all')}"
         reading = Reading(subset=distribution.subset)
-        return register(dataset, before, location, reading, refusal=advice if is_imported else None, receipt=receipt)
+        refusal = advice if is_imported else None
+        return register(dataset, before, location, reading, refusal=refusal, started=started, receipt=receipt)
 
 
 def _mirrors(distribution: Distribution, options: Fetch) -> list[Mirror]:

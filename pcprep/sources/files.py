@@ -17,11 +17,15 @@ from isal import igzip_lib, isal_zlib
 from pcprep.errors import InputError, ShapeError
 from pcprep.formats import MAX_FILE_BYTES, SUFFIXES, require_within_limit
 from pcprep.progress import progress_bar
+from pcprep.sources.limits import LimitedZip, require_modest_expansion
+from pcprep.threads import run_in_threads, usable_cores
 
 # What a layout may need beside the shapes: lists of ids, and tables of shapes with their own lists.
-_USEFUL = (*SUFFIXES, ".txt", ".json", ".h5")
+_BESIDE_SHAPES = (".txt", ".json", ".h5")
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _LOCAL_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the name and the extra field.
+_THREADED_BYTES = 32 << 10  # Over smaller files, threads spend more on handing over the GIL than they gain.
+_FILES_PER_TASK = 16
 
 
 class DamagedFileError(ShapeError):
@@ -41,22 +45,26 @@ class File(NamedTuple):
 class Listing(NamedTuple):
     files: dict[str, File]
     others: list[str]  # The names of files that no layout could use.
+    clashes: tuple[str, ...] = ()  # The names that a zip gives to several members with different content.
 
 
-def list_files(origin: Path, known: Mapping[str, File], dataset: Path) -> Listing:
+def list_files(origin: Path, known: Mapping[str, File], dataset: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Listing:
     """What a folder or a zip holds. A tar.gz can only be read through, so it is listed as one file.
 
     A file on disk is hashed unless `known` has it at the same size and time. The cache that holds `dataset`
-    is left out, should it lie inside the folder.
+    is left out, should it lie inside the folder. Only files with one of `suffixes` may be shapes.
     """
     if origin.is_dir():
         cache = frozenset({dataset.resolve(), dataset.resolve().parent} - {origin.resolve()})
         entries = dict(_walk(origin, "", cache))
-        files = _on_disk({name: entries[name] for name in sorted(filter(is_useful, entries))}, known)
+        files = _on_disk({name: entries[name] for name in sorted(entries) if is_useful(name, suffixes)}, known)
         return Listing(files, sorted(entries.keys() - files.keys()))
     if is_tar(origin):
         return Listing(_on_disk({origin.name: str(origin)}, known), [])
-    return list_zip(origin)
+    try:
+        return list_zip(origin, suffixes)
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
 
 
 def read_file(container: Path, file: File) -> bytes:
@@ -73,8 +81,8 @@ def is_tar(archive: Path) -> bool:
         return file.read(2) == b"\x1f\x8b"
 
 
-def is_useful(name: str) -> bool:
-    return name.lower().endswith(_USEFUL)
+def is_useful(name: str, suffixes: tuple[str, ...]) -> bool:
+    return name.lower().endswith(suffixes + _BESIDE_SHAPES)
 
 
 def is_hidden(name: str) -> bool:
@@ -109,40 +117,60 @@ def _on_disk(paths: dict[str, str], known: Mapping[str, File]) -> dict[str, File
         if file is None or (file.size, file.modified) != (status.st_size, status.st_mtime_ns):
             unknown.append(file := File(name, status.st_size, 0, status.st_mtime_ns))
         files[name] = file
-    if unknown:
-        with progress_bar("hash", sum(file.size for file in unknown), "B") as bar:
-            for file in unknown:
-                files[file.name] = file._replace(crc=_crc_of(paths[file.name]))
-                bar.update(file.size)
-    return files
+    return files | _hashed(unknown, paths) if unknown else files
 
 
-def _crc_of(path: str) -> int:
-    crc = 0
+def _hashed(files: list[File], paths: dict[str, str]) -> dict[str, File]:
+    """One thread takes all the small files, while the others share out the large ones."""
+    small = [file for file in files if file.size < _THREADED_BYTES]
+    large = [file for file in files if file.size >= _THREADED_BYTES]
+    jobs = usable_cores() if large else 1
+    count = min(len(large), max(4 * jobs, len(large) // _FILES_PER_TASK))
+    tasks = [small, *(large[start::count] for start in range(count))]
+    with progress_bar("hash", sum(file.size for file in files), "B") as bar:
+
+        def hashed(file: File) -> File:
+            crc = _crc_of(paths[file.name], file.size)
+            bar.update(file.size)
+            return File(file.name, file.size, crc, file.modified)
+
+        done = run_in_threads(lambda task: list(map(hashed, task)), tasks, jobs)
+    return {file.name: file for task in done for file in task}
+
+
+def _crc_of(path: str, size: int) -> int:
+    crc, step = 0, min(size, 1 << 18)  # A buffer costs more than a tiny file does, so it is no larger than needed.
     with io.FileIO(path) as file:
-        while block := file.read(1 << 18):
+        while block := file.read(step):
             crc = isal_zlib.crc32(block, crc)
     return crc
 
 
-def list_zip(path: Path) -> Listing:
+def list_zip(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Listing:
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = {member_name(member.filename): member for member in archive.infolist()}
-    except zipfile.BadZipFile:
-        raise InputError(f"{path} is not a folder, a whole zip or a tar.gz") from None
-    if any(member.flag_bits & 1 or member.compress_type not in _METHODS for member in members.values()):
-        raise InputError(f"{path} is encrypted, or not packed by deflate. Unpack it, and import the folder")
-    listing = Listing({}, [])
-    for name, member in sorted(members.items()):
-        if is_hidden(name) or name.endswith("/"):
+        with LimitedZip(path) as packed, zipfile.ZipFile(packed) as archive:
+            members = archive.infolist()
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
+        raise InputError("it is not a folder, a whole zip or a tar.gz") from None
+    if any(member.flag_bits & 1 or member.compress_type not in _METHODS for member in members):
+        raise InputError("it is encrypted, or not packed by deflate. Unpack it, and import the folder")
+    files: dict[str, File] = {}
+    others, clashes = set(), set()
+    for member in members:
+        name = member_name(member.filename)
+        if not name or is_hidden(name) or name.endswith("/"):
             continue
-        if is_useful(name):
-            place = (member.header_offset, member.compress_size, member.compress_type)
-            listing.files[name] = File(name, member.file_size, member.CRC, 0, *place)
-        else:
-            listing.others.append(name)
-    return listing
+        if not is_useful(name, suffixes):
+            others.add(name)
+            continue
+        file = File(
+            name, member.file_size, member.CRC, 0, member.header_offset, member.compress_size, member.compress_type
+        )
+        if files.get(name, file)[:3] != file[:3]:
+            clashes.add(name)
+        files[name] = file
+    require_modest_expansion(sum(file.size for file in files.values()), path.stat().st_size)
+    return Listing(dict(sorted(files.items())), sorted(others), tuple(sorted(clashes)))
 
 
 def _read_member(path: Path, file: File) -> bytes:

@@ -1,18 +1,16 @@
-"""How the files of a source divide into classes and splits, in layouts with a file for each shape."""
+"""What all layouts share, and the one that lists its files: modelnet40_normal_resampled."""
 
-from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from pcprep.errors import InputError, ShapeError
-from pcprep.formats import SUFFIXES
 from pcprep.parameters import Up
 from pcprep.sources.files import File, read_file
 
-SPLITS = ("train", "test")
-CLASS_FOLDERS = "<class>/<split>/<file>"
+SPLITS = ("train", "val", "test")
+LISTED_SPLITS = ("train", "test")  # All that the published distributions have.
 
 
 class Entry(NamedTuple):
@@ -64,6 +62,20 @@ def folder_of(path: str) -> str:
     return path[: path.rfind("/") + 1]
 
 
+def stem_of(path: str) -> str:
+    return path.rpartition("/")[2].rpartition(".")[0]
+
+
+def suffix_of(path: str) -> str:
+    """In lower case, without the dot."""
+    return path.rpartition(".")[2].lower()
+
+
+def printable(text: str) -> str:
+    """With line breaks, terminal codes and undecodable bytes written as escapes."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
 def choose_subset(subset: str | None, choices: Collection[str], default: str) -> str:
     if subset is None and len(choices) == 1:
         return next(iter(choices))
@@ -87,7 +99,7 @@ def normal_resampled(tree: Tree, subset: str | None) -> Layout | None:
     names = f"{top}{subset}_shape_names.txt"
     classes = tree.lines(names if names in tree.files or subset != "modelnet40" else f"{top}shape_names.txt")
     entries = []
-    for split in SPLITS:
+    for split in LISTED_SPLITS:
         for name in tree.lines(listed := f"{top}{subset}_{split}.txt"):
             kind = name.rpartition("_")[0]
             file = f"{top}{kind}/{name}.txt"
@@ -97,32 +109,3 @@ def normal_resampled(tree: Tree, subset: str | None) -> Layout | None:
                 raise InputError(f"{listed} lists {name}, but {file} is missing")
             entries.append(Entry(name, split, classes.index(kind), file))
     return Layout("modelnet40_normal_resampled", classes, entries, up="y", in_fps_order=True)
-
-
-def class_folders(tree: Tree, subset: str | None) -> Layout | None:
-    """`<class>/<train|test>/<file>`, at the top or inside one folder."""
-    paths = [name.split("/") for name in tree.files if name.lower().endswith(SUFFIXES)]
-    paths = [parts for parts in paths if len(parts) >= 3 and parts[-2].lower() in SPLITS]
-    if not paths:
-        return None
-    refuse_subset(subset)
-    tops = sorted({"/".join(parts[:-3]) or "." for parts in paths})
-    if len(tops) > 1:
-        raise InputError(f"it has class folders in several places ({', '.join(tops)}). Import one of them")
-    classes = sorted({parts[-3] for parts in paths})
-    label_of = {name: label for label, name in enumerate(classes)}
-    entries = [
-        Entry(name, parts[-2].lower(), label_of[parts[-3]], "/".join(parts))
-        for name, parts in zip(_ids(paths), paths, strict=True)
-    ]
-    return Layout(CLASS_FOLDERS, classes, entries)
-
-
-def _ids(paths: list[list[str]]) -> list[str]:
-    """A file's stem where no other file shares it, and otherwise its path from the class folder on."""
-    stems = [parts[-1].rpartition(".")[0] for parts in paths]
-    uses = Counter(stems)
-    return [stem if uses[stem] == 1 else "/".join(parts[-3:]) for stem, parts in zip(stems, paths, strict=True)]
-
-
-FILE_LAYOUTS: tuple[Callable[[Tree, str | None], Layout | None], ...] = (normal_resampled, class_folders)

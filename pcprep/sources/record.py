@@ -1,7 +1,7 @@
 """The record of a dataset's source: where it is, which shapes it has, and the digest of their content."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from pcprep import formats
 from pcprep.errors import InputError
 from pcprep.parameters import Reading, Up
 from pcprep.sources.files import File
-from pcprep.sources.layouts import Entry
+from pcprep.sources.layouts import Entry, suffix_of
 from pcprep.store.atomic import write_json
 from pcprep.store.cache import SOURCE
 from pcprep.store.manifest import FORMAT_VERSION, DamagedError, read_record
@@ -43,6 +43,9 @@ class Source:
     repack: str | None  # A zip in `dataset` that is read in place of `location`, and its members.
     repacked_files: dict[str, File]
     receipt: Receipt | None = None
+    # The formats that could be read at the import. Holding to them keeps outputs fresh when a release adds one.
+    suffixes: tuple[str, ...] = (".npy", ".off", ".txt")
+    not_repacked: list[str] = field(default_factory=list)  # Kept, since a tar.gz cannot be listed again cheaply.
 
     @property
     def is_download(self) -> bool:
@@ -61,6 +64,11 @@ class Source:
     def container(self) -> Path:
         """The folder or zip that the shapes are read from."""
         return self.dataset / self.repack if self.repack else self.origin
+
+    @property
+    def formats(self) -> dict[str, Entry]:
+        """One shape of each format, by its suffix."""
+        return dict(sorted({suffix_of(entry.file): entry for entry in self.entries}.items()))
 
     def file_of(self, entry: Entry) -> File:
         return (self.repacked_files if self.repack else self.files)[entry.file]
@@ -89,6 +97,7 @@ def load_source(dataset: Path) -> Source:
         table["reading"] = Reading(**table["reading"])
         table["entries"] = [Entry(*row) for row in table["entries"]]
         table["receipt"] = table["receipt"] and Receipt(*table["receipt"])
+        table["suffixes"] = tuple(table.get("suffixes", Source.suffixes))
         for name in ("files", "repacked_files"):
             table[name] = {row[0]: File(*row) for row in table[name]}
         return Source(dataset, **table)

@@ -1,45 +1,29 @@
 """Making a folder or an archive the source of a dataset."""
 
-from collections import Counter
-from dataclasses import dataclass, replace
+import time
+from dataclasses import replace
 from pathlib import Path
 
 from pcprep.errors import InputError
+from pcprep.formats import SUFFIXES
 from pcprep.parameters import Reading
-from pcprep.progress import counted, some_of
 from pcprep.sources.files import list_files
-from pcprep.sources.layouts import SPLITS
 from pcprep.sources.record import Receipt, Source, find_source
 from pcprep.sources.repack import tidying_repacks
 from pcprep.sources.scan import refresh, scan
+from pcprep.sources.summary import Registered
 from pcprep.store.cache import dataset_folder, default_name, locked
 
-
-@dataclass(frozen=True)
-class Registered:
-    source: Source
-    changed: bool
-    passed_over: list[str]
-
-    def __str__(self) -> str:
-        source = self.source
-        sizes = Counter(entry.split for entry in source.entries)
-        splits = ", ".join(f"{sizes[split]:,} {split}" for split in SPLITS if split in sizes)
-        found = f"{counted(len(source.entries), 'shape')} ({splits})"
-        found += f" in {counted(len(source.classes), 'class', 'classes')}, laid out as {source.layout}"
-        up = f"{source.up.upper()} is " + ("up" if source.reading.up else "taken to be up")
-        text = f"{source.dataset}: {'' if self.changed else 'nothing to do; '}{found}; {up}"
-        if self.passed_over:
-            text += f"\nPassed over {counted(len(self.passed_over), 'file')}: {some_of(self.passed_over)}"
-        return text
+_REMEMBERED = ("up", "test_fraction", "seed")
 
 
-def import_source(path: Path, cache: Path, name: str | None, reading: Reading, *, keep_up: bool = False) -> Registered:
+def import_source(path: Path, cache: Path, name: str | None, reading: Reading, *, remember: bool = False) -> Registered:
     """Register the user's own files, which are read where they lie and never changed.
 
     Args:
-        keep_up: If `reading` has no up axis, take the one that these same files were last imported with.
+        remember: Where `reading` has no up axis, test fraction or seed, take those of these files' last import.
     """
+    started = time.perf_counter()
     if not path.exists():
         raise InputError(f"{path} does not exist")
     dataset = dataset_folder(cache, default_name(path) if name is None else name)
@@ -48,10 +32,26 @@ def import_source(path: Path, cache: Path, name: str | None, reading: Reading, *
     location = str(path.resolve())
     with locked(dataset):
         before = find_source(dataset)
-        if keep_up and before and before.location == location:
-            reading = replace(reading, up=reading.up or before.reading.up)
+        if remember and before:
+            reading = _as_before(before, location, reading)
+        if reading.seed is not None and reading.test_fraction is None:
+            raise InputError("--seed chooses the split that --test-fraction makes, so give that too")
         refusal = "Choose another --name, or give this one to replace it" if name is None else None
-        return register(dataset, before, location, reading, refusal=refusal)
+        return register(dataset, before, location, reading, refusal=refusal, started=started)
+
+
+def _as_before(before: Source, location: str, reading: Reading) -> Reading:
+    """`reading`, filled in from the record if that is of the same place, or of the same data in another."""
+    missing = [name for name in _REMEMBERED if getattr(reading, name) is None]
+    filled = replace(reading, **{name: getattr(before.reading, name) for name in missing})
+    if before.location == location or filled == reading:
+        return filled
+    with tidying_repacks(dataset := before.dataset):
+        try:
+            moved, _ = scan(dataset, location, filled, list_files(Path(location), {}, dataset))
+        except InputError:
+            return reading
+    return filled if moved.digest == before.digest else reading
 
 
 def register(
@@ -61,18 +61,20 @@ def register(
     reading: Reading,
     *,
     refusal: str | None,
+    started: float,
     receipt: Receipt | None = None,
 ) -> Registered:
     """Record a source in place of `before`. The caller holds the dataset's lock.
 
     Args:
         refusal: What to advise if `before` is other data from another place. None lets that be replaced.
+        started: When the work began, by `time.perf_counter`.
     """
-    passed_over: list[str] = []
     with tidying_repacks(dataset):
         same = before if before and (before.location, before.reading) == (location, reading) else None
-        if same and same.is_present and (same.repack or receipt):
+        if same and same.is_present and (receipt or (same.repack and same.suffixes == SUFFIXES)):
             source = refresh(same)
+            passed_over = source.not_repacked
         else:  # A second import looks again too, so that it can name new files that it cannot use.
             listing = list_files(dataset / location, same.files if same else {}, dataset)
             source, passed_over = scan(dataset, location, reading, listing)
@@ -82,4 +84,4 @@ def register(
         source = replace(source, receipt=receipt)
         if source != before:
             source.save()
-    return Registered(source, changed, passed_over)
+    return Registered(source, changed, passed_over, time.perf_counter() - started)

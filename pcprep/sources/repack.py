@@ -3,6 +3,7 @@
 import secrets
 import shutil
 import tarfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from isal import igzip, igzip_lib
 from pcprep.errors import InputError
 from pcprep.progress import progress_bar
 from pcprep.sources.files import is_hidden, is_useful, member_name
+from pcprep.sources.limits import BLOCK_BYTES, LimitedTar, refuse_swarm, require_few_members, require_modest_expansion
 from pcprep.sources.record import find_source
 from pcprep.store.atomic import replacing
 
@@ -42,35 +44,52 @@ def writing_zip(path: Path) -> Iterator[ZipFile]:
         yield archive
 
 
-def repack_tar(origin: Path, target: Path) -> list[str]:
+def repack_tar(origin: Path, target: Path, suffixes: tuple[str, ...]) -> list[str]:
     """Copy a tar.gz's useful files into a zip, and return the names of the rest.
 
     A member's name only ever names a member of the zip, never a path on disk.
     """
     others = []
-    bar = progress_bar(f"repack {origin.name}", origin.stat().st_size, "B")
     try:
-        with bar, origin.open("rb") as packed, igzip.open(packed) as stream, writing_zip(target) as archive:
-            with tarfile.open(fileobj=stream, mode="r:") as tar:
-                for member in tar:
-                    name = member_name(member.name)
-                    if member.isdir() or is_hidden(name):
-                        continue
-                    if is_useful(name):
-                        _copy(tar, member, archive, name)
-                    else:
-                        others.append(name)
-                    bar.update(packed.tell() - bar.n)
-            while stream.read(1 << 20):  # The gzip stream's own checksum is tested at its end.
-                pass
+        refuse_swarm(origin)
+        with writing_zip(target) as archive, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Duplicate name")  # Listing the zip tells whether they differ.
+            for tar, member in _members(origin):
+                name = member_name(member.name)
+                if member.isdir() or is_hidden(name):
+                    continue
+                if is_useful(name, suffixes):
+                    _copy(tar, member, archive, name)
+                else:
+                    others.append(name)
     except (tarfile.TarError, EOFError, igzip.BadGzipFile, igzip_lib.IsalError) as error:  # type: ignore[misc]
         raise InputError(f"it is not a whole tar.gz ({error})") from None
     return others
+
+
+def _members(origin: Path) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
+    """Each member, once its header has shown that the archive stays within the limits."""
+    with (
+        progress_bar(f"repack {origin.name}", origin.stat().st_size, "B") as bar,
+        LimitedTar(origin) as stream,
+        tarfile.open(fileobj=stream, mode="r:") as tar,
+    ):
+        unpacked = 0
+        for count, member in enumerate(tar, 1):
+            unpacked += member.size
+            require_few_members(count)
+            require_modest_expansion(unpacked, stream.packed_size)
+            yield tar, member
+            bar.update(stream.packed_position - bar.n)
+        while stream.read(BLOCK_BYTES):  # The gzip stream's own checksum is tested at its end.
+            pass
 
 
 def _copy(tar: tarfile.TarFile, member: tarfile.TarInfo, archive: ZipFile, name: str) -> None:
     content = tar.extractfile(member) if member.isfile() else None
     if content is None:
         raise InputError(f"its member {name} is a link, not a file. Unpack it, and import the folder")
+    if any("\ud800" <= character <= "\udfff" for character in name):
+        raise InputError(f"the name of its member {name} is not UTF-8. Unpack it, and import the folder")
     with content, archive.open(name, "w", force_zip64=True) as copy:
-        shutil.copyfileobj(content, copy, 1 << 20)
+        shutil.copyfileobj(content, copy, BLOCK_BYTES)

@@ -1,5 +1,6 @@
 """From a folder or an archive to a source's record, and from a record to what has changed since."""
 
+import logging
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -7,65 +8,67 @@ from pathlib import Path
 from pcprep.errors import InputError
 from pcprep.formats import SUFFIXES
 from pcprep.parameters import Reading
-from pcprep.progress import some_of
+from pcprep.progress import counted, some_of
 from pcprep.sources.files import File, Listing, is_tar, list_files, list_zip
-from pcprep.sources.layouts import CLASS_FOLDERS, FILE_LAYOUTS, Layout, Tree
+from pcprep.sources.folders import CLASS_FIRST, KINDS, PLAIN, ClassFolders
+from pcprep.sources.layouts import Layout, Tree, folder_of, normal_resampled, printable, suffix_of
 from pcprep.sources.record import Source
 from pcprep.sources.repack import new_repack, repack_tar, tidying_repacks, writing_zip
-from pcprep.sources.tables import TABLE_LAYOUTS
+from pcprep.sources.tables import TABLE_LAYOUTS, Repack
 from pcprep.store.hashing import fingerprint
 
+log = logging.getLogger(__name__)
 
-def scan(dataset: Path, location: str, reading: Reading, listing: Listing) -> tuple[Source, list[str]]:
+
+def scan(
+    dataset: Path, location: str, reading: Reading, listing: Listing, suffixes: tuple[str, ...] = SUFFIXES
+) -> tuple[Source, list[str]]:
     """Recognise the layout of what was listed. Also returns the names of the files that were passed over.
 
     A source that cannot be read at random is repacked into `dataset`. Nothing else is written.
     """
     origin = dataset / location
-    tree, others = Tree(origin, listing.files), listing.others
     try:
-        if origin.is_file() and is_tar(origin):
-            others = repack_tar(origin, repack := new_repack(dataset))
-            tree = Tree(repack, list_zip(repack).files)
-        layout, tree = _recognise(tree, reading.subset, dataset)
+        layout, tree, others = _look_through(origin, listing, reading, dataset, suffixes)
         _require_distinct_ids(layout)
+        _require_splittable(layout, reading)
     except InputError as error:
-        raise InputError(f"{origin}: {error}") from None
-    up, entries = reading.up or layout.up, sorted(layout.entries)
-    files = [tree.files[entry.file] for entry in entries]
-    # A file counts by its format and its content, not by where it lies.
-    shapes = [(*entry[:3], _suffix(file), file.size, file.crc) for entry, file in zip(entries, files, strict=True)]
+        raise InputError(printable(f"{origin}: {error}")) from None
+    used = {entry.file: tree.files[entry.file] for entry in layout.entries}
+    passed_over = sorted([*others, *(tree.files.keys() - used.keys() if layout.name in KINDS else ())])
     repacked = tree.container != origin
     source = Source(
         dataset=dataset,
         location=location,
         reading=reading,
-        digest=fingerprint(up, layout.in_fps_order, layout.classes, shapes),
+        digest="",
         layout=layout.name,
-        up=up,
+        up=reading.up or layout.up,
         in_fps_order=layout.in_fps_order,
         classes=layout.classes,
-        entries=entries,
+        entries=sorted(layout.entries),
         files=listing.files,
         repack=tree.container.name if repacked else None,
-        repacked_files={file.name: file for file in files} if repacked else {},
+        repacked_files=used if repacked else {},
+        suffixes=suffixes,
+        not_repacked=passed_over if repacked else [],
     )
-    unused = tree.files.keys() - {file.name for file in files} if layout.name == CLASS_FOLDERS else ()
-    return source, sorted([*others, *unused])
+    return _with_digest(source), passed_over
 
 
 def refresh(source: Source, *, rehash: bool = False) -> Source:
     """Bring the record up to date with the files. The caller holds the dataset's lock."""
     if not source.is_present:
         return source
-    listing = list_files(source.origin, {} if rehash else source.files, source.dataset)
+    listing = list_files(source.origin, {} if rehash else source.files, source.dataset, source.suffixes)
+    _mention_newly_readable(source, listing)
     if source.container.exists() and listing.files == source.files:
         return source
     with tidying_repacks(source.dataset):
         if source.container.exists() and not _differences(source.files, listing.files):
             source = replace(source, files=listing.files)
         else:
-            source, _ = scan(source.dataset, source.location, source.reading, listing)
+            source, _ = scan(source.dataset, source.location, source.reading, listing, source.suffixes)
         source.save()
     return source
 
@@ -75,20 +78,42 @@ def changes(source: Source, *, rehash: bool = False) -> str | None:
     if not source.is_present:
         return None
     try:
-        listing = list_files(source.origin, {} if rehash else source.files, source.dataset)
+        listing = list_files(source.origin, {} if rehash else source.files, source.dataset, source.suffixes)
         differences = _differences(source.files, listing.files)
         if differences and not source.repack and _digest_now(source, listing) == source.digest:
             return None
     except (InputError, OSError) as error:
         return str(error)
-    return some_of(differences) or None
+    return printable(some_of(differences)) or None
+
+
+def _mention_newly_readable(source: Source, listing: Listing) -> None:
+    if readable := [name for name in listing.others if name.lower().endswith(SUFFIXES)]:
+        folders = {folder_of(entry.file) for entry in source.entries}
+        if names := [name for name in readable if folder_of(name) in folders]:
+            files = f"{counted(len(names), 'file')} ({printable(some_of(names))})"
+            log.info("%s can now be read too. To add them, import %s again", files, source.origin)
+
+
+def _with_digest(source: Source) -> Source:
+    """A file counts by its format, its content and its up axis, not by where it lies."""
+    up_of = {suffix: source.up_of(entry) for suffix, entry in source.formats.items()}
+    axes = set(up_of.values())
+    shapes = [(*entry[:3], suffix_of(entry.file), *source.file_of(entry)[1:3]) for entry in source.entries]
+    if len(axes) == 1:
+        source = replace(source, up=min(axes))
+    ups = source.up if len(axes) == 1 else up_of
+    return replace(source, digest=fingerprint(ups, source.in_fps_order, source.classes, shapes))
 
 
 def _digest_now(source: Source, listing: Listing) -> str | None:
-    tree = Tree(source.origin, listing.files)
-    if not any(recognise(tree, source.reading.subset) for recognise in FILE_LAYOUTS):
-        return None
-    return scan(source.dataset, source.location, source.reading, listing)[0].digest
+    """None where the files make no dataset, or only one that would have to be repacked."""
+    try:
+        if isinstance(_recognise(Tree(source.origin, listing.files), source.reading), Layout):
+            return scan(source.dataset, source.location, source.reading, listing, source.suffixes)[0].digest
+    except InputError:
+        pass  # What has changed says more than why the rest cannot be used. The next stage tells that.
+    return None
 
 
 def _differences(before: dict[str, File], now: dict[str, File]) -> list[str]:
@@ -100,20 +125,43 @@ def _differences(before: dict[str, File], now: dict[str, File]) -> list[str]:
     ]
 
 
-def _recognise(tree: Tree, subset: str | None, dataset: Path) -> tuple[Layout, Tree]:
-    """The layout, and the tree that its entries point into."""
-    for by_file in FILE_LAYOUTS:
-        if layout := by_file(tree, subset):
-            return layout, tree
-    for by_table in TABLE_LAYOUTS:
-        if write_rows := by_table(tree, subset):
-            with writing_zip(repack := new_repack(dataset)) as archive:
-                layout = write_rows(archive)
-            return layout, Tree(repack, list_zip(repack).files)
-    raise InputError(
-        f"no shapes were found. Expected <class>/<train|test>/<file> ({', '.join(SUFFIXES)}), "
-        "or a copy of modelnet40_normal_resampled, modelnet40_ply_hdf5_2048 or ScanObjectNN"
-    )
+def _look_through(
+    origin: Path, listing: Listing, reading: Reading, dataset: Path, suffixes: tuple[str, ...]
+) -> tuple[Layout, Tree, list[str]]:
+    """The layout, the tree that its entries point into, and the names of the files that no layout could use."""
+    container, others = origin, listing.others
+    if origin.is_file() and is_tar(origin):
+        others = repack_tar(origin, container := new_repack(dataset), suffixes)
+        listing = list_zip(container)
+    if listing.clashes:
+        raise InputError(f"it has different members of one name: {some_of([*listing.clashes])}. Pack it again")
+    tree = Tree(container, listing.files)
+    found = _recognise(tree, reading)
+    if isinstance(found, Layout):
+        return found, tree, others
+    with writing_zip(repack := new_repack(dataset)) as archive:
+        layout = found(archive)
+    return layout, Tree(repack, list_zip(repack).files), others
+
+
+def _recognise(tree: Tree, reading: Reading) -> Layout | Repack:
+    """The more particular layouts come first: any folder with a shape in it would pass for a class."""
+    if layout := normal_resampled(tree, reading.subset):
+        return layout
+    folders = ClassFolders(tree)
+    if folders.kind != CLASS_FIRST:
+        for by_table in TABLE_LAYOUTS:
+            if write_rows := by_table(tree, reading.subset):
+                return write_rows
+    return folders.layout(reading)
+
+
+def _require_splittable(layout: Layout, reading: Reading) -> None:
+    if reading.test_fraction and layout.name != PLAIN:
+        raise InputError(
+            f"it has splits of its own, laid out as {layout.name}, so --test-fraction {reading.test_fraction} "
+            "does not apply. Import it with --test-fraction 0"
+        )
 
 
 def _require_distinct_ids(layout: Layout) -> None:
@@ -122,7 +170,3 @@ def _require_distinct_ids(layout: Layout) -> None:
     uses = Counter(entry.id for entry in layout.entries)
     if repeated := [name for name, count in uses.items() if count > 1]:
         raise InputError(f"its lists name the same shape more than once: {some_of(repeated)}")
-
-
-def _suffix(file: File) -> str:
-    return file.name.rpartition(".")[2].lower()

@@ -14,7 +14,7 @@ from zipfile import ZipFile
 import numpy as np
 
 from pcprep.errors import InputError
-from pcprep.sources.layouts import SPLITS, Entry, Layout, Tree, choose_subset, folder_of, refuse_subset
+from pcprep.sources.layouts import LISTED_SPLITS, SPLITS, Entry, Layout, Tree, choose_subset, folder_of, refuse_subset
 
 Repack = Callable[[ZipFile], Layout]
 
@@ -38,6 +38,8 @@ def modelnet_hdf5(tree: Tree, subset: str | None) -> Repack | None:
     def repack(archive: ZipFile) -> Layout:
         classes, entries = tree.lines(f"{top}shape_names.txt"), []
         for split in SPLITS:
+            if split not in LISTED_SPLITS and f"{top}{split}_files.txt" not in tree.files:
+                continue
             for line in tree.lines(f"{top}{split}_files.txt"):
                 table = top + line.rpartition("/")[2]  # The lists give a path of their authors' own.
                 entries += _repack_table(tree, table, split, classes, _row_names(tree, table), archive)

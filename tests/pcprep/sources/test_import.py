@@ -83,6 +83,12 @@ def test_modelnet_hdf5_keeps_ids_labels_and_normals(cli, suffix):
     assert "nothing to do" in cli(f"import data{suffix}")
 
 
+def test_modelnet_hdf5_may_list_a_validation_split(cli):
+    lists = {"train_files.txt": lines(["ply_data_train0.h5"]), "val_files.txt": lines(["ply_data_train1.h5"])}
+    write_folder(Path("data"), modelnet_hdf5_files() | lists)
+    assert "(3 train, 1 val, 2 test)" in cli("import data")
+
+
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_scanobjectnn_has_its_own_class_order(cli, suffix):
     hardest = scanobjectnn_files("_augmentedrot_scale75", [10, 4, 14])

@@ -1,0 +1,79 @@
+"""How much an archive may hold. The readers here refuse before `zipfile` or `tarfile` has spent the memory."""
+
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+from isal import igzip
+
+from pcprep.errors import InputError
+
+MAX_MEMBERS = 1_000_000
+MAX_EXPANSION = 100  # Meshes and clouds as text shrink to between a third and a tenth.
+ANY_EXPANSION_BYTES = 1 << 30  # Up to this size, the ratio does not matter.
+MAX_DIRECTORY_BYTES = 256 << 20
+BLOCK_BYTES = 1 << 20
+
+_ADVICE = "If it is sound, unpack it and import the folder"
+
+
+def require_few_members(count: int) -> None:
+    if count > MAX_MEMBERS:
+        raise InputError(f"it has more than {MAX_MEMBERS:,} members, which is the limit. {_ADVICE}")
+
+
+def require_modest_expansion(unpacked: int, packed: int) -> None:
+    if unpacked > (limit := max(ANY_EXPANSION_BYTES, MAX_EXPANSION * packed)):
+        raise InputError(
+            f"it expands to at least {unpacked:,} bytes, and the limit for an archive of its size is {limit:,}. "
+            + _ADVICE
+        )
+
+
+class LimitedZip(io.BufferedReader):
+    """`zipfile` takes the whole directory in one read, and parses it whatever count the archive declares."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path))
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size and size > MAX_DIRECTORY_BYTES:
+            raise InputError(f"its directory has {size:,} bytes, and the limit is {MAX_DIRECTORY_BYTES:,}. {_ADVICE}")
+        data = super().read(size)
+        require_few_members(data.count(b"PK\x01\x02"))
+        return data
+
+
+class LimitedTar(igzip.IGzipFile):
+    """`tarfile` takes an extended header in one read, however long it claims to be. Content is read in blocks."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.packed_size = path.stat().st_size
+
+    @property
+    def packed_position(self) -> int:
+        return os.lseek(self.fileno(), 0, os.SEEK_CUR)
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size and size > BLOCK_BYTES:
+            raise InputError(f"a member's header has {size:,} bytes, and the limit is {BLOCK_BYTES:,}. {_ADVICE}")
+        require_modest_expansion(self.tell(), self.packed_size)
+        return super().read(size)
+
+
+def refuse_swarm(path: Path) -> None:
+    """Count a tar.gz's members for as long as they are tiny, which in real data is not past the first block.
+
+    A tar has no directory, and `tarfile` would take a minute to reach the limit.
+    """
+    count = 0
+    with LimitedTar(path) as stream:
+        while len(block := stream.read(BLOCK_BYTES)) == BLOCK_BYTES:
+            records = np.frombuffer(block, np.uint8).reshape(-1, 512)
+            is_header = (records[:, 257:262] == list(b"ustar")).all(axis=1)
+            if is_header.mean() < 1 / 8:
+                return
+            count += int((is_header & np.isin(records[:, 156], list(b"0125"))).sum())  # Files, links and folders.
+            require_few_members(count)

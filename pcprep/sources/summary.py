@@ -1,0 +1,95 @@
+"""What `import` and `fetch` found, as they tell it."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from pcprep.progress import counted, some_of
+from pcprep.sources.folders import KINDS, PLAIN
+from pcprep.sources.layouts import SPLITS, folder_of, printable, stem_of, suffix_of
+from pcprep.sources.record import Source
+
+_CLASSES_SHOWN = 60
+
+
+@dataclass(frozen=True)
+class Registered:
+    source: Source
+    changed: bool
+    passed_over: list[str]
+    seconds: float
+
+    def __str__(self) -> str:
+        """What a user would not expect, and then the closing line."""
+        source = self.source
+        splits = ", ".join(f"{size:,} {split}" for split, size in _split_sizes(source).items())
+        found = f"{counted(len(source.entries), 'shape')} ({splits})"
+        found += f" in {counted(len(source.classes), 'class', 'classes')}, laid out as {source.layout}"
+        facts = [found, _up_axes(source), f"took {self.seconds:.1f} s"]
+        closing = f"{source.dataset}: {'' if self.changed else 'nothing to do; '}{'; '.join(facts)}"
+        notes = [_passed_over(self.passed_over), _namesakes(source), _holdout(source), *_gaps(source)]
+        return "\n".join(map(printable, filter(None, [*notes, closing])))
+
+    @property
+    def table(self) -> str:
+        """The shapes of each class in each split."""
+        sizes, classes = _split_sizes(self.source), self.source.classes
+        counts = Counter((entry.label, entry.split) for entry in self.source.entries)
+        rows = [["class", *sizes]]
+        for label, name in enumerate(classes[:_CLASSES_SHOWN]):
+            rows.append([printable(name), *(f"{counts[label, split]:,}" for split in sizes)])
+        if len(classes) > _CLASSES_SHOWN:
+            rest = Counter(entry.split for entry in self.source.entries if entry.label >= _CLASSES_SHOWN)
+            rows.append([f"({len(classes) - _CLASSES_SHOWN:,} more)", *(f"{rest[split]:,}" for split in sizes)])
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
+
+
+def _split_sizes(source: Source) -> dict[str, int]:
+    sizes = Counter(entry.split for entry in source.entries)
+    return {split: sizes[split] for split in SPLITS if split in sizes}
+
+
+def _up_axes(source: Source) -> str:
+    suffixes = defaultdict(list)
+    for suffix, entry in source.formats.items():
+        suffixes[source.up_of(entry).upper()].append(f".{suffix}")
+    verb = "is up" if source.reading.up else "is taken to be up"
+    return " and ".join(f"{up} {verb}" + f" in {', '.join(suffixes[up])}" * (len(suffixes) > 1) for up in suffixes)
+
+
+def _passed_over(names: list[str]) -> str | None:
+    if not names:
+        return None
+    text = f"Passed over {counted(len(names), 'file')}: {some_of(names, 10)}"
+    if len(names) > 10:  # So that one scan in an unknown format is not lost among a thousand photographs.
+        kinds = Counter(f".{suffix_of(name)}" if stem_of(name) else "with no suffix" for name in names)
+        text += f" (in all, {some_of([f'{count:,} {kind}' for kind, count in kinds.most_common()], 10)})"
+    return text
+
+
+def _namesakes(source: Source) -> str | None:
+    """Such as `a.obj` and `a.ply`, which may well be one shape."""
+    files = [entry.file for entry in source.entries if "/" in entry.id] if source.layout in KINDS else []
+    uses = Counter((folder_of(file), stem_of(file)) for file in files)
+    alike = [file for file in files if uses[folder_of(file), stem_of(file)] > 1]
+    return f"Files that differ only in their suffix count as separate shapes: {some_of(alike, 4)}" if alike else None
+
+
+def _holdout(source: Source) -> str | None:
+    if source.layout != PLAIN:
+        return None
+    if fraction := source.reading.test_fraction:
+        return f"Split by the files' names, with --test-fraction {fraction} --seed {source.reading.seed or 0}"
+    return "There are no split folders, so every shape is for training. To test on some, add --test-fraction 0.2"
+
+
+def _gaps(source: Source) -> list[str]:
+    """The classes that training or testing would miss."""
+    filled = {(entry.label, entry.split) for entry in source.entries}
+    is_drawn = bool(source.reading.test_fraction)
+    advice = ". Number each class's files from 1, or try another --seed or --test-fraction" * is_drawn
+    notes = []
+    for split in ("train", "test") if is_drawn or "test" in _split_sizes(source) else ("train",):
+        if missed := [name for label, name in enumerate(source.classes) if (label, split) not in filled]:
+            notes.append(f"No {split} shapes in {counted(len(missed), 'class', 'classes')}: {some_of(missed)}{advice}")
+    return notes
