@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 def run_on_cluster(queue: dict[int, Task], dataset: Path, address: str) -> Arrivals:
     """Results as they arrive. Leaving early, as by Ctrl-C, cancels the tasks that remain."""
     dask, errand = optional("distributed"), _errand(release())
-    with _connect(dask, address) as client, _leased(dataset) as lease:
+    with _without_tracebacks(), _connect(dask, address) as client, _leased(dataset) as lease:
         executor = client.get_executor(pure=False)
         indices = {executor.submit(errand, _parcel(task, lease)): index for index, task in queue.items()}
         try:
@@ -35,6 +35,17 @@ def run_on_cluster(queue: dict[int, Task], dataset: Path, address: str) -> Arriv
                 yield indices[future], _result(future, queue[indices[future]], dask)
         except (CancelledError, dask.comm.CommClosedError):
             raise ClusterError(f"lost the Dask scheduler at {address}. Finished shards are kept: run again") from None
+
+
+@contextmanager
+def _without_tracebacks() -> Iterator[None]:
+    """Dask logs a page of them on losing its scheduler, which our error says in a line."""
+    theirs = logging.getLogger("distributed.client")
+    theirs.addFilter(is_plain := lambda record: not record.exc_info)
+    try:
+        yield
+    finally:
+        theirs.removeFilter(is_plain)
 
 
 def _connect(dask: Any, address: str) -> Any:

@@ -8,7 +8,7 @@ from pathlib import Path
 from xxhash import xxh3_64_intdigest
 
 from pcprep.parameters import Resample
-from pcprep.sources.layouts import SPLITS, Entry
+from pcprep.sources.layouts import SPLITS, Entry, suffix_of
 from pcprep.sources.record import Source
 from pcprep.stages.task import Task
 from pcprep.store.hashing import fingerprint
@@ -28,7 +28,7 @@ def plan_from_source(source: Source, settings: Resample) -> Iterator[Planned]:
         hashed = sorted((xxh3_64_intdigest(os.fsencode(entry.id)), entry) for entry in entries)
         for group in _divide(hashed, limit, bit=63):
             task = _task(source, group, None)
-            contents = [(Path(file.name).suffix.lower(), file.size, file.crc) for file in task.files]
+            contents = [(f".{suffix_of(file.name)}", file.size, file.crc) for file in task.files]
             ups = "".join(task.ups) if len(set(task.ups)) > 1 else task.ups[0]
             yield task, fingerprint(ups, source.in_fps_order, task.ids, task.labels, contents)
 

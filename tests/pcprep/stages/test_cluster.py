@@ -1,4 +1,7 @@
-"""Against a real `dask scheduler` and real `dask worker` processes on loopback, which all tests here share."""
+"""Against a real `dask scheduler` and real `dask worker` processes on loopback, which all tests here share.
+
+The tests that kill processes come last.
+"""
 
 import shutil
 import signal
@@ -74,7 +77,7 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
-def test_a_recipe_gives_the_local_digests(on_cluster, prepared, monkeypatch):
+def test_a_recipe_gives_the_local_digests(on_cluster, cluster, prepared, monkeypatch):
     monkeypatch.setattr("pcprep.stages.task.compute", None)  # Nothing is computed on this side.
     Path("recipe.toml").write_text(RECIPE)
     on_cluster("run recipe.toml --cache remote")
@@ -82,6 +85,7 @@ def test_a_recipe_gives_the_local_digests(on_cluster, prepared, monkeypatch):
     on_cluster("fps --npoint 32 --format hdf5 --cache remote")
     assert digests(Path("remote/shapes")) == digests(prepared)
     assert not list(Path("remote").rglob(".unfinished-*"))
+    assert not cluster.client.run_on_scheduler(eval, "'pcprep' in __import__('sys').modules", {})
 
 
 def test_bad_files_are_reported_as_without_a_cluster(cli, on_cluster):
@@ -180,6 +184,17 @@ def test_a_cluster_without_workers_says_so(on_cluster, cluster, prepared, monkey
     notice, error = on_cluster("fps --npoint 16", fails=True).splitlines()
     assert "no workers. Waiting" in notice
     assert f"dask worker {cluster.address}" in error
+
+
+def test_losing_the_scheduler_is_one_line(cluster, prepared):
+    while cluster.workers:
+        cluster.kill_worker()
+    words = [sys.executable, "-m", "pcprep", "fps", "--npoint", "16", "--scheduler", cluster.address]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as command:
+        assert "no workers" in command.stderr.readline()
+        cluster.close()
+        [line] = command.stderr.readlines()
+    assert f"lost the Dask scheduler at {cluster.address}" in line
 
 
 def test_an_unreachable_scheduler_is_a_clear_error(cli, prepared, monkeypatch):

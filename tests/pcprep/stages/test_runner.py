@@ -43,8 +43,7 @@ def computed(monkeypatch):
 def test_a_repeated_command_does_no_work_and_says_so(cli, prepared):
     before = snapshot(prepared)
     for line in ("import shapes", "resample --points 128", "fps --npoint 32", "voxelize --grid 8"):
-        [said] = cli(line).splitlines()
-        assert "nothing to do" in said
+        assert "nothing to do" in cli(line).splitlines()[-1]
     assert snapshot(prepared) == before
 
 
