@@ -11,9 +11,10 @@ from typing import Any
 from pcprep import __version__
 from pcprep.errors import PcprepError
 from pcprep.parameters import Format, Resample, Stage, Work
-from pcprep.progress import counted
+from pcprep.progress import counted, some_of
 from pcprep.sources.record import Source
 from pcprep.stages.dispatch import run_tasks
+from pcprep.stages.misfits import advice_for_all
 from pcprep.stages.outcome import Outcome
 from pcprep.stages.plan import Planned, plan_from_parent, plan_from_source
 from pcprep.stages.task import Finished, Target, Task, receipt_path
@@ -25,6 +26,7 @@ from pcprep.store.shards import SUFFIXES, incomplete_shards
 
 _SHARD_NAME = re.compile(r"\w+-[0-9a-f]{16}\.(zarr|h5|json)")
 _CAUSES_SHOWN = 20
+_IDS_SHOWN = 1000
 
 
 class BadFilesError(PcprepError):
@@ -137,6 +139,12 @@ def _publish(build: _Build, splits: list[str], results: Sequence[Finished]) -> M
     for split, result in zip(splits, results, strict=True):
         if result.shard.ids:
             shards.setdefault(split, []).append(result.shard)
+    if build.parent and rejected:
+        raise RefusedShapesError(
+            f"{build.output} was not made, since it cannot hold {counted(len(rejected), 'shape')}: "
+            f"{some_of(sorted(rejected), _IDS_SHOWN)}{_listed(rejected)}"
+            + advice_for_all(build.settings, (result.shard.notes for result in results))
+        )
     _require_accepted(build, rejected, bool(shards))
     manifest = Manifest(
         **build.lineage,
@@ -160,9 +168,6 @@ def _publish(build: _Build, splits: list[str], results: Sequence[Finished]) -> M
 
 def _require_accepted(build: _Build, rejected: dict[str, str], any_good: bool) -> None:
     """Unless the user says otherwise, a file that was skipped before may be skipped again, and no other."""
-    if build.parent and rejected:
-        shapes = counted(len(rejected), "shape")
-        raise RefusedShapesError(f"{build.output} was not made, since it cannot hold {shapes}:{_listed(rejected)}")
     known = build.before.skipped if build.before and build.work.skip_bad is None else {}
     if any_good and (build.work.skip_bad or rejected.keys() <= known.keys()):
         return

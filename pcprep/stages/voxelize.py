@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from decimal import ROUND_CEILING, Context
 
 import numpy as np
 
@@ -12,9 +11,10 @@ from pcprep.kernels.frame import rotate_about_z
 from pcprep.kernels.solid import solid_runs
 from pcprep.kernels.surface import surface_cells
 from pcprep.kernels.voxels import MESH_MODES, ROUNDING, occupied_cells, point_cells
-from pcprep.parameters import MAX_GRID, Voxelize
+from pcprep.parameters import Voxelize
 from pcprep.shape import Shape
 from pcprep.stages.batch import Batch, Product
+from pcprep.stages.misfits import GRID_NEEDED, MisfitError
 from pcprep.store.shards import Arrays
 
 
@@ -66,7 +66,8 @@ class _Shard:
 
     def product(self) -> Product:
         if self.rejected:
-            return Product({}, rejected=self.rejected)
+            grids = [error.grid_needed for error in self.rejected.values() if isinstance(error, MisfitError)]
+            return Product({}, {GRID_NEEDED: max(grids, default=0)}, self.rejected)
         arrays = {name: np.concatenate([view[name] for view in self.views]) for name in self.views[0]}
         lengths = [len(view["runs" if "runs" in view else "cells"]) for view in self.views]
         arrays["lengths"] = np.array(lengths, np.int32).reshape(-1, self.settings.rotations)
@@ -90,15 +91,5 @@ def _at_true_size(shape: Shape, scale: float, settings: Voxelize) -> np.ndarray:
         used = points[is_used]
     side = 2 * scale * max(float(np.abs(view).max()) for view in _turned(used, settings.rotations)) / (1 + ROUNDING)
     if side > settings.grid * settings.voxel_size:
-        raise ShapeError(_what_would_fit(side, settings.grid, settings.voxel_size))
+        raise MisfitError(side, settings.grid, settings.voxel_size)
     return points * (2 * scale / (settings.grid * settings.voxel_size))
-
-
-def _what_would_fit(side: float, grid: int, voxel_size: float) -> str:
-    """`side` is that of the least cube about the shape's centre that holds it."""
-    size = float(Context(prec=3, rounding=ROUND_CEILING).create_decimal(side / grid))
-    larger = f"--grid {math.ceil(side / voxel_size)} or " if side / voxel_size <= MAX_GRID else ""
-    return (
-        f"it needs a cube of side {side:.5g} about its centre, and the grid's is {grid * voxel_size:.5g}. "
-        f"It would fit with {larger}--voxel-size {size:g}"
-    )

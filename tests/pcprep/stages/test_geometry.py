@@ -83,12 +83,15 @@ def test_a_cloud_may_fill_the_grid_exactly(cli):
 
 
 def test_all_shapes_that_do_not_fit_are_named_with_what_would(cli, small_shards):
-    import_files(cli, BOXES | {f"box/test/copy{number}.off": box_off(7, 7, 3) for number in range(5)})
+    import_files(cli, BOXES | {f"box/test/copy{number}.off": box_off(6, 6, 3) for number in range(25)})
     cli("voxelize --grid 8 --voxel-size 1 --rotations 4")
     error = cli("voxelize --grid 8 --voxel-size 1 --rotations 8 --skip-bad", fails=True)
-    assert sorted(re.findall(r"(\w+)\.off", error)) == [*(f"copy{number}" for number in range(5)), "long"]
+    assert sorted(error.splitlines()[0].split("26 shapes: ")[1].split(", ")) == sorted(
+        [*(f"copy{number}" for number in range(25)), "long"]
+    )
+    assert re.search(r"copy0.off: .* It would fit with --grid 9 ", error)
     assert not Path("cache/shapes/voxels-8-size1-r8/manifest.json").exists()
-    grid, size = re.findall(r"with (--grid \d+) or (--voxel-size [\d.]+)", error)[-1]
+    grid, size = re.findall(r"All would fit with (--grid \d+) or (--voxel-size [\d.]+)", error)[-1]
     assert grid == "--grid 10"
     cli(f"voxelize {grid} --voxel-size 1 --rotations 8")
     cli(f"voxelize --grid 8 {size} --rotations 8")
