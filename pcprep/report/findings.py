@@ -104,4 +104,5 @@ def clouds_of(output: Stored, names: Collection[str], *vectors: str) -> Iterator
         if rows := [row for row, name in enumerate(shard.ids) if name in names]:
             arrays = output.read(shard, "count", *vectors)
             for row in rows:
-                yield shard.ids[row], Shape(**{key: arrays[key][row, : arrays["count"][row]] for key in vectors})
+                own = {key: arrays[key][row, : arrays["count"][row]] for key in vectors}
+                yield shard.ids[row], Shape(own["points"], normals=own.get("normals"))

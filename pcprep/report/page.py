@@ -13,7 +13,7 @@ from pcprep import __version__
 from pcprep.parameters import Work
 from pcprep.progress import counted, size_text, some_of
 from pcprep.report.findings import Findings, clouds_of
-from pcprep.report.render import BLUE, OVERSAMPLING, render
+from pcprep.report.render import BLUE, OVERSAMPLING, palette, render
 from pcprep.report.scene import Camera
 from pcprep.shape import Shape
 from pcprep.stages import pipeline
@@ -91,5 +91,7 @@ def _thumbnails(output: Stored, names: set[str]) -> dict[str, str]:
 def _thumbnail(cloud: Shape) -> str:
     """A data address. With 16 tones, a PNG takes half a byte for a pixel."""
     camera = Camera.around([cloud], np.zeros(3), 1.0, _THUMBNAIL_PIXELS * OVERSAMPLING)
-    render(cloud, camera, BLUE, tones=16).save(file := io.BytesIO(), "PNG")
+    picture = render(cloud, camera, tones=16)
+    picture.putpalette(palette(BLUE, tones=16))
+    picture.save(file := io.BytesIO(), "PNG")
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

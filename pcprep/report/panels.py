@@ -13,7 +13,7 @@ from pcprep.errors import InputError, ShapeError
 from pcprep.kernels.frame import z_up
 from pcprep.parameters import Fps, Resample, Stage, Up, Voxelize
 from pcprep.progress import counted
-from pcprep.report.render import BLUE, GREY, ORANGE
+from pcprep.report.render import BLUE, COLOURS, GREY, ORANGE
 from pcprep.report.scene import Cubes, Subject
 from pcprep.shape import Shape
 from pcprep.sources.files import read_file
@@ -150,7 +150,7 @@ def _lacking(present: Sequence[Stage]) -> list[Stage]:
 
 
 def _in_order(panels: list[Panel]) -> list[Panel]:
-    return sorted(panels, key=lambda panel: (GREY, BLUE, ORANGE).index(panel.colour))
+    return sorted(panels, key=lambda panel: COLOURS.index(panel.colour))
 
 
 def _source_panel(shape: Shape) -> Panel:

@@ -5,17 +5,19 @@ import unicodedata
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 from font_roboto import Roboto, RobotoMedium
 from PIL import Image, ImageDraw, ImageFont
 
 from pcprep.report.panels import Plate
-from pcprep.report.render import OVERSAMPLING, render
+from pcprep.report.render import COLOURS, OVERSAMPLING, palette, render
 from pcprep.report.scene import Camera
 
 PANEL_PIXELS = 420
 MAX_COLUMNS = 5
 _HEADING_PIXELS, _CAPTION_PIXELS, _INSET = 68, 64, 20
-_INK, _FAINT_INK = "#1b2430", "#5b6675"
+_TONES = 64  # The palette has this many of each colour in turn, so the page is drawn in greys.
+_INK, _FAINT_INK, _PAPER = 0, 19, _TONES - 1
 
 
 def save_picture(plate: Plate, path: Path) -> None:
@@ -27,14 +29,16 @@ def draw_plate(plate: Plate) -> Image.Image:
     camera = Camera.around(subjects, *plate.frame, PANEL_PIXELS * OVERSAMPLING)
     rows = math.ceil(len(subjects) / MAX_COLUMNS)
     columns, row_pixels = math.ceil(len(subjects) / rows), PANEL_PIXELS + _CAPTION_PIXELS
-    picture = Image.new("RGB", (columns * PANEL_PIXELS, _HEADING_PIXELS + rows * row_pixels), "white")
+    picture = Image.new("L", (columns * PANEL_PIXELS, _HEADING_PIXELS + rows * row_pixels), _PAPER)
     _caption(picture, (_INSET, 32), plate.title, plate.note, "ls", picture.width)
     for number, panel in enumerate(plate.panels):
         left, top = number % columns * PANEL_PIXELS, _HEADING_PIXELS + number // columns * row_pixels
-        picture.paste(render(panel.subject, camera, panel.colour), (left, top))
+        shades = np.asarray(render(panel.subject, camera, _TONES)) + COLOURS.index(panel.colour) * _TONES
+        picture.paste(Image.fromarray(shades), (left, top))
         _caption(
             picture, (left + PANEL_PIXELS // 2, top + PANEL_PIXELS + 22), panel.title, panel.note, "ms", PANEL_PIXELS
         )
+    picture.putpalette(b"".join(palette(colour, _TONES) for colour in COLOURS))
     return picture
 
 

@@ -1,4 +1,4 @@
-"""One subject -> a shaded picture in one hue, on white."""
+"""One subject -> a shaded picture on white, and the palette that gives it a hue."""
 
 import numpy as np
 from PIL import Image, ImageColor, ImageFilter
@@ -7,13 +7,13 @@ from pcprep.report.raster import draw_balls, draw_triangles
 from pcprep.report.scene import VIEW, Camera, Cubes, Subject, geometry_of
 
 OVERSAMPLING = 2  # A camera has this many pixels for each of the picture's, along each axis.
-GREY, BLUE, ORANGE = "#7d8a99", "#2f7ed8", "#e8862a"
+COLOURS = GREY, BLUE, ORANGE = "#7d8a99", "#2f7ed8", "#e8862a"
 
 _SMALLEST_OUTLINED_CELL = 7  # In the camera's pixels. The outlines of smaller cells would hide them.
 
 
-def render(subject: Subject, camera: Camera, colour: str, tones: int = 64) -> Image.Image:
-    """A palette image of `tones` shades of `colour`, from nearly black to the background's white."""
+def render(subject: Subject, camera: Camera, tones: int) -> Image.Image:
+    """A picture in mode L, from 0 for the darkest shade to `tones - 1` for the background."""
     height, light = _rasterize(subject, camera)
     covered = np.isfinite(height)
     depth = height[covered] / (camera.zoom * camera.radius)
@@ -25,9 +25,7 @@ def render(subject: Subject, camera: Camera, colour: str, tones: int = 64) -> Im
         shade += (0.9 - shade) * np.clip(0.2 - 0.35 * depth, 0, 0.7)
     levels = np.full(height.shape, 255, np.uint8)
     levels[covered] = shade * 255
-    picture = Image.fromarray(levels).reduce(OVERSAMPLING).point(lambda level: round(level * (tones - 1) / 255))
-    picture.putpalette(_ramp(colour, tones))
-    return picture
+    return Image.fromarray(levels).reduce(OVERSAMPLING).point(lambda level: round(level * (tones - 1) / 255))
 
 
 def _rasterize(subject: Subject, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
@@ -65,7 +63,8 @@ def _outlines(cubes: Cubes, camera: Camera, height: np.ndarray, covered: np.ndar
     return 0.25 * (near.sum(1) >= 2)
 
 
-def _ramp(colour: str, tones: int) -> bytes:
+def palette(colour: str, tones: int) -> bytes:
+    """From nearly black, by way of `colour`, to white."""
     hue = np.array(ImageColor.getrgb(colour))
     stops = np.array([hue * 0.25, hue, [255] * 3])
     channels = [np.interp(np.linspace(0, 1, tones), [0, 0.45, 1], channel) for channel in stops.T]

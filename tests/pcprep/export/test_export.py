@@ -29,10 +29,11 @@ def by_id(output, split):
 
 def test_the_layout_is_that_of_the_original(cli, small_shards, monkeypatch):
     monkeypatch.setattr(modelnet, "SHAPES_PER_FILE", 5)
-    cli(f"import {write_folder(Path('shapes'), mesh_files())}")
-    assert "18 shapes (12 train, 6 test) of 2,048 points with normals from fps-2048" in cli("export")
+    cli(f"import {write_folder(Path('shapes'), mesh_files() | {'bed/val/one.off': box_off(1, 2, 3)})}")
+    assert "19 shapes (12 train, 1 val, 6 test) of 2,048 points with normals from fps-2048" in cli("export")
     assert (FOLDER / "shape_names.txt").read_text().splitlines() == CLASSES
     assert len(list(FOLDER.glob("ply_data_train*.h5"))) == 3  # As DGCNN finds them.
+    assert [len(load(split)["data"]) for split in ("val", "test")] == [1, 6]
     found, ours = load("train"), pcprep.open_shards("cache/shapes/fps-2048", "train")
     assert {name: (array.shape, array.dtype.name) for name, array in found.items()} == {
         "data": ((12, 2048, 3), "float32"),
@@ -50,7 +51,7 @@ def test_the_layout_is_that_of_the_original(cli, small_shards, monkeypatch):
 
 def test_importing_an_export_returns_the_labels_and_the_points(cli, small_shards):
     names = ["<b>=1+1", "größe", "$x$"]
-    splits = ["train", "train", "val", "test"]
+    splits = ["train", "train", "test"]
     files = {
         f"{name}/{split}/{name}_{number}.off": box_off(2 + number, 1 + label, 7, lean=1)
         for label, name in enumerate(names)
