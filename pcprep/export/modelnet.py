@@ -1,5 +1,6 @@
 """The layout of modelnet40_ply_hdf5_2048, which the training code of PointNet, DGCNN and their heirs reads."""
 
+import io
 import json
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -81,7 +82,7 @@ def _y_up(vectors: np.ndarray) -> np.ndarray:
 
 
 def _write_table(path: Path, length: int, pieces: Iterator[Arrays]) -> None:
-    """HDF5 only lays the file out, since it may crash on a full disk. The rows go straight to their place."""
+    """HDF5 only lays the file out, in memory, since it may crash on a full disk. Rows go straight to their place."""
     offsets: dict[str, int] = {}
     for rows in pieces:
         offsets = offsets or _lay_out(path, length, rows)
@@ -94,7 +95,7 @@ def _write_table(path: Path, length: int, pieces: Iterator[Arrays]) -> None:
 def _lay_out(path: Path, length: int, rows: Arrays) -> dict[str, int]:
     """Make a contiguous dataset of `length` rows like each array, and return where in the file each one starts."""
     offsets = {}
-    with h5py.File(path, "w", locking=False) as file:
+    with h5py.File(skeleton := io.BytesIO(), "w") as file:
         for name, array in rows.items():
             at_once = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             at_once.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
@@ -102,6 +103,7 @@ def _lay_out(path: Path, length: int, rows: Arrays) -> dict[str, int]:
                 name, (length, *array.shape[1:]), array.dtype, dcpl=at_once, fill_time="never"
             )
             offsets[name] = dataset.id.get_offset()
+    path.write_bytes(skeleton.getvalue())
     return offsets
 
 

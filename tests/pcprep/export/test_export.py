@@ -51,7 +51,7 @@ def test_the_layout_is_that_of_the_original(cli, small_shards, monkeypatch):
 
 def test_importing_an_export_returns_the_labels_and_the_points(cli, small_shards):
     names = ["<b>=1+1", "größe", "$x$"]
-    splits = ["train", "train", "test"]
+    splits = ["train", "train", "val", "test"]
     files = {
         f"{name}/{split}/{name}_{number}.off": box_off(2 + number, 1 + label, 7, lean=1)
         for label, name in enumerate(names)
