@@ -18,13 +18,13 @@ def outlines(path):
 
 
 def test_every_panel_has_the_same_place_and_scale(cli, prepared):
-    for options in ("--grid 64 --rotations 3", "--grid 100 --voxel-size 0.1 --mode solid"):
+    for options in ("--grid 64 --rotations 3", "--grid 128 --voxel-size 0.1 --mode solid"):
         cli(f"voxelize {options}")
     cli("clean voxels-8")
     cli("fps --npoint 128")
     cli("clean fps-32")
     before = snapshot(prepared)
-    assert cli("show bed_0003") == "bed_0003.png: source, fps-128, voxels-64-r3, voxels-100-solid-size0.1\n"
+    assert cli("show bed_0003") == "bed_0003.png: source, fps-128, voxels-64-r3, voxels-128-solid-size0.1\n"
     source, sample, *voxels = outlines("bed_0003.png")
     assert np.abs(np.array(voxels) - source).max() <= 12  # A cell is up to 12 pixels from corner to corner.
     assert np.abs(sample - source).max() <= 50  # So few points miss the corners.
