@@ -99,9 +99,7 @@ def _lay_out(path: Path, length: int, rows: Arrays) -> dict[str, int]:
         for name, array in rows.items():
             at_once = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             at_once.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            dataset = file.create_dataset(
-                name, (length, *array.shape[1:]), array.dtype, dcpl=at_once, fill_time="never"
-            )
+            dataset = file.create_dataset(name, (length, *array.shape[1:]), array.dtype, dcpl=at_once)
             offsets[name] = dataset.id.get_offset()
     path.write_bytes(skeleton.getvalue())
     return offsets
