@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, Self, TypeVar
 
-from pcprep.errors import InputError, PcprepError
+from pcprep.errors import PcprepError
 from pcprep.extras import optional
 
 PATIENCE_S = 120.0
@@ -122,7 +122,7 @@ class Address:
     def _ask(self, question: Callable[[Any, str], Answer]) -> Answer:
         """Try again after any error that may pass, with growing pauses."""
         if _HIDDEN in self.head + self.tail:
-            raise InputError(f"the secret in {self} was not recorded. Give the whole address with --shards")
+            raise StoreError(f"the secret in {self} was not recorded. Give the whole address with --shards")
         began, pause = time.monotonic(), FIRST_PAUSE_S
         while True:
             try:

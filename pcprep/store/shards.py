@@ -17,7 +17,7 @@ from pcprep.store.places import Place, sizes_under
 
 Arrays = dict[str, np.ndarray]
 
-REREAD_AFTER_S = (0.2, 1.0)
+REREAD_AFTER_S = (0.2, 1.0, 4.0)
 """A shard from a store may have been spoilt on its way, or be missing from a server that is still starting."""
 
 _FORMATS: dict[Format, ModuleType] = {"zarr": zarr_group, "hdf5": hdf5_file}

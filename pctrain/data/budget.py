@@ -12,6 +12,8 @@ log = logging.getLogger(__name__)
 
 LARGEST_WINDOW = 256
 """Shards. A larger window mixes no better, since every shard mixes the classes, and an epoch waits for its first."""
+LISTS_BYTES = 256
+"""What a shape takes in the manifest and in an epoch's order."""
 UNKNOWN_MEMORY = 8 << 30
 
 
@@ -25,16 +27,23 @@ def default_budget(ranks: int) -> int:
 def window_for(budget: int, supply: Supply, indices: np.ndarray, batch: int) -> int:
     """The shards in a window, or 0 if these shapes fit as a whole.
 
-    Each of the two windows gets a third of the budget. The rest is for the shards on their way, and the batch.
+    Two windows share what is left by the shards on their way, the caller's batch and the next, and the lists.
     """
     if supply.table_bytes(indices) + supply.read_bytes <= budget:
         return 0
-    batch_bytes = supply.shard_bytes * batch // max(supply.shards.shard_sizes)
-    if budget < (least := 3 * max(supply.shard_bytes, supply.read_bytes + 2 * batch_bytes)):
-        log.warning("The memory budget is too small for one shard and one batch, which take about %.1f MB", least / 1e6)
-    return int(np.clip(budget // 3 // supply.shard_bytes, 1, LARGEST_WINDOW))
+    lists = min(LISTS_BYTES * len(supply.homes), budget // 3)  # Past that, they would cost tiny shapes their mixing.
+    others = _streaming_room(budget, supply) + 2 * supply.batch_bytes(batch) + lists
+    held = max(supply.shard_bytes, supply.shard_bytes * batch // max(supply.shards.shard_sizes))
+    if budget < others + 2 * held:
+        log.warning("The memory budget is too small. Taking the least that works, %.1f MB", (others + 2 * held) / 1e6)
+    return int(np.clip((budget - others) // (2 * supply.shard_bytes), 1, LARGEST_WINDOW))
 
 
 def reading_room(budget: int, supply: Supply, indices: np.ndarray, window: int) -> int:
     """The bytes for shards on their way."""
-    return budget // 4 if window else budget - supply.table_bytes(indices)
+    return _streaming_room(budget, supply) if window else budget - supply.table_bytes(indices)
+
+
+def _streaming_room(budget: int, supply: Supply) -> int:
+    """The same for a disk as for a store, so that both give one window, and so the same batches."""
+    return max(2 * supply.read_bytes, budget // 8)

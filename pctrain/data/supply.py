@@ -48,6 +48,11 @@ class Supply:
         """At most this much, since the manifest gives the cells of whole shards only."""
         return self._bytes(len(indices), int(self._cells[np.unique(self.homes[indices])].sum()))
 
+    def batch_bytes(self, shapes: int) -> int:
+        """About this much. In a batch, a voxel's one number becomes four coordinates and a value."""
+        cells = shapes * int(self._cells.sum()) // (len(self.homes) * self.views)
+        return 20 * cells if self.form.grid else self._bytes(shapes, 0)
+
     def load(self, indices: np.ndarray, room: int) -> Table:
         """A table of these shapes. The shards that are on their way take about `room` bytes."""
         [table] = self._fill([indices], room, threading.Event())

@@ -1,0 +1,24 @@
+from types import SimpleNamespace
+
+import pytest
+
+from benchmarks.synthetic import CLASSES, write_output
+from pcprep import PcprepError
+from pcprep.parameters import Voxelize
+from pctrain.outputs import compatible_output
+
+SIZES = [None, 0.5, 2.0, 1e-05]
+
+
+@pytest.mark.parametrize("trained", SIZES)
+@pytest.mark.parametrize("stored", SIZES)
+def test_voxels_of_another_size_are_refused(tmp_path, trained, stored):
+    output = write_output(tmp_path / "noise", Voxelize(grid=4, mode="solid", rotations=2, voxel_size=stored), 3)
+    recipe = {"voxelize": Voxelize(grid=4, mode="solid", voxel_size=trained).table}
+    data = SimpleNamespace(path="elsewhere/noise/voxels-4", recipe=recipe)
+    run = SimpleNamespace(folder="run", takes="voxels", classes=CLASSES, data=data)
+    if trained == stored:
+        assert compatible_output(run, tmp_path) == output
+    else:
+        with pytest.raises(PcprepError, match=f"its voxel_size is {stored or 'not set'}, and the run was"):
+            compatible_output(run, tmp_path)
