@@ -95,7 +95,8 @@ def _write_table(path: Path, length: int, pieces: Iterator[Arrays]) -> None:
 def _lay_out(path: Path, length: int, rows: Arrays) -> dict[str, int]:
     """Make a contiguous dataset of `length` rows like each array, and return where in the file each one starts."""
     offsets = {}
-    with h5py.File(skeleton := io.BytesIO(), "w") as file:
+    # One block holds all metadata. A second would lie behind the rows, and the skeleton would grow to their size.
+    with h5py.File(skeleton := io.BytesIO(), "w", meta_block_size=8192) as file:
         for name, array in rows.items():
             at_once = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             at_once.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
