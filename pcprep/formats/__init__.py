@@ -2,20 +2,35 @@
 
 import os
 from importlib import import_module
-from pathlib import Path, PurePath
+
+import numpy as np
 
 from pcprep.errors import ShapeError
+from pcprep.formats.holes import without_holes
+from pcprep.formats.limits import MAX_FILE_BYTES, require_within_limit
 from pcprep.parameters import Up
 from pcprep.shape import Shape
 
-# Imported on first use, so that listing a dataset's files does not load numba.
+__all__ = ["MAX_FILE_BYTES", "SUFFIXES", "parse", "read", "require_within_limit", "up_of"]
+
+# Imported on first use, so that listing a dataset's files loads neither numba nor the other libraries.
 _MODULE_OF = {
+    ".csv": "pcprep.formats.txt",
+    ".glb": "pcprep.formats.glb",
+    ".las": "pcprep.formats.las",
+    ".laz": "pcprep.formats.las",
     ".npy": "pcprep.formats.npy",
+    ".npz": "pcprep.formats.npz",
+    ".obj": "pcprep.formats.obj",
     ".off": "pcprep.formats.off",
+    ".pcd": "pcprep.formats.pcd",
+    ".ply": "pcprep.formats.ply",
+    ".pts": "pcprep.formats.pts",
+    ".stl": "pcprep.formats.stl",
     ".txt": "pcprep.formats.txt",
+    ".xyz": "pcprep.formats.txt",
 }
 SUFFIXES = tuple(_MODULE_OF)
-MAX_FILE_BYTES = 2 << 30
 
 
 def read(path: str | os.PathLike[str]) -> Shape:
@@ -25,10 +40,11 @@ def read(path: str | os.PathLike[str]) -> Shape:
         ShapeError: The file is not a usable shape. The message names the file and the cause.
         OSError: The file cannot be opened.
     """
-    file = Path(path)
+    file = os.fspath(path)
     try:
-        _require_readable(file.name, file.stat().st_size)
-        return parse(file.read_bytes(), file.name)
+        with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 (pathlib costs as much as parsing a small file)
+            _require_readable(file, os.fstat(stream.fileno()).st_size)
+            return parse(stream.readall(), file)
     except ShapeError as error:
         raise ShapeError(f"{file}: {error}") from None
 
@@ -36,10 +52,12 @@ def read(path: str | os.PathLike[str]) -> Shape:
 def parse(data: bytes, name: str) -> Shape:
     """The shape in `data`, in the format that the suffix of `name` gives. A ShapeError has the cause only."""
     _require_readable(name, len(data))
-    shape: Shape = import_module(_MODULE_OF[_suffix(name)]).parse(data)
+    module = import_module(_MODULE_OF[_suffix(name)])
+    with np.errstate(all="ignore"):  # What overflows is refused below, with a better message.
+        shape: Shape = module.parse(data)
     if len(shape.points) == 0:
         raise ShapeError("the file has no points")
-    return shape
+    return without_holes(shape)
 
 
 def up_of(name: str) -> Up | None:
@@ -47,13 +65,8 @@ def up_of(name: str) -> Up | None:
     return "y" if _suffix(name) == ".glb" else None
 
 
-def require_within_limit(size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise ShapeError(f"the file has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
-
-
 def _suffix(name: str) -> str:
-    return PurePath(name).suffix.lower()
+    return os.path.splitext(name)[1].lower()  # noqa: PTH122
 
 
 def _require_readable(name: str, size: int) -> None:

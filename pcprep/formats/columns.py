@@ -1,26 +1,107 @@
-"""What the unnamed columns of a point table mean."""
+"""Which columns of a table are the points and which the normals, by their names or else by their values."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
+from pcprep.errors import ShapeError
+from pcprep.kernels.jit import kernel
 from pcprep.kernels.normals import is_unit
 from pcprep.shape import Shape
 
-WIDTHS = (3, 6)
+MAX_UNNAMED_COLUMNS = 16  # A wider table more probably has a point in each column.
 _NEARLY_ALL = 0.9
+_NATIVE_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
+_UNIT = re.compile(r"[(\[][^()\[\]]*[)\]]|[_ /](?:[mck]?m|ft|in)$")
+_POINT_NAMES = ("{axis}", "{axis}coord", "{axis}coordinate", "{axis}pos", "pos{axis}", "position{axis}", "point{axis}")
+_NORMAL_NAMES = ("n{axis}", "normal{axis}", "{axis}normal", "normals{number}")
+_ROLE_OF = {
+    name.format(axis=axis, number=number): first + number
+    for first, names in ((0, (*_POINT_NAMES, "points{number}")), (3, _NORMAL_NAMES))
+    for name in names
+    for number, axis in enumerate("xyz")
+}
+_SURVEY_ROLE_OF = {"easting": 0, "east": 0, "northing": 1, "north": 1, "elevation": 2, "height": 2, "altitude": 2}
 
 
-def cloud_from_columns(table: np.ndarray) -> Shape:
-    """A cloud from an (N, 3) or (N, 6) float64 table. Columns 4 to 6 are kept only if they are normals."""
-    points, rest = np.ascontiguousarray(table[:, :3]), np.ascontiguousarray(table[:, 3:])
-    return Shape(points, normals=rest if rest.size and _are_normals(rest) else None)
+@lru_cache(maxsize=256)
+def plain_name(name: str) -> str:
+    """`X [mm]` -> `x`, `Normal_X` -> `normalx`."""
+    return re.sub(r"[\W_]", "", _UNIT.sub("", name.strip().lower()))
 
 
-def _are_normals(vectors: np.ndarray) -> bool:
-    """Whether nearly all of the (N, 3) rows have unit length, placeholders aside."""
+def roles_of(names: Sequence[str]) -> list[int | None]:
+    """For each name, 0 to 5 if it means x, y, z, nx, ny or nz. A `height` is z only where nothing else is."""
+    plain = [plain_name(name) for name in names]
+    taken = {_ROLE_OF.get(name) for name in plain}
+    spare = {name: role for name, role in _SURVEY_ROLE_OF.items() if role not in taken}
+    return [_ROLE_OF.get(name, spare.get(name)) for name in plain]
+
+
+def named_columns(names: Sequence[str]) -> list[int]:
+    """Where x, y and z stand among `names`, and then nx, ny and nz if all three are there."""
+    roles = roles_of(names)
+    wanted = range(6 if {3, 4, 5} <= set(roles) else 3)
+    if any(roles.count(role) != 1 for role in wanted):
+        raise ShapeError(f"expected one column each for x, y and z, found {', '.join(map(repr, names[:20]))}")
+    return [roles.index(role) for role in wanted]
+
+
+def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Three (N,) arrays of any real type and stride -> (N, 3) float64."""
+    x, y, z = (column if column.dtype in _NATIVE_FLOATS else column.astype(np.float64) for column in columns)
+    table = np.empty((len(x), 3))
+    _interleave(x, y, z, table)
+    return table
+
+
+@kernel
+def _interleave(x: np.ndarray, y: np.ndarray, z: np.ndarray, table: np.ndarray) -> None:
+    """One pass over memory, where NumPy would take three."""
+    for row in range(len(table)):
+        table[row, 0], table[row, 1], table[row, 2] = x[row], y[row], z[row]
+
+
+def cloud_from_named(names: Sequence[str], columns: Sequence[np.ndarray]) -> Shape:
+    chosen = [columns[place] for place in named_columns(names)]
+    if any(column.ndim != 1 or column.dtype.kind not in "fiu" or len(column) != len(chosen[0]) for column in chosen):
+        raise ShapeError("x, y and z must each have one real number for every point")
+    return Shape(side_by_side(chosen[:3]), normals=side_by_side(chosen[3:]) if chosen[3:] else None)
+
+
+def cloud_from_records(records: np.ndarray) -> Shape:
+    names = records.dtype.names or ()
+    return cloud_from_named(names, [records[name] for name in names])
+
+
+def split_table(table: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Columns 1 to 3 as (N, 3) float64, and columns 4 to 6 if there are as many."""
+    if table.shape[1] == 3:
+        return np.require(table, np.float64, ["C", "W"]), None
+    return side_by_side(list(table.T[:3])), side_by_side(list(table.T[3:6])) if table.shape[1] >= 6 else None
+
+
+def cloud_from_unnamed(table: np.ndarray, width: int) -> Shape:
+    """A cloud from the first columns of a table that is `width` wide. Columns 4 to 6 are kept only as normals."""
+    points, rest = split_table(table)
+    if rest is not None and are_normals(points, rest):
+        return Shape(points, normals=rest)
+    if width > 3 and len(points) > 2 and points[1, 0] - points[0, 0] == 1 and (np.diff(points[:, 0]) == 1).all():
+        raise ShapeError("the first column goes up by 1 in every row, so it may be an index or x. Name the columns")
+    return Shape(points)
+
+
+def are_normals(points: np.ndarray, vectors: np.ndarray) -> bool:
+    """Whether nearly all of the (N, 3) `vectors` have unit length, placeholders and holes aside."""
     unit = is_unit(vectors)
     if np.count_nonzero(unit) >= _NEARLY_ALL * len(vectors):
         return True
+    if not (vectors[unit] < 0).any():
+        return bool(unit.any() and np.count_nonzero(unit) >= _NEARLY_ALL * np.isfinite(points).all(axis=1).sum())
     # Exporters write 1,1,1 or 0,0,0 or NaN where they found no normal, and any share of a file can be such.
     # The first two are also white and black, but a colour is never negative.
     placeholder = (vectors == 1).all(axis=1) | (vectors == 0).all(axis=1) | np.isnan(vectors).any(axis=1)
-    return bool((vectors[unit] < 0).any() and unit[~placeholder].mean() >= _NEARLY_ALL)
+    return bool(unit[~placeholder].mean() >= _NEARLY_ALL)

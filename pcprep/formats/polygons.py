@@ -1,4 +1,4 @@
-"""Triangles for concave polygons, where a fan would cover ground that the polygon does not."""
+"""Polygons -> triangles: a fan, or ear clipping where a fan would cover ground that the polygon does not."""
 
 import numpy as np
 
@@ -10,24 +10,43 @@ from pcprep.kernels.jit import kernel
 MAX_CONCAVE_CORNERS = 4096  # Clipping ears takes quadratic time.
 
 
-def recut_concave(points: np.ndarray, triangles: np.ndarray, sizes: np.ndarray) -> None:
-    """Replace, in place, each fan that folds over itself.
+def triangulate(points: np.ndarray, sizes: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    """(F, 3) int32 triangles. A polygon with fewer than three corners gives none.
 
     Args:
         points: (N, 3) float64.
-        triangles: (F, 3) int32, the polygons' fans one after another.
-        sizes: The number of corners of each polygon.
+        sizes: The number of corners of each polygon, at least one polygon.
+        corners: int32 indices into `points`, the polygons' one after another.
     """
-    counts = sizes[sizes >= 3].astype(np.int64) - 2
+    if sizes.min() == sizes.max() == 3:
+        return corners.reshape(-1, 3)
+    counts = np.maximum(sizes.astype(np.int64) - 2, 0)
     ends = np.cumsum(counts)
-    refused = _recut(points, triangles, ends - counts, ends)
-    if refused:
+    triangles = np.empty((ends[-1], 3), np.int32)
+    _cut_fans(sizes, corners, triangles)
+    if sizes.max() > 3 and (refused := _recut(points, triangles, ends - counts, ends)):
         raise ShapeError(f"a concave face has {refused:,} corners, and the limit is {MAX_CONCAVE_CORNERS:,}")
+    return triangles
+
+
+def require_indices(indices: np.ndarray, point_count: int) -> None:
+    if indices.size and not (indices.dtype.kind in "iu" and 0 <= indices.min() <= indices.max() < point_count):
+        raise ShapeError(f"a face has an index outside 0 to {point_count - 1}")
+
+
+@kernel
+def _cut_fans(sizes: np.ndarray, corners: np.ndarray, triangles: np.ndarray) -> None:
+    first = row = 0
+    for size in sizes:
+        for last in range(first + 2, first + size):
+            triangles[row, 0], triangles[row, 1], triangles[row, 2] = corners[first], corners[last - 1], corners[last]
+            row += 1
+        first += size
 
 
 @kernel
 def _recut(points: np.ndarray, triangles: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> int:
-    """Gives 0, or the number of corners of a polygon that is over the limit."""
+    """Replace each fan that folds over itself. Gives 0, or the corners of a polygon that is over the limit."""
     for polygon in range(len(starts)):
         fan = triangles[starts[polygon] : ends[polygon]]
         normal = 0.0, 0.0, 0.0

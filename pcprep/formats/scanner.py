@@ -16,7 +16,7 @@ from pcprep.kernels.intrinsics import INLINING
 # Without `_nrt=False`, a call counts a reference to `text`, atomically, and that costs as much as the scan.
 scanning: Any = numba.njit(**INLINING, _nrt=False)  # type: ignore[call-overload]
 
-_TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _E = b"\t\n\r #+-.0e"
+_TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _ZERO, _E = b"\t\n\r #+-0e"
 _LOWER_CASE = 0x20
 
 _MAX_DIGITS = 19  # As many as always fit in 64 bits.
@@ -81,10 +81,38 @@ def find_row(text: np.ndarray, position: int) -> int:
         byte = byte_at(text, position)
         if byte == _HASH:
             position = skip_line(text, position)
-        elif not (is_blank(byte) | ends_row(byte)):
+        elif not ends_word(byte):
             break
         position += 1
     return position
+
+
+@scanning
+def ends_word(byte: int) -> bool:
+    return is_blank(byte) | ends_row(byte)
+
+
+@scanning
+def skip_word(text: np.ndarray, position: int) -> int:
+    while not ends_word(byte_at(text, position)):
+        position += 1
+    return position
+
+
+@scanning
+def spells(text: np.ndarray, position: int, letters: np.ndarray) -> bool:
+    """Whether the lower-case `letters` stand at `position`, in any case."""
+    matched = 0
+    while matched < len(letters) and byte_at(text, position + matched) | _LOWER_CASE == letters[matched]:
+        matched += 1
+    return matched == len(letters)
+
+
+@scanning
+def scan_index(text: np.ndarray, start: int) -> tuple[int, int]:
+    """The whole number at `start`, or -1 if there is none, and the position after it."""
+    value, end = scan_digits(text, start, uint64(0))
+    return (int(np.int64(value)) if 0 < end - start < _MAX_DIGITS else -1), end
 
 
 @scanning
@@ -97,7 +125,7 @@ def scan_digits(text: np.ndarray, position: int, value: uint64) -> tuple[uint64,
 
 
 @scanning
-def scan_number(text: np.ndarray, start: int) -> tuple[float, int]:
+def scan_number(text: np.ndarray, start: int, decimal_mark: int) -> tuple[float, int]:
     """The number at `start` and the position after it, which is `start` if there is none.
 
     The value is NaN for the rare number that 64-bit arithmetic cannot round with certainty.
@@ -106,7 +134,7 @@ def scan_number(text: np.ndarray, start: int) -> tuple[float, int]:
     first = start + ((sign == _MINUS) | (sign == _PLUS))
     mantissa, position = scan_digits(text, first, uint64(0))
     digits, power = position - first, 0
-    if byte_at(text, position) == _POINT:
+    if byte_at(text, position) == decimal_mark:
         mantissa, end = scan_digits(text, position + 1, mantissa)
         power = position + 1 - end
         digits, position = digits - power, end
@@ -143,7 +171,7 @@ def _round_long_number(text: np.ndarray, position: int, digits: int, power: int)
     """
     mantissa = uint64(0)
     while digits > 0 and mantissa < uint64(10 ** (_MAX_DIGITS - 1)):
-        if byte_at(text, position) != _POINT:
+        if _digit_at(text, position) < uint64(10):
             mantissa = mantissa * uint64(10) + _digit_at(text, position)
             digits -= 1
         position += 1

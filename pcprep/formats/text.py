@@ -3,28 +3,59 @@
 import codecs
 import math
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from pcprep.errors import ShapeError
-from pcprep.formats.scanner import byte_at, ends_row, find_row, scan_number, skip_blanks, skip_line
+from pcprep.formats.cells import BLANKS, NAN_BITS, scan_rows
+from pcprep.formats.limits import require_room
+from pcprep.formats.scanner import find_row
 from pcprep.kernels.jit import kernel
 
-_COMMA = ord(",")
+SEPARATOR_NAMES = {";": "semicolons", ",": "commas", "|": "bars", " ": "blanks", "\t": "tabs"}
 _ROW = re.compile(rb"[^\r\n#]*")
-_NUMBER = re.compile(rb"[-+.\deE]+")
+_NUMBER = {".": re.compile(rb"[-+.\deE]+"), ",": re.compile(rb"[-+,\deE]+")}
+_THOUSANDS = re.compile(r"""(?:^|[\s;"])-?\d{1,3}(?:[.,'\xa0]\d{3})+[.,]\d+(?:$|[\s;"])""")
 _QUOTED_BYTES = 60
-# A number that the scanner leaves to Python is stored as a NaN whose spare bits hold its position.
-_NAN_BITS = 0x7FF8 << 48
+_BLOCK_ROWS = 1 << 14
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What to take from each row.
+
+    Attributes:
+        wanted: The cells to read as numbers, counted from 0, in the order of the table's columns.
+        width: How many cells a row has. The ones that are not wanted may hold anything.
+        separator: A key of `SEPARATOR_NAMES`.
+        ragged: Whether a row may go on after those cells.
+        holes: Whether `nan` and empty cells are allowed. Of the first three wanted, all or none must be empty.
+        keyword: If given, only rows that open with this lower-case word are read, and the others passed over.
+    """
+
+    wanted: Sequence[int]
+    width: int
+    separator: str = " "
+    decimal_mark: str = "."
+    ragged: bool = False
+    holes: bool = False
+    keyword: bytes = b""
+
+    def __str__(self) -> str:
+        cells = "numbers" if len(self.wanted) == self.width else "columns"
+        mark = ", with decimal commas" if self.decimal_mark == "," else ""
+        return f"{self.width} {cells} separated by {SEPARATOR_NAMES[self.separator]}{mark}"
 
 
 class Text:
     """A position in a text file. Blank lines and `#` comments are passed over; LF, CRLF and CR end a line."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, position: int = 0) -> None:
         self.data = data if data.endswith(b"\n") else data + b"\n"
         self.array = np.frombuffer(self.data, np.uint8)
-        self.position = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
+        self.position = position or (len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0)
 
     @property
     def remaining(self) -> int:
@@ -35,18 +66,20 @@ class Text:
         self.position = _find_row(self.array, self.position)
         return self._match(_ROW, self.position)
 
-    def read_table(self, rows: int, width: int, *, commas: bool = False, ragged: bool = False) -> np.ndarray:
-        """The next `rows` rows, or all that are left if those are fewer, as (rows, width) finite float64.
+    def read_exactly(self, rows: int, columns: Columns, what: str) -> np.ndarray:
+        """The `rows` rows that a header promised, as (rows, len(columns.wanted)) float64."""
+        require_room(rows, what, 2 * max(columns.width, 1), self.remaining)  # A digit and a separator a cell.
+        table = self._read(rows, columns)
+        if len(table) < rows:
+            raise ShapeError(f"the file is cut off after {len(table):,} of its {rows:,} {what}")
+        return table
 
-        Blanks separate the numbers, or `commas` do. If `ragged`, a row may go on after its numbers.
-        """
-        table = np.empty((rows, width))
-        done, self.position, undecided = _scan_table(self.array, self.position, table, commas, ragged)
-        if done < rows and self.remaining:
-            raise self.error(f"expected {width} numbers separated by {'commas' if commas else 'blanks'}")
-        if undecided:
-            self._settle(table[:done].reshape(-1))
-        return table[:done]
+    def read_rest(self, columns: Columns) -> np.ndarray:
+        """All rows that are left, as (rows, len(columns.wanted)) float64."""
+        blocks = [self._read(_BLOCK_ROWS, columns)]
+        while self.remaining:
+            blocks.append(self._read(_BLOCK_ROWS, columns))
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
     def error(self, cause: str) -> ShapeError:
         """An error that gives the number of the current line, and quotes it."""
@@ -54,16 +87,36 @@ class Text:
         feeds, returns, pairs = (self.data.count(end, 0, start) for end in (b"\n", b"\r", b"\r\n"))
         row = self._match(_ROW, start).strip()
         quote = row[:_QUOTED_BYTES].decode("utf-8-sig", "replace") + "..." * (len(row) > _QUOTED_BYTES)
+        if "\0" in quote:
+            cause = "expected UTF-8 or ASCII text"
+        elif _THOUSANDS.search(quote):
+            cause += ", and no thousands separators"
         return ShapeError(f"line {1 + feeds + returns - pairs}: {cause}, found {quote!r}")
 
     def _match(self, pattern: re.Pattern[bytes], position: int) -> bytes:
         match = pattern.match(self.data, position)
         return match[0] if match else b""
 
-    def _settle(self, values: np.ndarray) -> None:
-        slots = np.flatnonzero(np.isnan(values))
-        for slot, position in zip(slots, values.view(np.int64)[slots] - _NAN_BITS, strict=True):
-            values[slot] = float(self._match(_NUMBER, position))
+    def _read(self, rows: int, columns: Columns) -> np.ndarray:
+        table = np.empty((rows, len(columns.wanted)))
+        slots = np.full(columns.width, -1)
+        for slot, cell in enumerate(columns.wanted):
+            slots[cell] = slot
+        separator = BLANKS if columns.separator == " " else ord(columns.separator)
+        keyword, mark = np.frombuffer(columns.keyword, np.uint8), ord(columns.decimal_mark)
+        done, self.position, undecided = scan_rows(
+            self.array, self.position, table, slots, keyword, separator, mark, columns.ragged, columns.holes
+        )
+        if done < rows and self.remaining:
+            raise self.error(f"expected {columns}")
+        if undecided:
+            self._settle(table[:done].reshape(-1), columns.decimal_mark)
+        return table[:done]
+
+    def _settle(self, values: np.ndarray, decimal_mark: str) -> None:
+        slots = np.flatnonzero(np.isnan(values) & (values.view(np.int64) != NAN_BITS))
+        for slot, position in zip(slots, values.view(np.int64)[slots] - NAN_BITS - 1, strict=True):
+            values[slot] = float(self._match(_NUMBER[decimal_mark], position).replace(b",", b"."))
             if not math.isfinite(values[slot]):
                 self.position = int(position)
                 raise self.error("expected numbers that fit in float64")
@@ -72,34 +125,3 @@ class Text:
 @kernel
 def _find_row(text: np.ndarray, position: int) -> int:
     return find_row(text, position)
-
-
-@kernel
-def _scan_table(
-    text: np.ndarray, position: int, table: np.ndarray, commas: bool, ragged: bool
-) -> tuple[int, int, bool]:
-    """Fill `table` up to the first bad row. Gives the rows done, the position, and whether NaNs were left."""
-    rows, width = table.shape
-    bits = table.view(np.int64)
-    undecided = False
-    for row in range(rows):
-        position = find_row(text, position)
-        if position == len(text):
-            return row, position, undecided
-        for column in range(width):
-            value, end = scan_number(text, position)
-            if end == position:
-                return row, position, undecided
-            table[row, column] = value
-            if np.isnan(value):
-                bits[row, column], undecided = _NAN_BITS + position, True
-            position = skip_blanks(text, end)
-            if commas and byte_at(text, position) == _COMMA:
-                position = skip_blanks(text, position + 1)
-            elif (commas or position == end) and not ends_row(byte_at(text, position)):
-                return row, position, undecided
-        if not ends_row(byte_at(text, position)):
-            if not ragged:
-                return row, position, undecided
-            position = skip_line(text, position)
-    return rows, position, undecided

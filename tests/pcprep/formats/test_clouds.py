@@ -5,14 +5,9 @@ import pytest
 
 from pcprep.errors import ShapeError
 from pcprep.formats import parse
+from tests.pcprep.formats.files import npy
 
 PLAIN = "0.5,-1,2e-3,0,0,-1\n4,5,6,0.6,0.8,0\n"
-
-
-def saved(array):
-    stream = io.BytesIO()
-    np.save(stream, array)
-    return stream.getvalue()
 
 
 @pytest.fixture
@@ -49,31 +44,11 @@ def test_text_saved_by_numpy_comes_back_exactly(rows):
     np.testing.assert_array_equal(parse(stream.getvalue(), "cloud.txt").points, points)
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("\n# nothing\n", "no points"),
-        ("1 2\n", "line 1: expected 3 or 6 numbers"),
-        ("1 2 3 4 5 6 7 8\n", "line 1: expected 3 or 6 numbers"),
-        ("z,y,x\n1,2,3\n", "line 1: .* found 'z,y,x'"),
-        ("1,5 2,5 3\n", "line 1: expected 3 numbers separated by commas"),
-        ("1,5;2,5;3,5\n", "line 1: "),
-        ("1,2,3\n\n1,2\n4,5,6\n", "line 3: expected 3 numbers"),
-        ("1,2,3\n1,2,3,4\n", "line 2: expected 3 numbers"),
-        ("1,2,3\n1,,3\n", "line 2: expected 3 numbers"),
-        ("1 2 3\n1,2,3\n", "line 2: expected 3 numbers separated by blanks"),
-    ],
-)
-def test_text_that_is_not_understood_names_the_line(text, cause):
-    with pytest.raises(ShapeError, match=cause):
-        parse(text.encode(), "cloud.txt")
-
-
 @pytest.mark.parametrize("dtype", ["<f2", "<f4", ">f8", "<i2"])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_arrays_of_any_real_type_and_order(table, dtype, order):
     points = np.array(table[:, :3] * 100, dtype, order=order)
-    shape = parse(saved(points), "cloud.npy")
+    shape = parse(npy(points), "cloud.npy")
     np.testing.assert_array_equal(shape.points, points.astype(np.float64), strict=True)
     assert shape.normals is None
 
@@ -81,16 +56,16 @@ def test_arrays_of_any_real_type_and_order(table, dtype, order):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (saved(np.array([[{}, 1, 2]], object)), "holds object"),
-        (saved(np.zeros((2, 3), complex)), "holds complex128"),
-        (saved(np.zeros((3, 100))), r"shape \(3, 100\)"),
-        (saved(np.zeros((2, 5, 3))), r"shape \(2, 5, 3\)"),
-        (saved(np.zeros((0, 3))), "no points"),
-        (saved(np.zeros((0, 6))), "no points"),
-        (saved(np.array([[0, 0, 0], [1, np.nan, 1]])), "row 1 is not finite"),
-        (saved(np.zeros((9, 3)))[:-1], "cut off"),
-        (saved(np.zeros((9, 3))).replace(b"(9, 3), }" + b" " * 11, b"(999999999999, 3), }"), "cut off"),
-        (b"<html>", "not a NumPy array file"),
+        (npy(np.array([[{}, 1, 2]], object)), "holds object"),
+        (npy(np.zeros((2, 3), complex)), "holds complex128"),
+        (npy(np.zeros((3, 100))), r"shape \(3, 100\)"),
+        (npy(np.zeros((2, 5, 3))), r"shape \(2, 5, 3\)"),
+        (npy(np.zeros((0, 3))), "no points"),
+        (npy(np.zeros((0, 6))), "no points"),
+        (npy(np.array([[0, 0, 0], [1, np.inf, 1]])), "point 1 is not finite"),
+        (npy(np.zeros((9, 3)))[:-1], "cut off"),
+        (npy(np.zeros((9, 3))).replace(b"(9, 3), }" + b" " * 11, b"(999999999999, 3), }"), "cut off"),
+        (b"<html>", "not a valid NumPy array file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -103,7 +78,7 @@ def test_an_array_that_is_no_cloud_is_refused(data, cause):
 @pytest.mark.parametrize("rows", [0, 3, 80])
 def test_normals_are_recognised_among_any_share_of_placeholders(table, placeholder, rows):
     table[:rows, 3:] = placeholder
-    np.testing.assert_array_equal(parse(saved(table), "cloud.npy").normals, table[:, 3:])
+    np.testing.assert_array_equal(parse(npy(table), "cloud.npy").normals, table[:, 3:])
 
 
 @pytest.mark.parametrize(
@@ -118,4 +93,4 @@ def test_normals_are_recognised_among_any_share_of_placeholders(table, placehold
 )
 def test_colours_are_not_taken_for_normals(table, colours):
     table[:, 3:] = colours
-    assert parse(saved(table), "cloud.npy").normals is None
+    assert parse(npy(table), "cloud.npy").normals is None

@@ -7,14 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pcprep.errors import ShapeError
-from pcprep.formats.text import Text
+from pcprep.formats.text import Columns, Text
 
 DECIMALS = st.from_regex(r"[-+]?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})([eE][-+]?0?[0-9]{1,2})?", fullmatch=True)
 
 
 def assert_read_as_python_does(words):
-    values = Text("\n".join(words).encode()).read_table(len(words), 1)[:, 0]
-    assert [value.hex() for value in values.tolist()] == [float(word).hex() for word in words]
+    expected = [float(word).hex() for word in words]
+    for mark in ".,":
+        values = Text("\n".join(words).replace(".", mark).encode()).read_rest(Columns([0], 1, decimal_mark=mark))
+        assert [value.hex() for value in values[:, 0].tolist()] == expected
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)
@@ -54,5 +56,5 @@ def test_extremes():
 )
 def test_anything_else_is_refused(word):
     with pytest.raises(ShapeError, match=r"^line 2: ") as error:
-        Text(f"1\n{word}\n3\n".encode()).read_table(3, 1)
+        Text(f"1\n{word}\n3\n".encode()).read_rest(Columns([0], 1))
     assert repr(word) in str(error.value)

@@ -1,0 +1,155 @@
+"""Reading synthetic files of every format beside the fastest peer, and how reading and sampling grow with size."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import laspy
+import numpy as np
+import open3d
+import pyarrow.csv
+import pypcd4
+import trimesh
+
+from benchmarks.harness import Row, race
+from pcprep.formats import read
+
+Reader = Callable[[Path], object]
+Peers = dict[str, Reader]
+
+SMALL, LARGE = 2_000, 200_000
+# The peak of the resident set is a process's own in /proc. `getrusage` starts from its parent's.
+GROWTH_JOB = """
+import re, sys, time
+from pathlib import Path
+from pcprep import read
+from pcprep.kernels.sampling import resample
+def peak(): return int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
+resample(read(sys.argv[1]), 10_000, seed=0)
+before, start = peak(), time.perf_counter()
+resample(read(sys.argv[2]), 10_000, seed=0)
+print(time.perf_counter() - start, (peak() - before) * 1024)
+"""
+
+
+def run(data: Path) -> Iterator[Row]:
+    """Needs none of the real data. Every peer is asked for what `read` gives: float64 points, and any faces."""
+    with tempfile.TemporaryDirectory() as folder:
+        for size in (SMALL, LARGE):
+            for unit, files in (("faces", mesh_files), ("points", cloud_files)):
+                for kind, file, peers in files(Path(folder), size):
+                    yield _compare(f"Read {kind}, {size:,} {unit}", file, peers, rounds=15 if size == SMALL else 2)
+        yield from growth(Path(folder))
+
+
+def terrain(faces: int) -> trimesh.Trimesh:
+    """A rough sheet of `faces` triangles, 100 squares wide."""
+    rows = faces // 200
+    points = (
+        np.random.default_rng(0).random((rows + 1, 101, 3))
+        + np.moveaxis(np.mgrid[: rows + 1, :101, :1], 0, -1)[:, :, 0]
+    )
+    corners = (np.arange(rows)[:, None] * 101 + np.arange(100)).reshape(-1, 1)
+    triangles = (corners + np.array([0, 101, 1, 1, 101, 102])).reshape(-1, 3)
+    return trimesh.Trimesh(points.reshape(-1, 3), triangles, process=False)
+
+
+def scan(points: int) -> np.ndarray:
+    return np.random.default_rng(0).random((points, 3), np.float32) * 100
+
+
+def write_survey(file: Path, points: np.ndarray) -> None:
+    survey = laspy.create(point_format=1)
+    survey.x, survey.y, survey.z = points.T
+    survey.write(file)
+
+
+def mesh_files(folder: Path, faces: int) -> Iterator[tuple[str, Path, Peers]]:
+    mesh = terrain(faces)
+    peers: Peers = {
+        "Open3D": lambda file: open3d.io.read_triangle_mesh(str(file)),
+        "trimesh": lambda file: trimesh.load_mesh(file, process=False),
+    }
+    for kind, suffix, options in [
+        ("OFF", "off", {}),
+        ("OBJ", "obj", {}),
+        ("text PLY", "ply", {"encoding": "ascii"}),
+        ("binary PLY", "ply", {}),
+        ("text STL", "stl", {"file_type": "stl_ascii"}),
+        ("binary STL", "stl", {}),
+        ("GLB", "glb", {}),
+    ]:
+        mesh.export(folder / f"mesh.{suffix}", **options)
+        yield kind, folder / f"mesh.{suffix}", peers
+
+
+def cloud_files(folder: Path, count: int) -> Iterator[tuple[str, Path, Peers]]:
+    points = scan(count)
+    by_open3d: Peers = {"Open3D": lambda file: open3d.io.read_point_cloud(str(file))}
+    cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points))
+    for kind, suffix, options in [
+        ("binary PLY", "ply", {}),
+        ("text PCD", "pcd", {"write_ascii": True}),
+        ("binary PCD", "pcd", {}),
+        ("compressed PCD", "pcd", {"compressed": True}),
+        ("PTS", "pts", {}),
+    ]:
+        open3d.io.write_point_cloud(str(file := folder / f"cloud.{suffix}"), cloud, **options)
+        yield kind, file, by_open3d | ({"pypcd4": _by_pypcd4} if suffix == "pcd" else {})
+    for kind, suffix, separator in [("XYZ and TXT", "xyz", " "), ("CSV", "csv", ",")]:
+        np.savetxt(file := folder / f"cloud.{suffix}", points, "%.6f", separator)
+        yield (
+            kind,
+            file,
+            {"NumPy": partial(np.loadtxt, delimiter=separator), "pyarrow": partial(_by_pyarrow, separator)},
+        )
+    for suffix in ("las", "laz"):
+        write_survey(file := folder / f"cloud.{suffix}", points)
+        yield suffix.upper(), file, {"laspy": lambda file: laspy.read(file).xyz}
+    np.save(file := folder / "cloud.npy", points)
+    yield "NPY", file, {"NumPy": lambda file: np.load(file).astype(np.float64)}
+    np.savez_compressed(file := folder / "cloud.npz", points=points)
+    yield "compressed NPZ", file, {"NumPy": lambda file: np.load(file)["points"].astype(np.float64)}
+
+
+def growth(folder: Path) -> Iterator[Row]:
+    """The cost of one face or point, beside that in a file of a tenth the size. Linear growth is a gain of 1."""
+    cases: list[tuple[str, int, str, Callable[[Path, int], object]]] = [
+        ("binary PLY of {:,} faces", 5_000_000, "ply", lambda file, size: terrain(size).export(file)),
+        ("LAS of {:,} points", 20_000_000, "las", lambda file, size: write_survey(file, scan(size))),
+    ]
+    for kind, size, suffix, write in cases:
+        warm_up, file = folder / f"warm-up.{suffix}", folder / f"growth.{suffix}"
+        write(warm_up, SMALL)
+        costs = []
+        for count in (size, size // 10):
+            write(file, count)
+            costs.append(cost(warm_up, file) / count)
+        (seconds, memory), (tenth_seconds, tenth_memory) = costs
+        task = f"Read and sample a {kind.format(size)}"
+        yield Row(f"{task}: time", "ns each", seconds * 1e9, "a tenth of the size", tenth_seconds * 1e9)
+        yield Row(f"{task}: peak memory", "bytes each", memory, "a tenth of the size", tenth_memory)
+
+
+def cost(warm_up: Path, file: Path) -> np.ndarray:
+    """Seconds and bytes, in a process of its own."""
+    output = subprocess.check_output([sys.executable, "-c", GROWTH_JOB, warm_up, file])
+    return np.array(output.split(), float)
+
+
+def _compare(task: str, file: Path, peers: Peers, rounds: int) -> Row:
+    best = race({name: partial(reader, file) for name, reader in {"ours": read, **peers}.items()}, rounds)
+    fastest = min(peers, key=best.__getitem__)
+    return Row(task, "ms", best["ours"] * 1e3, fastest, best[fastest] * 1e3)
+
+
+def _by_pypcd4(file: Path) -> np.ndarray:
+    return pypcd4.PointCloud.from_path(file).numpy(("x", "y", "z")).astype(np.float64)
+
+
+def _by_pyarrow(separator: str, file: Path) -> np.ndarray:
+    options = pyarrow.csv.ReadOptions(autogenerate_column_names=True), pyarrow.csv.ParseOptions(delimiter=separator)
+    return np.column_stack([column.to_numpy() for column in pyarrow.csv.read_csv(file, *options).columns])

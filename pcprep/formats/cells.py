@@ -1,0 +1,174 @@
+"""The kernel that reads chosen cells of rows of text. `Text` is its only caller."""
+
+import numpy as np
+from numpy import uint64
+
+from pcprep.formats.scanner import (
+    byte_at,
+    ends_row,
+    ends_word,
+    find_row,
+    is_blank,
+    scan_number,
+    scanning,
+    skip_blanks,
+    skip_line,
+    skip_word,
+    spells,
+)
+from pcprep.kernels.jit import kernel
+
+BLANKS = -1  # The separator that stands for any run of spaces and tabs.
+# A number that the scanner leaves to Python is stored as a NaN whose spare bits hold its position, plus one.
+NAN_BITS = 0x7FF8 << 48
+_LINE_FEED, _SPACE, _QUOTE, _HASH, _MINUS, _NINE = b'\n "#-9'
+_NAN = np.frombuffer(b"nan", np.uint8)
+
+
+@kernel
+def scan_rows(
+    text: np.ndarray,
+    position: int,
+    table: np.ndarray,
+    slots: np.ndarray,
+    keyword: np.ndarray,
+    separator: int,
+    decimal_mark: int,
+    ragged: bool,
+    holes: bool,
+) -> tuple[int, int, bool]:
+    """Fill `table` up to the first bad row. A row's cell `i` goes to column `slots[i]`, or nowhere if that is -1.
+
+    Gives the rows done, the position, and whether numbers were left to Python.
+    """
+    bits = table.view(np.int64)
+    undecided = False
+    usual_separator = _SPACE if separator == BLANKS else separator
+    for row in range(len(table)):
+        if len(keyword) == 0 and _opens_plainly(text, position):
+            position += 1
+        else:
+            position = _find_cells(text, position, keyword, separator)
+            if position == len(text):
+                return row, position, undecided
+            position = _skip_padding(text, position + len(keyword), separator)
+        parted, empty_coordinates = True, 0
+        for cell in range(len(slots)):
+            slot = slots[cell]
+            if not parted:
+                return row, position, undecided
+            if slot < 0:
+                end = _skip_cell(text, position, separator)
+                if end == position and separator == BLANKS:
+                    return row, position, undecided
+            else:
+                quoted = byte_at(text, position) == _QUOTE
+                start = position + 1 if quoted else position
+                value, end = scan_number(text, start, decimal_mark)
+                table[uint64(row), uint64(slot)] = value
+                if end == start:
+                    end = _skip_nan(text, start)
+                    if not holes or (end == position and separator == BLANKS):
+                        return row, position, undecided
+                    bits[row, slot] = NAN_BITS
+                    empty_coordinates += (end == start) & (slot < 3)
+                elif np.isnan(value):
+                    bits[row, slot], undecided = NAN_BITS + start + 1, True
+                if quoted:
+                    if byte_at(text, end) != _QUOTE:
+                        return row, position, undecided
+                    end += 1
+            if byte_at(text, end) == usual_separator and not is_blank(byte_at(text, end + 1)):
+                position = end + 1
+                continue
+            position = _skip_padding(text, end, separator)
+            if byte_at(text, position) == separator:
+                position = _skip_padding(text, position + 1, separator)
+            else:
+                parted = separator == BLANKS and position > end
+        if byte_at(text, position) == _LINE_FEED and empty_coordinates == 0:
+            continue
+        position = _skip_empty_cells(text, position, separator)
+        if 0 < empty_coordinates < 3 or not (ends_row(byte_at(text, position)) or (ragged and parted)):
+            return row, position, undecided
+        position = skip_line(text, position)
+    return len(table), position, undecided
+
+
+@scanning
+def _opens_plainly(text: np.ndarray, position: int) -> bool:
+    """The usual case, which needs no search: a line feed, and then a minus or a digit."""
+    return (
+        position + 1 < len(text)
+        and byte_at(text, position) == _LINE_FEED
+        and _MINUS <= byte_at(text, position + 1) <= _NINE
+    )
+
+
+@scanning
+def _find_cells(text: np.ndarray, position: int, keyword: np.ndarray, separator: int) -> int:
+    """The start of the next row that opens with `keyword`, if one is given, and has something in it."""
+    while True:
+        position = find_row(text, position) if separator == BLANKS else _find_line(text, position)
+        if position == len(text):
+            return position
+        if len(keyword):
+            if spells(text, position, keyword) and ends_word(byte_at(text, position + len(keyword))):
+                return position
+        elif not ends_row(byte_at(text, _skip_empty_cells(text, position, separator))):
+            return position
+        position = skip_line(text, position)
+
+
+@scanning
+def _find_line(text: np.ndarray, position: int) -> int:
+    """Unlike `find_row`, this stops at a tab, which may close an empty first cell."""
+    while position < len(text) and ends_row(byte_at(text, position)):
+        position = skip_line(text, position) + 1
+    return position
+
+
+@scanning
+def _skip_padding(text: np.ndarray, position: int, separator: int) -> int:
+    while is_blank(byte_at(text, position)) and byte_at(text, position) != separator:
+        position += 1
+    return position
+
+
+@scanning
+def _skip_empty_cells(text: np.ndarray, position: int, separator: int) -> int:
+    while True:
+        position = skip_blanks(text, position)
+        if byte_at(text, position) == separator:
+            position += 1
+        elif byte_at(text, position) == _QUOTE and byte_at(text, position + 1) == _QUOTE:
+            position += 2
+        else:
+            return position
+
+
+@scanning
+def _skip_nan(text: np.ndarray, start: int) -> int:
+    letters = start + (byte_at(text, start) == _MINUS)
+    return letters + len(_NAN) if spells(text, letters, _NAN) else start
+
+
+@scanning
+def _skip_cell(text: np.ndarray, position: int, separator: int) -> int:
+    """The end of a cell with any text in it. A `#` is text here, as in `#ff0000`, unless a blank comes before it."""
+    while byte_at(text, position) == _QUOTE:
+        position += 1
+        while byte_at(text, position) != _QUOTE:
+            if ends_row(byte_at(text, position)) and byte_at(text, position) != _HASH:
+                return position
+            position += 1
+        position += 1
+    if separator == BLANKS:
+        return skip_word(text, position)
+    after_blank = False
+    while byte_at(text, position) != separator:
+        byte = byte_at(text, position)
+        if ends_row(byte) and (byte != _HASH or after_blank):
+            break
+        position, after_blank = position + 1, is_blank(byte)
+    return position

@@ -1,0 +1,25 @@
+"""The points that an organized scan has no value for."""
+
+import numpy as np
+
+from pcprep.errors import ShapeError
+from pcprep.shape import Shape
+
+
+def without_holes(shape: Shape) -> Shape:
+    """Leave out the points that have a NaN coordinate, and count them. No face may use one."""
+    points, faces = shape.points, shape.faces
+    if np.isfinite(points).all():
+        return shape
+    keep = ~(np.isnan(points[:, 0]) | np.isnan(points[:, 1]) | np.isnan(points[:, 2]))
+    if not keep.any():
+        raise ShapeError(f"all {len(points):,} points are NaN")
+    if np.isinf(points).any():
+        row = np.isinf(points).any(axis=1).argmax()
+        raise ShapeError(f"point {row} is not finite: {points[row].tolist()}")
+    if faces is not None:
+        if not keep[faces].all():
+            raise ShapeError(f"a face uses vertex {faces[~keep[faces]][0]}, which is NaN")
+        faces = (np.cumsum(keep, dtype=np.int32) - 1)[faces]
+    normals = None if shape.normals is None else shape.normals.compress(keep, axis=0)
+    return Shape(points.compress(keep, axis=0), faces, normals, dropped=len(points) - int(keep.sum()))

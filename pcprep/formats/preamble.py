@@ -1,0 +1,131 @@
+"""What stands above the points of a text cloud, and how its rows are written."""
+
+import csv
+import re
+from dataclasses import dataclass, field
+
+from pcprep.errors import ShapeError
+from pcprep.formats.columns import plain_name, roles_of
+from pcprep.formats.text import SEPARATOR_NAMES, Text
+
+MAX_TITLE_LINES = 1000
+MAX_LINE_BYTES = 1 << 16
+COUNT = re.compile(r'[\s"]*([0-9]{1,18})[\s",;|]*')
+
+_LINE = re.compile(rb"[^\r\n]+")
+_COMMENTS_AND_EMPTY_ROWS = re.compile(rb'(?:[ \t",;|]*+[\r\n]|[ \t]*+#[^\r\n]*+)*+')
+_COMMENT_MARK = re.compile(r"\s*(?:#+|//|%) *(?:\w+: +)?")
+_NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|[.,]\d+)(?:e[-+]?\d+)?|-?nan", re.IGNORECASE)
+_USUAL_NAME = re.compile(r"[a-z]?|.*id|index|no|point|name|label|class|time.*|intensity|red|green|blue")
+_WORD = re.compile(r'"([^"]*)"|(\S+(?: [(\[][^\s()\[\]]*[)\]])?)')  # A unit stays with its name: `x (m)`.
+
+
+@dataclass
+class Preamble:
+    """`row` is the first row of points, `header` a line that names x, y and z, and `titles` the other lines."""
+
+    row: str = ""
+    header: str = ""
+    count: int | None = None
+    titles: list[str] = field(default_factory=list)
+    comment: str = ""
+
+
+def read_preamble(text: Text) -> Preamble:
+    """Leaves `text` at the first row of points. Only a line that cannot be such a row is passed over."""
+    found, first_title = Preamble(), None
+    for _ in range(MAX_TITLE_LINES):
+        found.comment = _skip_comments(text) or found.comment
+        match = _LINE.search(text.data, text.position)
+        if match is None:
+            break
+        text.position, line = match.start(), _decode(match[0][: MAX_LINE_BYTES + 1])
+        if len(match[0]) > MAX_LINE_BYTES or "\0" in line:
+            raise text.error(f"expected a line of at most {MAX_LINE_BYTES:,} bytes")
+        count = COUNT.fullmatch(line)
+        if count and found.count is None and (line.strip() == count[1] or not found.header):  # Else `0,,,` is a hole.
+            found.count = int(count[1])
+        elif _is_row(line.partition("#")[0], found.header):
+            found.row = line
+            return found
+        elif names_in(line):
+            found.header, found.titles = line, []
+        else:
+            found.titles.append(line)
+            first_title = text.position if first_title is None else first_title
+        text.position = match.end()
+    if first_title is None:
+        raise ShapeError("the file has no points")
+    text.position = first_title
+    raise text.error("expected rows of numbers")
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def cells_of(line: str, separator: str) -> list[str]:
+    """A line's cells without their quotes and padding, and without the empty ones at its end."""
+    if separator == " ":
+        return [quoted or bare for quoted, bare in _WORD.findall(line)]
+    cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def separator_of(row: str) -> str:
+    """The one that gives the most numbers. In `1,5 2,5 3,5` that is the blank, and in `1, 5, 2` the comma."""
+    present = [separator for separator in SEPARATOR_NAMES if separator in row or separator == " "]
+    return max(present, key=lambda separator: _count_numbers(row, separator))
+
+
+def names_in(line: str) -> tuple[list[str], str] | None:
+    """The names in a line and their separator, if two or more of x, y and z are among them."""
+    mark = _COMMENT_MARK.match(line)
+    for separator in ";,|\t ":
+        names = cells_of(line[mark.end() :] if mark else line, separator)
+        if len({0, 1, 2}.intersection(roles_of(names))) >= 2 and not any(map(is_number, names)):
+            return names, separator
+    return None
+
+
+def _count_numbers(row: str, separator: str) -> int:
+    """A cell with several commas, such as `1,2,3`, is no number."""
+    return sum(is_number(cell) and cell.count(",") < 2 and cell[-1] != "," for cell in cells_of(row, separator))
+
+
+def _is_row(line: str, header: str) -> bool:
+    """Whether a line is meant as a point, though it may be a damaged one."""
+    if _COMMENT_MARK.match(line):
+        return False
+    cells = [cell for cell in cells_of(line, separator_of(line)) if cell]
+    numbers = [is_number(cell) for cell in cells]
+    if not cells or (cells[0].endswith((":", "=")) and not header):
+        return False
+    return any(numbers) if header else 2 * sum(numbers) > len(cells) or numbers[:3] == [True] * 3
+
+
+def _skip_comments(text: Text) -> str:
+    """Move past comments and empty rows, and give the last of those comments that names columns."""
+    skipped = _COMMENTS_AND_EMPTY_ROWS.match(text.data, text.position)
+    assert skipped is not None
+    text.position = skipped.end()
+    lines = _decode(skipped[0][-MAX_LINE_BYTES:]).splitlines()
+    return next((line for line in reversed(lines) if "#" in line and _lists_columns(line)), "")
+
+
+def _lists_columns(comment: str) -> bool:
+    """Prose mentions axes too, so x, y and z must stand together, after nothing but the usual names of columns."""
+    names, _ = names_in(comment) or ([], "")
+    roles = roles_of(names)
+    for first, (name, role) in enumerate(zip(names, roles, strict=True)):
+        if set(roles[first : first + 3]) == {0, 1, 2}:
+            return True
+        if role is None and not _USUAL_NAME.fullmatch(plain_name(name)):
+            break
+    return False
+
+
+def _decode(line: bytes) -> str:
+    return line.decode(errors="replace")

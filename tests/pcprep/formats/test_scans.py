@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+from pcprep.errors import ShapeError
+from pcprep.formats import parse
+from tests.pcprep.formats import files
+from tests.pcprep.formats.files import NORMALS, PCD_ENCODINGS, POINTS, SURVEY, las, npy, npz, pcd
+
+ORGANIZED = np.tile(np.insert(np.hstack([SURVEY, NORMALS]), [0, 3], np.nan, axis=0), (9, 1))
+
+
+def short(value):
+    return value if isinstance(value, str) else ""
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        *(("a.pcd", pcd(encoding, ORGANIZED, "x y z normal_x normal_y normal_z")) for encoding in PCD_ENCODINGS),
+        *(("a.ply", files.ply(encoding, ORGANIZED, "x y z nx ny nz", [])) for encoding in files.PLY_ENCODINGS),
+        ("a.xyz", files.rows(ORGANIZED).encode()),
+        ("a.off", f"NOFF\n63 0 0\n{files.rows(ORGANIZED)}".encode()),
+        ("a.npy", npy(ORGANIZED)),
+        ("a.npy", npy(np.rec.fromarrays(ORGANIZED.T[::-1], names="nz,ny,nx,Z,Y,X").reshape(9, 7))),
+        ("a.npz", npz(anything=ORGANIZED)),
+        ("a.npz", npz(np.savez, label=3, normals=ORGANIZED[:, 3:], points=ORGANIZED[:, :3])),
+        ("a.npz", npz(**dict(zip(["x", "y", "z", "nx", "ny", "nz"], ORGANIZED.T, strict=True)))),
+    ],
+    ids=short,
+)
+def test_an_organized_survey_keeps_its_precision_and_normals_and_counts_its_holes(name, data):
+    shape = parse(data, name)
+    np.testing.assert_allclose(shape.points, np.tile(SURVEY, (9, 1)), rtol=0, atol=1e-9)
+    assert (shape.normals.tolist(), shape.faces, shape.dropped) == (NORMALS.tolist() * 9, None, 18)
+
+
+def test_an_old_pcd_without_count():
+    data = b"VERSION .5\nFIELDS rgb x y z\nSIZE 4 4 4 4\nTYPE F F F F\nWIDTH 1\nHEIGHT 1\nPOINTS 1\nDATA ascii\n9 1 2 3"
+    assert parse(data, "a.pcd").points.tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize(("compressed", "point_format", "count"), [(False, 3, 5), (True, 3, 5), (True, 6, 50_001)])
+def test_a_las_survey_keeps_its_micrometres(compressed, point_format, count):
+    points = SURVEY[0] + np.random.default_rng(0).random((count, 3))
+    shape = parse(las(compressed, points, point_format), "a.laz" if compressed else "a.las")
+    np.testing.assert_allclose(shape.points, points, rtol=0, atol=0.51e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("a.pcd", b"<html>", "not a PCD file"),
+        ("a.pcd", pcd("binary").replace(b"TYPE F", b"TYPE Q"), "not a valid PCD file"),
+        ("a.pcd", pcd("binary")[:-1], "cannot hold 5 points"),
+        ("a.pcd", pcd("binary_compressed", ORGANIZED[:, :3])[:-1], "cut off"),
+        ("a.pcd", pcd("ascii").replace(b"POINTS 5", b"POINTS 4"), "expected the end after 4 points"),
+        ("a.pcd", pcd("binary", POINTS * np.nan), "all 5 points are NaN"),
+        ("a.las", b"<html>", "not a valid LAS file .*signature"),
+        ("a.las", las(False)[:-1], "cannot hold 5 points"),
+        ("a.laz", las(True)[:-30], "cut off"),
+        ("a.npz", b"<html>", "not a valid NPZ file"),
+        ("a.npz", npz(a=POINTS, b=POINTS), r"none of the arrays \['a', 'b'\] is named points"),
+        ("a.npz", npz(points=POINTS, xyz=POINTS), "points and xyz could each be the points"),
+        ("a.npz", npz(points=POINTS, normals=NORMALS[1:]), r"normals have shape \(4, 3\)"),
+        ("a.npz", npz(points=np.array([[print, 1, 2]], object)), "holds object"),
+        ("a.npz", files.patched(npz(np.savez, points=POINTS), 200, "B", 1), "'points' is damaged"),
+    ],
+    ids=short,
+)
+def test_a_bad_scan_names_its_cause_and_prints_nothing(name, data, cause, capfd):
+    with pytest.raises(ShapeError, match=cause):
+        parse(data, name)
+    assert capfd.readouterr() == ("", "")
