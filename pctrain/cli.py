@@ -87,7 +87,8 @@ def fit(
     if not (stopped or model):
         raise click.UsageError(f"name a MODEL ({', '.join(MODELS)}), or a run to --resume")
     if model and MODELS[model].takes != "points" and (idle := [name for name in POINTS_ONLY if name in given]):
-        raise click.UsageError(f"--{idle[0].replace('_', '-')} applies to points, and {model} takes voxels")
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in idle)
+        click.echo(f"{model} takes voxels, so these options for points have no effect: {flags}", err=True)
 
     from pcprep.recipe import load_recipe
     from pctrain import fitting

@@ -4,6 +4,7 @@ A `table` is (27, outputs) int32: the input row that each tap feeds to each outp
 where there is none. Widths are multiples of LANES.
 """
 
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -32,16 +33,16 @@ def convolve(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
     """(inputs, channels) and (27, channels, width) -> (outputs, width)."""
     result = features.new_empty(table.shape[1], weight.shape[2])
     strips = weight.unflatten(2, (-1, LANES)).transpose(1, 2)  # (27, width / LANES, channels, LANES)
-    arrays = [_array(tensor) for tensor in (features, strips, table, result)]
+    arrays = _array(features), _array(strips), _array(table), _array(result)
     list(map_on_cores(lambda span: _convolve(*arrays, *span), _spans(len(result))))
     return result
 
 
 def correlate(features: Tensor, grad: Tensor, table: Tensor) -> Tensor:
     """(inputs, channels) and (outputs, width) -> (27, channels, width), the gradient of the weights."""
-    arrays = [_array(tensor) for tensor in (features, grad, table)]
-    strips = sum(map_on_cores(lambda span: _correlate(*arrays, *span), _spans(len(grad))))
-    return torch.as_tensor(strips).transpose(1, 2).flatten(2)
+    arrays = _array(features), _array(grad), _array(table)
+    strips = reduce(np.add, map_on_cores(lambda span: _correlate(*arrays, *span), _spans(len(grad))))
+    return torch.from_numpy(strips).transpose(1, 2).flatten(2)
 
 
 def _array(tensor: Tensor) -> Array:
@@ -83,8 +84,8 @@ def _convolve(features: Array, strips: Array, table: Array, result: Array, start
                     x, y, z = sources[i], sources[j], sources[k]
                     rows = targets[i] * blocks + block, targets[j] * blocks + block, targets[k] * blocks + block
                     a, b, c = load(result, rows[0]), load(result, rows[1]), load(result, rows[2])
-                    for channel in range(uintp(channels)):
-                        weights = load(strips, (tap * blocks + block) * channels + np.intp(channel))
+                    for channel in range(channels):
+                        weights = load(strips, (tap * blocks + block) * channels + channel)
                         a = multiply_add(splat(features[x, channel]), weights, a)
                         b = multiply_add(splat(features[y, channel]), weights, b)
                         c = multiply_add(splat(features[z, channel]), weights, c)
@@ -105,7 +106,7 @@ def _correlate(features: Array, grad: Array, table: Array, start: int, stop: int
                     i, j, k = _three_from(channel, channels)
                     rows = first + np.intp(i), first + np.intp(j), first + np.intp(k)
                     a, b, c = load(strips, rows[0]), load(strips, rows[1]), load(strips, rows[2])
-                    for pair in range(uintp(pairs)):
+                    for pair in range(pairs):
                         source, arriving = sources[pair], load(grad, targets[pair] * blocks + block)
                         a = multiply_add(splat(features[source, i]), arriving, a)
                         b = multiply_add(splat(features[source, j]), arriving, b)
@@ -126,7 +127,7 @@ def _list_pairs(line: Array, start: int, stop: int, absent: int, sources: Array,
 
 
 @inlined
-def _three_from(first: int, count: int) -> tuple[int, int, int]:
+def _three_from(first: int, count: int) -> tuple:
     """Past the end, the last index again: its sum is then made twice alike, and stored twice."""
     return uintp(first), uintp(min(first + 1, count - 1)), uintp(min(first + 2, count - 1))
 

@@ -102,6 +102,10 @@ def test_a_missing_extra_gives_the_install_command_before_any_training(prepared,
     assert not Path("runs").exists()
 
 
+def test_options_for_points_are_named_when_a_voxel_model_passes_over_them(prepared, cli):
+    assert "no effect: --jitter" in cli("pctrain fit voxnet --jitter 0.1", fails=True)  # The grid is too small.
+
+
 def test_a_recipe_gives_the_settings_and_the_output_and_options_win(prepared, cli):
     recipe = '[source]\npath = "shapes"\n[resample]\npoints = 128\n[fps]\nnpoint = 16\n[train]\nepochs = 7\nseed = 3\n'
     Path("recipe.toml").write_text(recipe)
@@ -140,8 +144,6 @@ def test_the_shipped_recipes_have_valid_training_settings(cli, path):
         ("fit voxnet", "a grid of at least 9"),
         ("fit sparsevoxnet --normals", "apply to points"),
         ("fit sparsevoxnet --rotate z", "--rotations 12"),
-        ("fit sparsevoxnet --jitter 0.1", "--jitter applies to points"),
-        ("fit sparsevoxnet --no-shuffle-points", "--shuffle-points applies to points"),
         ("fit pointnet2 --memory-budget plenty", "a size such as 8GB"),
         ("fit --resume cache", "not a run of pctrain"),
         ("fit --resume cache --epochs 3", "own settings"),
@@ -151,6 +153,10 @@ def test_the_shipped_recipes_have_valid_training_settings(cli, path):
 def test_a_mistake_gives_one_message_and_starts_no_run(prepared, cli, line, cause):
     assert cause in cli(f"pctrain {line}", fails=True)
     assert not Path("runs").exists()
+
+
+def test_options_for_points_are_named_when_a_voxel_model_passes_over_them(prepared, cli):
+    assert "no effect: --jitter" in cli("pctrain fit voxnet --jitter 0.1", fails=True)  # The grid is too small.
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
