@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from pcprep.lazy import lazy_names
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULE_OF = {
     "PcprepError": "pcprep.errors",

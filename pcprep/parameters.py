@@ -16,15 +16,27 @@ MAX_GRID = 512
 
 @dataclass(frozen=True)
 class Stage(Settings):
-    """The parameters of one output. The module `pcprep.stages.<name>` holds the function that makes it."""
+    """The parameters of one output. The module `pcprep.stages.<name>` holds the function that makes it.
+
+    A subclass is also a command, with its docstring as the help, and a table of a recipe. Its first field is its size.
+    """
 
     name: ClassVar[str]
     version: ClassVar[int]  # Goes up whenever the same parameters would give other arrays.
+    prefix: ClassVar[str]  # Of its outputs' names.
+    example: ClassVar[str]  # Options, for its help.
+    takes_device: ClassVar[bool] = False
+    suffix_pattern: ClassVar[str] = ""  # Matches every `suffix`, and nothing that a user would add to a copy's name.
 
     @property
     def output(self) -> str:
         """The name of the output's folder."""
-        raise NotImplementedError
+        return f"{self.prefix}-{getattr(self, self.size_name())}{self.suffix}"
+
+    @property
+    def suffix(self) -> str:
+        """What lets outputs of one size stand beside each other."""
+        return ""
 
     @property
     def table(self) -> dict[str, Any]:
@@ -47,34 +59,40 @@ class Stage(Settings):
 
 @dataclass(frozen=True)
 class Resample(Stage):
+    """Sample each shape, and scale it into the unit sphere."""
+
     name = "resample"
     version = 1
+    prefix = "points"
+    example = "--points 2048 --estimate-normals"
 
     points: int = setting(10_000, "Points for each shape.", minimum=2, maximum=MAX_POINTS)
     seed: int = setting(0, "Seed of the sampling.", minimum=0, maximum=2**32 - 1)
     estimate_normals: bool = setting(False, "For clouds that have no normals, estimate them from neighbours.")
 
-    @property
-    def output(self) -> str:
-        return f"points-{self.points}"
-
 
 @dataclass(frozen=True)
 class Fps(Stage):
+    """Pick points by exact farthest point sampling."""
+
     name = "fps"
     version = 1
+    prefix = "fps"
+    example = "--npoint 1024 --device cuda"
+    takes_device = True
 
     npoint: int = setting(1024, "Points to pick from each shape.", minimum=1, maximum=MAX_POINTS)
-
-    @property
-    def output(self) -> str:
-        return f"fps-{self.npoint}"
 
 
 @dataclass(frozen=True)
 class Voxelize(Stage):
+    """Make voxel grids, several sizes in one pass."""
+
     name = "voxelize"
     version = 1
+    prefix = "voxels"
+    example = "--grid 32 --grid 64 --mode solid"
+    suffix_pattern = r"(-occupancy|-density|-solid)?(-size\d[\d.]*(e[-+]\d+)?)?(-r\d+)?"
 
     grid: int = setting(32, "Cells along each axis. Repeat for several grids.", minimum=1, maximum=MAX_GRID)
     mode: Mode = setting(
@@ -88,14 +106,16 @@ class Voxelize(Stage):
     )
 
     @property
-    def output(self) -> str:
+    def suffix(self) -> str:
         mode = "" if self.mode == "surface" else f"-{self.mode}"
         size = "" if self.voxel_size is None else f"-size{self.voxel_size}".removesuffix(".0")
         views = "" if self.rotations == 1 else f"-r{self.rotations}"
-        return f"voxels-{self.grid}{mode}{size}{views}"
+        return mode + size + views
 
 
-STAGES: dict[str, type[Stage]] = {stage.name: stage for stage in (Resample, Fps, Voxelize)}
+DERIVED: tuple[type[Stage], ...] = (Fps, Voxelize)
+"""The stages that start from the resampled points."""
+STAGES: dict[str, type[Stage]] = {Resample.name: Resample} | {stage.name: stage for stage in DERIVED}
 
 
 @dataclass(frozen=True)

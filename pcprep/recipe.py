@@ -2,13 +2,13 @@
 
 import os
 import tomllib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, make_dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pcprep.errors import InputError
-from pcprep.parameters import Fetch, Fps, Reading, Resample, Stage, Voxelize, Work
-from pcprep.settings import Settings, from_table
+from pcprep.parameters import DERIVED, Fetch, Reading, Resample, Stage, Work
+from pcprep.settings import from_table
 from pcprep.store.cache import default_name
 
 
@@ -29,15 +29,15 @@ class Origin(Fetch, Reading):
             raise InputError(f"`{misplaced[0]}` does not go with `{kind}`")
 
 
-@dataclass(frozen=True)
-class _Tables(Settings):
-    source: dict
-    resample: dict = field(default_factory=dict)
-    fps: dict | tuple[dict, ...] = ()
-    voxelize: dict | tuple[dict, ...] = ()
-    work: dict = field(default_factory=dict)
-    digests: dict = field(default_factory=dict)
-    train: dict = field(default_factory=dict)
+_Tables: Any = make_dataclass(
+    "_Tables",
+    [
+        ("source", dict),
+        ("resample", dict, field(default_factory=dict)),
+        *((stage.name, dict | tuple[dict, ...], field(default=())) for stage in DERIVED),
+        *((name, dict, field(default_factory=dict)) for name in ("work", "digests", "train")),
+    ],
+)
 
 
 @dataclass(frozen=True)
@@ -74,13 +74,13 @@ def load_recipe(path: str | os.PathLike[str]) -> Recipe:
         raise InputError(f"{path}: {error}") from None
 
 
-def _recipe(path: Path, tables: _Tables) -> Recipe:
+def _recipe(path: Path, tables: Any) -> Recipe:
     source = from_table(Origin, tables.source, "[source]")
     recipe = Recipe(
         path=path,
         source=replace(source, path=_beside(path, source.path), archive=_beside(path, source.archive)),
         resample=from_table(Resample, tables.resample, "[resample]"),
-        derived=[*_variants(Fps, tables.fps), *_variants(Voxelize, tables.voxelize)],
+        derived=[settings for stage in DERIVED for settings in _variants(stage, getattr(tables, stage.name))],
         work=from_table(Work, {"format": "zarr", "skip_bad": False} | tables.work, "[work]"),
         digests=tables.digests,
         train=tables.train,

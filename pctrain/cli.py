@@ -49,7 +49,7 @@ class _OneVoice(Group):
             ctx.exit(1)
 
 
-@click.group(cls=_OneVoice)
+@click.group(cls=_OneVoice, epilog="Example: pctrain fit pointnet2 --shards cache/")
 @click.version_option(__version__, prog_name="pctrain")
 def main() -> None:
     """Train, test and use point and voxel classifiers, on the shards that pcprep writes."""

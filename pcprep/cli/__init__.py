@@ -10,7 +10,7 @@ from pcprep.cli import results, sources, stages, upkeep
 from pcprep.cli.options import Group, set_up_process
 
 
-@click.group(cls=Group)
+@click.group(cls=Group, epilog="Example: pcprep fetch demo && pcprep fps --npoint 1024")
 @click.version_option(__version__, prog_name="pcprep")
 def main() -> None:
     """Prepare 3D shapes for training: points, farthest point samples and voxels, in cached shards."""

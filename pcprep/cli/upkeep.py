@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pcprep.stages.status import Status
 
 
-@click.command()
+@click.command(epilog="Example: pcprep status --json")
 @click.option("--json", "as_json", is_flag=True, help="Print a list, with an object for each source and output.")
 @dataset_option
 @cache_option
@@ -31,7 +31,7 @@ def status(as_json: bool, dataset: str | None, cache: Path) -> None:
         click.echo("\n\n".join(_table(*pair) for pair in found.items()) or f"{cache} has no dataset")
 
 
-@click.command()
+@click.command(epilog="Example: pcprep verify --repair")
 @click.option("--repair", "mend", is_flag=True, help="Rebuild the shards that are damaged or stale.")
 @options_from(Work, "given", only=("jobs",))
 @dataset_option
@@ -53,7 +53,7 @@ def verify(mend: bool, given: dict[str, Any], dataset: str | None, cache: Path) 
         raise PcprepError(", ".join(faulty))
 
 
-@click.command()
+@click.command(epilog="Example: pcprep clean points-10000")
 @click.argument("outputs", nargs=-1)
 @click.option("--stale", is_flag=True, help="Only what is stale or unfinished.")
 @click.option("--all", "everything", is_flag=True, help="The whole dataset, with its download.")

@@ -7,11 +7,11 @@ import numpy as np
 
 from pcprep.errors import ShapeError
 from pcprep.formats.holes import without_holes
-from pcprep.formats.limits import MAX_FILE_BYTES, require_within_limit
+from pcprep.formats.limits import require_within_limit
 from pcprep.parameters import Up
 from pcprep.shape import Shape
 
-__all__ = ["MAX_FILE_BYTES", "SUFFIXES", "parse", "read", "require_within_limit", "up_of"]
+__all__ = ["SUFFIXES", "parse", "read", "require_within_limit", "up_of"]
 
 # Imported on first use, so that listing a dataset's files loads neither numba nor the other libraries.
 _MODULE_OF = {

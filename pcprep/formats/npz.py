@@ -1,7 +1,6 @@
 """An archive of NumPy arrays: the points, and perhaps normals and triangles, each found by its name."""
 
 import io
-import struct
 import zipfile
 from collections.abc import Sequence
 
@@ -15,13 +14,13 @@ from pcprep.formats.library import blaming_the_file
 from pcprep.formats.limits import require_modest_expansion
 from pcprep.formats.npy import cloud_from_array, view_array
 from pcprep.formats.polygons import require_indices
+from pcprep.formats.zip_member import METHODS, read_member
 from pcprep.shape import Shape
 
 _POINTS = ("points", "xyz", "vertices", "verts", "pos", "positions", "coords", "pointcloud", "point_cloud", "cloud")
 _NORMALS = ("normals", "normal", "vertex_normals")
 _FACES = ("faces", "triangles", "mesh")
 _COLUMNS = ("x", "y", "z", "nx", "ny", "nz")
-_LOCAL_HEADER = struct.Struct("<26xHH")  # It ends in the lengths of the two fields before the member's bytes.
 
 
 def parse(data: bytes) -> Shape:
@@ -37,7 +36,7 @@ def parse(data: bytes) -> Shape:
 
 
 class _Archive:
-    """Expands only the arrays that are asked for, and only as far as their stated size. ISA-L is faster than zlib."""
+    """Expands only the arrays that are asked for, and only as far as their stated size."""
 
     def __init__(self, data: bytes) -> None:
         members = zipfile.ZipFile(io.BytesIO(data)).infolist()
@@ -55,14 +54,10 @@ class _Archive:
         member = self.members[name]
         self.expanded += member.file_size
         require_modest_expansion(self.expanded, len(self.data))
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        if member.compress_type not in METHODS:
             raise ShapeError(f"the array {name!r} is compressed in a way that NumPy does not write")
-        start = (
-            member.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(self.data, member.header_offset))
-        )
-        body = self.data[start : start + member.compress_size]
-        if member.compress_type == zipfile.ZIP_DEFLATED:
-            body = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS).decompress(body, max(member.file_size, 1))
+        place = member.header_offset, member.compress_size, member.compress_type, member.file_size
+        body = read_member(io.BytesIO(self.data), *place)
         if isal_zlib.crc32(body) != member.CRC:
             raise ShapeError(f"the array {name!r} is damaged")
         return view_array(body)

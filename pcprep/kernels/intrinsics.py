@@ -174,6 +174,11 @@ def _lowest_bit(typing, bits):
 
 
 @inlined
+def count_true_lanes(condition):
+    return _count_bits(_as_bits(condition))
+
+
+@inlined
 def append_true_lanes(items, length, condition, first):
     """Append `first + lane` to `items[:length]` for each true lane, in order, and return the new length.
 

@@ -7,15 +7,14 @@ finds the k-th smallest by counting. What it finds owes nothing to the guess or 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types, uintp
+from numba import uintp
 
 from pcprep.kernels.box_tree import build_tree
 from pcprep.kernels.intrinsics import (
     LANES,
     append_true_lanes,
+    count_true_lanes,
     inlined,
-    intrinsic,
     largest,
     load,
     load_xyz,
@@ -122,7 +121,7 @@ def _select(distances: np.ndarray, rows: int, rank: int, high: np.float32, up_to
 def _count_within(distances: np.ndarray, rows: int, limit: np.float32) -> int:
     count = 0
     for row in range(rows):
-        count += _count_true_lanes(load(distances, row) <= splat(limit))
+        count += count_true_lanes(load(distances, row) <= splat(limit))
     return count
 
 
@@ -142,11 +141,3 @@ def _next_above(distances: np.ndarray, rows: int, limit: np.float32) -> np.float
         values = load(distances, row)
         following = min(where(splat(limit) < values, values, nothing), following)
     return smallest(following)
-
-
-@intrinsic
-def _count_true_lanes(typing: Any, condition: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.zext(builder.ctpop(builder.bitcast(args[0], ir.IntType(LANES))), ir.IntType(64))
-
-    return types.int64(condition), generate

@@ -22,8 +22,8 @@ from pcprep.sources.record import Source
 from pcprep.stages.freshness import Freshness
 from pcprep.stages.single import prepare_shape
 from pcprep.stages.stored import Stored, fresh_outputs, unknown_id
-from pcprep.store.reader import dense_voxels
 from pcprep.store.shards import Arrays
+from pcprep.store.sparse import dense_voxels
 
 log = logging.getLogger(__name__)
 

@@ -6,24 +6,22 @@ inflating anything, and has the same digest as the folder that it was made from.
 
 import io
 import os
-import struct
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from isal import igzip_lib, isal_zlib
+from isal import isal_zlib
 
 from pcprep.errors import InputError, ShapeError
-from pcprep.formats import MAX_FILE_BYTES, SUFFIXES, require_within_limit
+from pcprep.formats import SUFFIXES, require_within_limit
+from pcprep.formats.zip_member import DAMAGE, METHODS, read_member
 from pcprep.progress import progress_bar
 from pcprep.sources.limits import LimitedZip, require_modest_expansion
 from pcprep.threads import run_in_threads, usable_cores
 
 # What a layout may need beside the shapes: lists of ids, and tables of shapes with their own lists.
 _BESIDE_SHAPES = (".txt", ".json", ".h5")
-_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-_LOCAL_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the name and the extra field.
 _THREADED_BYTES = 32 << 10  # Over smaller files, threads spend more on handing over the GIL than they gain.
 _FILES_PER_TASK = 16
 
@@ -152,7 +150,7 @@ def list_zip(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Listing:
             members = archive.infolist()
     except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
         raise InputError("it is not a folder, a whole zip or a tar.gz") from None
-    if any(member.flag_bits & 1 or member.compress_type not in _METHODS for member in members):
+    if any(member.flag_bits & 1 or member.compress_type not in METHODS for member in members):
         raise InputError("it is encrypted, or not packed by deflate. Unpack it, and import the folder")
     files: dict[str, File] = {}
     others, clashes = set(), set()
@@ -177,12 +175,6 @@ def _read_member(path: Path, file: File) -> bytes:
     """Straight to the member, by a handle of its own: no directory to parse, no lock among threads."""
     try:
         with path.open("rb") as archive:
-            archive.seek(file.offset)
-            archive.seek(sum(_LOCAL_HEADER.unpack(archive.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
-            packed = archive.read(min(file.packed_size, MAX_FILE_BYTES))
-        if file.method == zipfile.ZIP_STORED:
-            return packed
-        # The limit stops a member that inflates to more than it declares.
-        return igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE).decompress(packed, file.size)
-    except (struct.error, igzip_lib.IsalError) as error:  # type: ignore[misc]
+            return read_member(archive, file.offset, file.packed_size, file.method, file.size)
+    except DAMAGE as error:  # type: ignore[misc]
         raise DamagedFileError(f"it is damaged in the archive ({error})") from None

@@ -46,7 +46,7 @@ def build_from(source: Source, parent: Outcome, wanted: Sequence[Stage], work: W
 
 def choose_points(dataset: Path, asked: Resample | None) -> Resample:
     """The settings of the points that exist, at the size asked for if any. Or else those asked for."""
-    outputs = [output for output in published_outputs(dataset) if output.name.startswith("points-")]
+    outputs = [output for output in published_outputs(dataset) if output.name.startswith(f"{Resample.prefix}-")]
     outputs = [output for output in outputs if asked is None or output.name == asked.output]
     if len(outputs) > 1:
         choices = " or ".join(f"--{output.name.replace('-', ' ')}" for output in outputs)

@@ -71,7 +71,8 @@ class _Shard:
         arrays = {name: np.concatenate([view[name] for view in self.views]) for name in self.views[0]}
         lengths = [len(view["runs" if "runs" in view else "cells"]) for view in self.views]
         arrays["lengths"] = np.array(lengths, np.int32).reshape(-1, self.settings.rotations)
-        return Product(arrays, {"unfilled": self.unfilled} if self.unfilled else {})
+        notes = {"solid_cells": int(arrays["runs"][:, 1].sum()), "unfilled": self.unfilled} if "runs" in arrays else {}
+        return Product(arrays, notes)
 
 
 def _turned(points: np.ndarray, rotations: int) -> Iterator[np.ndarray]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from pcprep.errors import InputError
+from pcprep.parameters import STAGES
 from pcprep.store.atomic import UNFINISHED, remove
 from pcprep.store.places import Place, SamePlace
 
@@ -17,9 +18,6 @@ MANIFEST = "manifest.json"
 RECIPE = "recipe.json"  # A spare copy of the manifest's recipe, from which a lost manifest is rebuilt.
 SHARDS = "shards"
 LOCK = ".lock"
-
-# Only what a stage would write, so that a user's copy, such as `fps-1024-old`, is never cleaned or built upon.
-_OUTPUT_NAME = re.compile(r"(points|fps|voxels)-(\d+)(-occupancy|-density|-solid)?(-size\d[\d.]*(e[-+]\d+)?)?(-r\d+)?")
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +35,16 @@ def default_name(source: Path) -> str:
 
 
 def output_folders(dataset: SamePlace) -> list[SamePlace]:
-    """The folders of a dataset's outputs, finished or not, by stage and then by size."""
-    matches = [(_OUTPUT_NAME.fullmatch(path.name), path) for path in _children(dataset)]
-    named = {(match[1] != "points", match[1], int(match[2]), match[0]): path for match, path in matches if match}
+    """The folders of a dataset's outputs, finished or not, by stage and then by size.
+
+    Only a name that a stage would write counts, so a user's copy, such as `fps-1024-old`, is never cleaned or used.
+    """
+    named = {
+        (place, int(match[1]), path.name): path
+        for path in _children(dataset)
+        for place, stage in enumerate(STAGES.values())
+        if (match := re.fullmatch(rf"{stage.prefix}-(\d+){stage.suffix_pattern}", path.name))
+    }
     return [path for _, path in sorted(named.items()) if (path / MANIFEST).is_file() or (path / SHARDS).is_dir()]
 
 

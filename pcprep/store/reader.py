@@ -1,7 +1,8 @@
 """Reading one split of an output."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from pcprep.errors import InputError, PcprepError
 from pcprep.store.manifest import DamagedError, Manifest, Shard, bytes_of, find_manifest, load_manifest
 from pcprep.store.places import Location, Place, place_of
 from pcprep.store.shards import Arrays, read_shard
+from pcprep.store.sparse import Rows, dense_voxels
 
 # Indexing keeps this much of the shards that it has read, since a checksum covers a whole array.
 _KEPT_BYTES = 512 << 20
@@ -44,7 +46,8 @@ class Shards:
         self.ids = [name for shard in self._shards for name in shard.ids]
         self.labels = np.array([label for shard in self._shards for label in shard.labels], np.int64)
         self.shard_sizes = [len(shard.ids) for shard in self._shards]
-        self._starts = np.cumsum([0, *self.shard_sizes])
+        self._homes = np.arange(len(self._shards)).repeat(self.shard_sizes)
+        self._rows_at_home = np.concatenate([np.arange(size) for size in self.shard_sizes])
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -77,32 +80,27 @@ class Shards:
         Points come as `points` and, if there are any, `normals` (P, 3), with `count`, `center`, `scale` and
         `label`. Voxels come as `label` and dense `voxels`: (G, G, G), or (R, G, G, G) with rotations.
         """
-        wanted = np.asarray(self._positions[indices])
-        flat = wanted.reshape(-1)
-        homes = np.searchsorted(self._starts, flat, side="right") - 1
+        homes, rows = self._homes[indices], self._rows_at_home[indices]
+        if homes.ndim == 0:
+            return {name: array[0, ...].copy() for name, array in self._rows(int(homes), slice(rows, rows + 1)).items()}
         result: Arrays = {}
-        for home in np.unique(homes).tolist() or [0]:
-            places = np.flatnonzero(homes == home)
-            for name, rows in self._rows(home, flat[places] - self._starts[home]).items():
+        for home, places, wanted in _by_home(homes.ravel(), rows.ravel()):
+            for name, array in self._rows(home, wanted).items():
                 if name not in result:
-                    result[name] = np.empty((len(flat), *rows.shape[1:]), rows.dtype)
-                result[name][places] = rows
-        return {name: rows.reshape(wanted.shape + rows.shape[1:]) for name, rows in result.items()}
+                    result[name] = np.empty((homes.size, *array.shape[1:]), array.dtype)
+                result[name][places] = array
+        return {name: array.reshape(homes.shape + array.shape[1:]) for name, array in result.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_read_kept"}
 
     @cached_property
-    def _positions(self) -> np.ndarray:
-        return np.arange(len(self))
-
-    @cached_property
     def _read_kept(self) -> Callable[[int], Arrays]:
         return lru_cache(max(1, _KEPT_BYTES // max(map(self._bytes_of, self._shards))))(self.read_shard)
 
-    def _rows(self, shard: int, rows: np.ndarray) -> Arrays:
+    def _rows(self, shard: int, rows: Rows) -> Arrays:
         arrays = self._read_kept(shard)
-        if "cells" not in arrays:
+        if "lengths" not in arrays:
             return {name: array[rows] for name, array in arrays.items()}
         voxels = dense_voxels(arrays, rows, self.manifest.parameters["grid"])
         return {"voxels": voxels[:, 0] if voxels.shape[1] == 1 else voxels, "label": arrays["label"][rows]}
@@ -111,12 +109,18 @@ class Shards:
         return bytes_of(shard.arrays[name] for name in self._names)
 
 
-def dense_voxels(arrays: Arrays, rows: np.ndarray, grid: int) -> np.ndarray:
-    """(len(rows), views, G, G, G) float32 grids from a shard's sparse arrays."""
-    lengths, values = arrays["lengths"], arrays.get("values")
-    ends = lengths.cumsum().reshape(lengths.shape)
-    dense = np.zeros((len(rows), lengths.shape[1], grid**3), np.float32)
-    for view, end, length in zip(dense.reshape(-1, grid**3), ends[rows].flat, lengths[rows].flat, strict=True):
-        span = slice(end - length, end)
-        view[arrays["cells"][span]] = 1 if values is None else values[span]
-    return dense.reshape(*dense.shape[:2], grid, grid, grid)
+def _by_home(homes: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, Rows, Rows]]:
+    """Each shard that is asked for, once, with the places of its shapes in the request and in itself."""
+    if not len(homes):
+        yield 0, homes, rows
+        return
+    order = np.argsort(homes, kind="stable")
+    places, homes, rows = order.tolist(), homes[order], rows[order].tolist()
+    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(homes)) + 1).tolist(), len(order)]):
+        yield int(homes[start]), _as_index(places[start:stop]), _as_index(rows[start:stop])
+
+
+def _as_index(numbers: list[int]) -> Rows:
+    """A slice if they are consecutive, which spares a copy."""
+    span = range(numbers[0], numbers[-1] + 1)
+    return slice(span.start, span.stop) if len(span) == len(numbers) and numbers == list(span) else np.array(numbers)

@@ -28,7 +28,7 @@ def choose_output(location: Location, stage: str, preferred: str, dataset: str |
             f"{path} holds no dataset of pcprep. Make one with `pcprep fetch NAME` or `pcprep import PATH`, "
             f"then `pcprep {' '.join(_words_for(stage, preferred))}`"
         )
-    kind = STAGES[stage]().output.split("-")[0]
+    kind = STAGES[stage].prefix
     found = [output for folder in folders for output in published_outputs(folder)]
     candidates = [output for output in found if output.name.startswith(f"{kind}-")]
     if not candidates:

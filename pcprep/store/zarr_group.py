@@ -5,6 +5,7 @@ the file: no copy, no event loop to wait for or to lose in a fork, and a missing
 """
 
 import json
+import os
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -13,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from pcprep.store.manifest import ArraySpec, bytes_of
-from pcprep.store.places import Place, SizeOf, read_files
+from pcprep.store.places import Place, SizeOf
+from pcprep.threads import run_in_threads
 
 SUFFIX = ".zarr"
 _METADATA = "zarr.json"
@@ -29,7 +31,9 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def read(path: Place, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
-    group, *contents = read_files([*_documents(path, specs), *_chunks(path, specs)])
+    files = [*_documents(path, specs), *_chunks(path, specs)]
+    # An object store is asked for all of them at once.
+    group, *contents = run_in_threads(_read_file, files, 1 if isinstance(path, Path) else len(files))
     if json.loads(group.tobytes())["node_type"] != "group":
         raise ValueError("it is not a group")
     parts = zip(specs.items(), contents[: len(specs)], contents[len(specs) :], strict=True)
@@ -40,6 +44,15 @@ def is_present(path: Place, specs: Mapping[str, ArraySpec], size_of: SizeOf) -> 
     """Whether every file is there, at its full length."""
     lengths = [bytes_of([spec]) for spec in specs.values()]
     return list(map(size_of, _chunks(path, specs))) == lengths and min(map(size_of, _documents(path, specs))) >= 0
+
+
+def _read_file(file: Place) -> np.ndarray:
+    """Its bytes, as a writable uint8 array."""
+    if not isinstance(file, Path):
+        return np.frombuffer(file.read_bytes(), np.uint8).copy()
+    with file.open("rb") as stream:
+        content = np.empty(os.fstat(stream.fileno()).st_size, np.uint8)
+        return content[: stream.readinto(content.data)]
 
 
 def _array(name: str, spec: ArraySpec, metadata: dict[str, Any], chunk: np.ndarray) -> np.ndarray:

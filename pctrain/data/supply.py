@@ -1,6 +1,5 @@
 """From shards to tables: how much memory they take, and reading them ahead of the training."""
 
-import math
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
@@ -35,22 +34,25 @@ class Supply:
         self.homes = np.arange(len(shards.shard_sizes), dtype=np.int32).repeat(shards.shard_sizes)
         self._starts = np.cumsum([0, *shards.shard_sizes])
         self._names = [name for name in form.names if name in shards.manifest.array_names]
-        specs = [shard.arrays for shard in shards.manifest.shards[shards.split]]
+        listed = shards.manifest.shards[shards.split]
+        specs = [shard.arrays for shard in listed]
         self.views = specs[0]["lengths"]["shape"][1] if form.grid else 1
-        self._cells = np.array([math.prod(arrays["cells"]["shape"]) if form.grid else 0 for arrays in specs])
-        self.shard_bytes = self._bytes(max(shards.shard_sizes), int(self._cells.max()))
+        entries = "runs" if "runs" in self._names else "cells"
+        self._entries = np.array([arrays[entries]["shape"][0] if form.grid else 0 for arrays in specs])
+        self._cells = sum(shard.notes.get("solid_cells", 0) for shard in listed) or int(self._entries.sum())
+        self.shard_bytes = self._bytes(max(shards.shard_sizes), int(self._entries.max()))
         self.read_bytes = max(bytes_of(arrays[name] for name in self._names) for arrays in specs)
         self._is_remote = isinstance(shards.path, Address)
         is_whole = shards.manifest.format == "hdf5"  # One file, with the arrays that are not wanted too.
         self._fetched_bytes = max(bytes_of(arrays.values()) for arrays in specs) if is_whole else self.read_bytes
 
     def table_bytes(self, indices: np.ndarray) -> int:
-        """At most this much, since the manifest gives the cells of whole shards only."""
-        return self._bytes(len(indices), int(self._cells[np.unique(self.homes[indices])].sum()))
+        """At most this much, since the manifest gives the entries of whole shards only."""
+        return self._bytes(len(indices), int(self._entries[np.unique(self.homes[indices])].sum()))
 
     def batch_bytes(self, shapes: int) -> int:
         """About this much. In a batch, a voxel's one number becomes four coordinates and a value."""
-        cells = shapes * int(self._cells.sum()) // (len(self.homes) * self.views)
+        cells = shapes * self._cells // (len(self.homes) * self.views)
         return 20 * cells if self.form.grid else self._bytes(shapes, 0)
 
     def load(self, indices: np.ndarray, room: int) -> Table:
@@ -75,8 +77,8 @@ class Supply:
         plans = [self._by_shard(window) for window in windows]
         wanted = [home for home, _ in groupby(home for plan in plans for home, _ in plan)]
         shapes = max(map(len, windows), default=0)
-        cells = max((sum(self._cells[home] for home, _ in plan) for plan in plans), default=0)
-        tables = [self._empty(shapes, cells) for _ in plans[:2]]
+        entries = max((sum(self._entries[home] for home, _ in plan) for plan in plans), default=0)
+        tables = [self._empty(shapes, entries) for _ in plans[:2]]
         held, arrays = None, Arrays()
         with closing(_read_ahead(self._read, wanted, self._readers(room))) as arriving:
             for plan, table in zip(plans, cycle(tables)):
@@ -101,16 +103,16 @@ class Supply:
         """None for a disk, which the system reads ahead. From a store, the bytes come first and then their arrays."""
         return max(1, min(room // (2 * self._fetched_bytes), MOST_READERS)) if self._is_remote else 0
 
-    def _empty(self, shapes: int, cells: int) -> Table:
+    def _empty(self, shapes: int, entries: int) -> Table:
         if self.form.grid:
-            return VoxelTable(shapes, self.views, cells, self.form.grid, "values" in self._names)
+            return VoxelTable(shapes, self.views, entries, self.form.grid, self._names)
         assert self.form.npoint
         return PointTable(shapes, self.form.npoint, self.form.normals)
 
-    def _bytes(self, shapes: int, cells: int) -> int:
+    def _bytes(self, shapes: int, entries: int) -> int:
         if self.form.npoint:
             return shapes * (self.form.npoint * (24 if self.form.normals else 12) + 4)
-        return shapes * self.views * 12 + cells * (8 if "values" in self._names else 4)
+        return shapes * self.views * 12 + entries * (8 if {"values", "runs"} & set(self._names) else 4)
 
 
 def _read_ahead(read: Callable[[int], Arrays], homes: list[int], readers: int) -> Generator[Arrays, None, None]:

@@ -3,6 +3,7 @@
 A table is made empty and filled a shard at a time, so that loading needs no second copy of the data.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pcprep.store.shards import Arrays
+from pcprep.store.sparse import cells_of_runs
 from pctrain.data.voxels import SparseVoxels
 
 Batch = dict[str, Any]
@@ -26,9 +28,9 @@ class Form:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The arrays that are needed. Only density has `values`."""
+        """The arrays that are needed. Only density has `values`, and solids have `runs` in place of `cells`."""
         if self.grid:
-            return ("cells", "lengths", "values")
+            return ("cells", "lengths", "values", "runs")
         return ("points", "count", "normals") if self.normals else ("points", "count")
 
     def table(self, shards: list[Arrays], device: torch.device) -> "Table":
@@ -36,8 +38,8 @@ class Form:
         first, sizes = shards[0], [len(shard[self.names[1]]) for shard in shards]
         table: Table
         if self.grid:
-            cells = sum(len(shard["cells"]) for shard in shards)
-            table = VoxelTable(sum(sizes), first["lengths"].shape[1], cells, self.grid, "values" in first)
+            entries = sum(int(shard["lengths"].sum()) for shard in shards)
+            table = VoxelTable(sum(sizes), first["lengths"].shape[1], entries, self.grid, first)
         else:
             table = PointTable(sum(sizes), first["points"][:, : self.npoint].shape[1], self.normals)
         for shard, size in zip(shards, sizes, strict=True):
@@ -77,18 +79,20 @@ class PointTable:
 
 
 class VoxelTable:
-    """Keeps only the occupied cells, and works their coordinates out a batch at a time.
+    """Keeps only the occupied cells, or a solid's runs of them, and works their coordinates out a batch at a time.
 
-    `cells` may be more than will be added: memory that is never written costs nothing.
+    `entries` counts those, and may be more than will be added: memory that is never written costs nothing.
+    `names` are the arrays that are stored.
     """
 
-    def __init__(self, shapes: int, views: int, cells: int, grid: int, has_values: bool) -> None:
+    def __init__(self, shapes: int, views: int, entries: int, grid: int, names: Container[str]) -> None:
         self.views, self.grid, self.device = views, grid, torch.device("cpu")
         self.lengths = np.empty((shapes, views), np.int32)  # On the host, which sizes each batch.
         self.ends = np.empty((shapes, views), np.int64)
-        self.columns = {"cells": _empty((cells,), np.int32)}
-        if has_values:
-            self.columns["values"] = _empty((cells,), np.float32)
+        name, shape = ("runs", (entries, 2)) if "runs" in names else ("cells", (entries,))
+        self.columns = {name: _empty(shape, np.int32)}
+        if "values" in names:
+            self.columns["values"] = _empty(shape, np.float32)
         self.filled = self.used = 0
 
     def clear(self) -> None:
@@ -106,8 +110,9 @@ class VoxelTable:
             self.used += last - first
 
     def to(self, device: torch.device) -> Self:
-        self.device = device
-        self.columns = {name: column[: self.used].to(device) for name, column in self.columns.items()}
+        if "runs" not in self.columns:  # Expanded on a device, they would make the host wait for each batch's size.
+            self.device = device
+        self.columns = {name: column[: self.used].to(self.device) for name, column in self.columns.items()}
         return self
 
     def take(self, rows: np.ndarray, views: np.ndarray | int = 0) -> Batch:
@@ -116,6 +121,10 @@ class VoxelTable:
         # The same steps in either library. On the CPU, NumPy divides integers in vectors and torch does not.
         library: Any = np if self.device.type == "cpu" else torch
         columns: dict[str, Any] = {name: one.numpy() if library is np else one for name, one in self.columns.items()}
+        if "runs" in columns:
+            runs = [columns["runs"][span] for span in spans]
+            columns, spans = {"cells": cells_of_runs(np.concatenate(runs))}, [slice(None)]
+            lengths = np.array([one[:, 1].sum() for one in runs])
         cells = library.empty((4, int(lengths.sum())), dtype=library.int32, device=columns["cells"].device)
         spare, x, y, z = cells
         library.concatenate([columns["cells"][span] for span in spans], out=z)  # (x * grid + y) * grid + z

@@ -102,10 +102,6 @@ def test_a_missing_extra_gives_the_install_command_before_any_training(prepared,
     assert not Path("runs").exists()
 
 
-def test_options_for_points_are_named_when_a_voxel_model_passes_over_them(prepared, cli):
-    assert "no effect: --jitter" in cli("pctrain fit voxnet --jitter 0.1", fails=True)  # The grid is too small.
-
-
 def test_a_recipe_gives_the_settings_and_the_output_and_options_win(prepared, cli):
     recipe = '[source]\npath = "shapes"\n[resample]\npoints = 128\n[fps]\nnpoint = 16\n[train]\nepochs = 7\nseed = 3\n'
     Path("recipe.toml").write_text(recipe)

@@ -1,9 +1,13 @@
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
+import pcprep.cli
+import pctrain.cli
 from pcprep import open_shards
 from pcprep.sources.catalogue import CATALOGUE
 
@@ -31,6 +35,14 @@ def test_the_main_job_runs_in_an_empty_folder(cli):
 
 def test_help_imports_nothing_heavy():
     assert not run_alone("--help")[1] & {"numpy", "numba", "torch", "zarr", "h5py", "joblib", "httpx"}
+
+
+@pytest.mark.parametrize("program", [pcprep.cli.main, pctrain.cli.main])
+def test_the_example_in_each_help_is_a_valid_command(program):
+    for name, command in program.commands.items():
+        _, typed, *words = shlex.split(command.epilog.removeprefix("Example: "))
+        assert typed == name
+        command.make_parser(click.Context(command)).parse_args(words)
 
 
 def test_a_rerun_loads_no_kernels_and_work_loads_no_torch(prepared):

@@ -23,6 +23,17 @@ def test_an_epoch_gives_each_stored_shape_once(prepared, output, names):
         np.testing.assert_array_equal(joined(batches, name), stored[name])
 
 
+@pytest.mark.parametrize("window", [0, 2])
+def test_solids_come_as_their_filled_grids(prepared, cli, window):
+    cli("voxelize --grid 8 --mode solid --rotations 2")
+    solids = open_shards(output := prepared / "voxels-8-solid-r2")[:]["voxels"]
+    surfaces = open_shards(prepared / "voxels-8")[:]["voxels"]
+    assert (solids[:, 0] >= surfaces).all()
+    assert solids[:, 0].sum() > surfaces.sum()
+    loader = ShardLoader(output, batch_size=5, shuffle=False, window=window)
+    np.testing.assert_array_equal(joined(loader.batches(view=1), "voxels"), solids[:, 1])
+
+
 def test_each_loop_is_the_next_epoch_and_a_seed_repeats_them(boxes):
     def orders(seed):
         loader = ShardLoader(boxes / "fps-32", batch_size=4, seed=seed)
