@@ -11,12 +11,10 @@ from tempfile import TemporaryDirectory
 
 import trimesh
 
-from benchmarks.commands import Cost, measure, pcprep
+from benchmarks.commands import PEERS, Cost, measure, pcprep
 from benchmarks.copies import repeat_meshes
 from benchmarks.harness import Row
 from pcprep.store.atomic import remove
-
-PEERS = Path(__file__).parent / "peers"
 
 
 def run(data: Path, shapes: int = 12_311, faces: int = 1_000_000, rounds: int = 2) -> Iterator[Row]:
