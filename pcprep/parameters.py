@@ -40,8 +40,12 @@ class Stage(Settings):
 
     @property
     def table(self) -> dict[str, Any]:
-        """The parameters as keys and manifests hold them. One that is off is left out, so adding one moves no key."""
-        return {name: value for name, value in vars(self).items() if value is not None and value is not False}
+        """The parameters as keys and manifests hold them.
+
+        One that is off, as it is by default, is left out, so that adding such a parameter moves no key.
+        """
+        off = {one.name: one.default for one in fields(self) if one.default is None or one.default is False}
+        return {name: value for name, value in vars(self).items() if name not in off or value is not off[name]}
 
     @classmethod
     def size_name(cls) -> str:

@@ -1,7 +1,5 @@
 """A run's training loader, and the rules by which a resumed run gets the batches that it would have had."""
 
-import logging
-
 from pcprep.errors import InputError
 from pcprep.progress import counted
 from pcprep.store.reader import Shards
@@ -12,8 +10,6 @@ from pctrain.hardware import Machine
 from pctrain.ranks import Ranks
 from pctrain.run import Data, Run
 from pctrain.settings import Training, bytes_in
-
-log = logging.getLogger(__name__)
 
 SMALLEST_BATCH = 8
 """Batch norm's statistics of fewer shapes are mostly noise, and of one shape undefined. Each rank has its own."""
@@ -55,8 +51,8 @@ def _loader(
     kept, _ = hold_out(data.labels, settings.val_fraction or 0, settings.seed)
     smallest = SMALLEST_BATCH * began
     _require_enough(len(kept), settings.batch_size, smallest, ranks.count)
-    loader = ShardLoader(
-        data.path,
+    return ShardLoader(
+        data,
         "train",
         settings.batch_size,
         settings.seed,
@@ -72,9 +68,6 @@ def _loader(
         rank=ranks.rank,
         ranks=ranks.count,
     )
-    if loader.order == "streamed":
-        log.info("the data is larger than the memory budget, and is streamed")
-    return loader
 
 
 def _require_enough(shapes: int, batch_size: int, smallest: int, ranks: int) -> None:

@@ -14,6 +14,8 @@ from pcprep import formats
 from pcprep.errors import InputError, ShapeError
 from pcprep.parameters import Up
 from pcprep.progress import counted, progress_bar
+from pcprep.sources.files import is_hidden
+from pcprep.sources.folders import may_be_shape
 from pcprep.stages import prepare_shape
 from pcprep.store.shards import Arrays
 from pcprep.threads import run_in_threads, usable_cores
@@ -55,13 +57,13 @@ class Classifier:
         return self.run.classes
 
     def predict(self, *paths: PathLike, up: Up | None = None) -> list[Prediction]:
-        """Classify meshes and clouds. A folder stands for every file in and below it that can be read.
+        """Classify meshes and clouds. A folder stands for the shapes in and below it, less hidden files and READMEs.
 
         Without `up`, a file has the up axis that its format prescribes, or else Z.
         """
         files = list(_files(paths))
         if up is None:
-            for axis, count in Counter(map(_up_of, files)).items():
+            for axis, count in Counter(formats.up_of(file.name) for file in files).items():
                 log.info("%s is taken to be up in %s", axis.upper(), counted(count, "file"))
         predictions = []
         with progress_bar("predict", len(files), " files") as bar:
@@ -85,17 +87,17 @@ class Classifier:
     def _logits_of(self, files: Sequence[Path], up: Up | None) -> Tensor:
         """(files, classes), on the host."""
         settings = self.run.training
-        prepared = run_in_threads(lambda file: self._prepare(file, up or _up_of(file)), files, usable_cores())
+        prepared = run_in_threads(lambda file: self._prepare(file, up), files, usable_cores())
         table = Form(settings.npoint, settings.normals, self.run.data.grid).table(prepared, self.machine.device)
         rows, views = np.divmod(np.arange(len(files) * table.views), table.views)
         parts = batch_slices(len(rows), min(settings.batch_size, _LARGEST_BATCH))
         logits = torch.cat([self.batch_logits(table.take(rows[part], views[part])) for part in parts])
         return logits.unflatten(0, (len(files), table.views)).mean(1).cpu()
 
-    def _prepare(self, file: Path, up: Up) -> Arrays:
+    def _prepare(self, file: Path, up: Up | None) -> Arrays:
         shape = formats.read(file)
         try:
-            arrays = prepare_shape(shape, self.run.data.recipe, up)
+            arrays = prepare_shape(shape, self.run.data.recipe, up or formats.up_of(file.name))
             if self.run.training.normals and "normals" not in arrays:
                 raise ShapeError("the run was trained with normals, and this cloud has none")
         except ShapeError as error:
@@ -124,16 +126,12 @@ def new_module(name: str, num_classes: int, settings: Training, grid: int | None
     return build_model(name, num_classes, normals=settings.normals, **own, **{"grid": grid} if grid else {})
 
 
-def _up_of(file: Path) -> Up:
-    return formats.up_of(file.name) or "z"
-
-
 def _files(paths: Iterable[PathLike]) -> Iterator[Path]:
     for path in map(Path, paths):
         if not path.is_dir():
             yield path
             continue
-        shapes = (file for file in path.rglob("*") if file.suffix.lower() in formats.SUFFIXES and file.is_file())
-        if not (found := sorted(file for file in shapes if not file.name.startswith("."))):
+        shapes = (file for file in path.rglob("*") if may_be_shape(file.name) and file.is_file())
+        if not (found := sorted(file for file in shapes if not is_hidden(file.relative_to(path).as_posix()))):
             raise InputError(f"{path} holds no file that can be read: {', '.join(formats.SUFFIXES)}")
         yield from found

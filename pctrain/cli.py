@@ -64,7 +64,9 @@ def shorten_openmp_spin() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 
-@main.command(epilog="Example: pctrain fit pointnet2 --shards cache/ --epochs 20")
+@main.command(
+    help=f"Train MODEL: {', '.join(MODELS)}.", epilog="Example: pctrain fit pointnet2 --shards cache/ --epochs 20"
+)
 @click.argument("model", type=click.Choice(list(MODELS)), required=False, metavar="MODEL")
 @click.option("--shards", metavar="PLACE", help="A cache, a dataset or one output, also at s3://...  [default: cache]")
 @click.option("--out", type=_path, help="The run's folder.  [default: a new one under runs/]")
@@ -81,7 +83,6 @@ def fit(
     given: Given,
     how: Given,
 ) -> None:
-    """Train MODEL: pointnet, pointnet2, pointnet2-msg, pointnet2-mrg, voxnet or sparsevoxnet."""
     if stopped and (out or config or given):
         raise click.UsageError("--resume goes on with the run's own settings and folder, so leave those out")
     if not (stopped or model):

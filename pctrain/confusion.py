@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pcprep.sources.layouts import printable
 from pctrain.figures import figure_for
 from pctrain.scores import Scores
 
@@ -36,7 +37,9 @@ def draw(scores: Scores, path: Path) -> None:
 
 
 def _name_classes(axes: Any, classes: list[str]) -> None:
-    names = [name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…" for name in classes]
+    names = [
+        name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…" for name in map(printable, classes)
+    ]
     places = np.arange(len(names))
     axes.set_xticks(places, names, parse_math=False, fontsize=9, rotation=50, ha="right", rotation_mode="anchor")
     axes.set_yticks(places, names, parse_math=False, fontsize=9)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from pcprep.store.places import Location
+from pcprep.store.reader import Shards
 from pctrain.classifier import Classifier
 from pctrain.data.augment import Dice, augment, random_rotations, rotate
 from pctrain.data.loader import ShardLoader
@@ -34,7 +35,11 @@ def evaluate(
 
 
 def plain_loader(
-    classifier: Classifier, output: Location, testing: Testing, subset: np.ndarray | None = None, ranks: Ranks = ALONE
+    classifier: Classifier,
+    output: Location | Shards,
+    testing: Testing,
+    subset: np.ndarray | None = None,
+    ranks: Ranks = ALONE,
 ) -> ShardLoader:
     """This rank's shapes in order, as the model takes them."""
     trained = classifier.run.training

@@ -65,7 +65,7 @@ def fit(
     torch.manual_seed(seed_for(training.seed, Purpose.WEIGHTS))
     module = new_module(model, len(data.classes), training, record.grid) if isinstance(model, str) else model
     run = Run(
-        folder=ranks.on_first(new_folder, out, name),
+        folder=Path(),  # None is made until all has been checked.
         model=name,
         is_custom=module is model,
         takes=takes,
@@ -77,8 +77,12 @@ def fit(
         precision=machine.precision,
         libraries={library: version(library) for library in ("pcprep", "torch", "numpy")},
     )
+    live = Classifier(run, module.to(machine.device), machine)
+    if run.is_custom and (width := live.batch_logits(next(loader.batches())).shape[-1]) != len(run.classes):
+        raise InputError(f"{run.model} gives {width} logits a shape, but {data.path} has {len(run.classes)} classes")
+    run = replace(run, folder=ranks.on_first(new_folder, out, name))
     ranks.on_first(run.save)
-    return _carry_out(Classifier(run, module.to(machine.device), machine), loader, ranks, observers)
+    return _carry_out(replace(live, run=run), loader, ranks, observers)
 
 
 def resume(
@@ -123,15 +127,15 @@ def _carry_out(live: Classifier, loader: ShardLoader, ranks: Ranks, observers: S
     run, model, machine, data = live.run, live.model, live.machine, loader.shards
     place = machine.device if ranks.count == 1 else f"{ranks.count} ranks of {machine.device.type}"
     log.info("run: %s (%s on %s, in %s)", run.folder, run.model, place, machine.precision)
+    if loader.order == "streamed":
+        log.info("the data is larger than the memory budget, and is streamed")
     keep_freed_memory()
-    if run.is_custom and (width := live.batch_logits(next(loader.batches())).shape[-1]) != len(run.classes):
-        raise InputError(f"{run.model} gives {width} logits a shape, but {data.path} has {len(run.classes)} classes")
     testing = Testing(batch_size=Testing.batch_size * ranks.count, memory_budget=run.execution.memory_budget)
     is_tested = run.execution.test and "test" in data.manifest.splits
     if run.execution.test and not is_tested:
         log.info("the data has no test split, so the run will end without a test")
     # Opened now, so that damaged test data is found before the training and not after it.
-    test_loader = plain_loader(live, data.path, testing, ranks=ranks) if is_tested else None
+    test_loader = plain_loader(live, data, testing, ranks=ranks) if is_tested else None
 
     learner = Learner(model, run.takes, run.training, machine, run.training.epochs * len(loader), ranks)
     with _lock(run.folder, ranks):
@@ -157,7 +161,7 @@ def _validation(live: Classifier, data: Shards, testing: Testing, ranks: Ranks) 
         split, held = "val", None
     else:
         split, held = "train", hold_out(data.labels, settings.val_fraction, settings.seed)[1]
-    loader = plain_loader(live, data.path, replace(testing, split=split), held, ranks)
+    loader = plain_loader(live, data, replace(testing, split=split), held, ranks)
     return lambda: score(live, loader, testing, ranks).accuracy
 
 

@@ -49,7 +49,7 @@ class Scores:
             return None
         return Scores(self.classes, self.ids, self.labels, self.voted_logits)
 
-    def worst(self, count: int = WORST_SHOWN) -> list[dict[str, Any]]:
+    def worst(self) -> list[dict[str, Any]]:
         """The wrong answers that beat the true class by the widest margin of logits."""
         given = self.logits.argmax(1)
         margins = self.logits.max(1) - self.logits[np.arange(self.samples), self.labels]
@@ -61,7 +61,7 @@ class Scores:
                 "predicted": self.classes[given[shape]],
                 "margin": float(margins[shape]),
             }
-            for shape in wrong[np.argsort(-margins[wrong], kind="stable")[:count]]
+            for shape in wrong[np.argsort(-margins[wrong], kind="stable")[:WORST_SHOWN]]
         ]
 
     def as_json(self) -> dict[str, Any]:

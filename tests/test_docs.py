@@ -39,7 +39,7 @@ def test_the_python_examples_run(demo, page):
 
 
 def test_the_commands_of_the_training_page_run(demo, cli):
-    write_folder(Path("scans"), {"table.off": box_off(4, 4, 1)})
+    write_folder(Path("scans"), {"table.off": box_off(4, 4, 1), "README.txt": b"Mine", ".old/a.off": b""})
     fit, *others = commands(ROOT / "docs/training.md")
     cli(f"{fit} --epochs 1 --npoint 32")
     printed = [cli(line.replace("runs/*", "runs/pointnet2-1")) for line in others]

@@ -1,4 +1,4 @@
-"""The options that say which cache and which dataset a command works on."""
+"""The options that say which cache, dataset and points a command works on."""
 
 from pathlib import Path
 
@@ -12,3 +12,6 @@ cache_option = click.option(
     help="The folder of datasets and their outputs.",
 )
 dataset_option = click.option("--dataset", metavar="NAME", help="One dataset, where the cache has several.")
+points_option = click.option(
+    "--points", type=int, metavar="N", help="Start from points-N.  [default: the points that exist, or 10000]"
+)

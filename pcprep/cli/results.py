@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from pcprep.cli.options import options_from
-from pcprep.cli.places import cache_option, dataset_option
+from pcprep.cli.places import cache_option, dataset_option, points_option
 from pcprep.errors import InputError
 from pcprep.parameters import Reading, Voxelize, Work
 from pcprep.store.cache import choose_dataset, datasets
@@ -51,10 +51,11 @@ def show(shape: str, out: Path | None, reading: Given, voxels: Given, dataset: s
 @click.option(
     "--out", type=click.Path(dir_okay=False, path_type=Path), default="report.html", show_default=True, help="The page."
 )
+@points_option
 @options_from(Work, "work", only=("jobs", "skip_bad"))
 @dataset_option
 @cache_option
-def report(out: Path, work: Given, dataset: str | None, cache: Path) -> None:
+def report(out: Path, points: int | None, work: Given, dataset: str | None, cache: Path) -> None:
     """Write one HTML page about a dataset.
 
     It has the class balance, identical shapes that are in more than one split, short and skipped shapes, and a
@@ -62,7 +63,7 @@ def report(out: Path, work: Given, dataset: str | None, cache: Path) -> None:
     """
     from pcprep.report.page import write_report
 
-    click.echo(write_report(choose_dataset(cache, dataset), _ending_in(".html", out), Work(**work)))
+    click.echo(write_report(choose_dataset(cache, dataset), _ending_in(".html", out), points, Work(**work)))
 
 
 @click.command(epilog="Example: pcprep export --out dgcnn/data/modelnet40_ply_hdf5_2048")
@@ -73,7 +74,7 @@ def report(out: Path, work: Given, dataset: str | None, cache: Path) -> None:
     help="A new folder, or for ID a new file.  [default: data/modelnet40_ply_hdf5_2048, or <ID>.ply]",
 )
 @click.option("--npoint", type=int, help="Points for each shape.  [default: 2048, or all if there are fewer]")
-@click.option("--points", type=int, metavar="N", help="Start from points-N, where there are several.")
+@points_option
 @options_from(Work, "work", only=("jobs", "device", "skip_bad"))
 @dataset_option
 @cache_option
@@ -90,9 +91,10 @@ def export(
 
     The points are a farthest point sample, which is made and cached if none is large enough. Nothing is overwritten.
     """
-    from pcprep.export.choice import choose_sample, require_unused
+    from pcprep.export.choice import choose_sample
     from pcprep.export.modelnet import LISTED_FOLDER, export_dataset
     from pcprep.export.ply import export_shape
+    from pcprep.export.target import require_unused
     from pcprep.stages.stored import file_stem
 
     folder = choose_dataset(cache, dataset)

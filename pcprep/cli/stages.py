@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from pcprep.cli.options import Command, options_from
-from pcprep.cli.places import cache_option, dataset_option
+from pcprep.cli.places import cache_option, dataset_option, points_option
 from pcprep.parameters import DERIVED, Fetch, Resample, Stage, Work
 from pcprep.store.cache import choose_dataset
 
@@ -36,9 +36,7 @@ def _deriving(stage: type[Stage]) -> click.Command:
 
     @_command_of(stage)
     @options_from(stage, repeat=(stage.size_name(),))
-    @click.option(
-        "--points", type=int, metavar="N", help="Start from points-N.  [default: the points that exist, or 10000]"
-    )
+    @points_option
     @options_from(Work, "work", only=() if stage.takes_device else _CPU_WORK)
     @dataset_option
     @cache_option

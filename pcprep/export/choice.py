@@ -1,15 +1,11 @@
-"""Which points are exported, and where they may go."""
+"""Which points are exported."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from pcprep.errors import InputError
-from pcprep.parameters import Fps, Resample, Work
+from pcprep.parameters import Fps, Work
 from pcprep.stages import pipeline
 from pcprep.stages.freshness import Freshness
 from pcprep.stages.stored import Stored, fresh_outputs, note_built
-from pcprep.store.atomic import replacing
 
 USUAL_NPOINT = 2048
 
@@ -21,12 +17,14 @@ def choose_sample(dataset: Path, npoint: int | None, points: int | None, work: W
         npoint: By default the usual 2,048, or as many as the dataset has if that is fewer.
         points: The size of the `points-*` output that the sample must come from.
     """
-    outputs = [output for output in fresh_outputs(Freshness(dataset)) if output.has_points]
+    freshness = Freshness(dataset)
+    outputs = [output for output in fresh_outputs(freshness) if output.has_points]
     outputs = [output for output in outputs if points in (None, output.manifest.resampling.points)]
     if npoint is None:
-        outputs = outputs or [
-            note_built(pipeline.resample(dataset, pipeline.choose_points(dataset, _sized(points)), work))
-        ]
+        tells_size = any(output.manifest.stage == "resample" or output.npoint >= USUAL_NPOINT for output in outputs)
+        if not outputs or (not tells_size and freshness.source and freshness.source.is_present):
+            resampling = pipeline.choose_points(dataset, points)
+            outputs.append(note_built(pipeline.resample(dataset, resampling, work)))
         npoint = min(USUAL_NPOINT, max(map(_longest, outputs)))
     settings = Fps(npoint)
     if enough := [output for output in outputs if output.manifest.stage == "fps" and output.npoint >= npoint]:
@@ -34,26 +32,5 @@ def choose_sample(dataset: Path, npoint: int | None, points: int | None, work: W
     return [note_built(outcome) for outcome in pipeline.derive(dataset, [settings], points, work)][-1], npoint
 
 
-def _sized(points: int | None) -> Resample | None:
-    return None if points is None else Resample(points)
-
-
 def _longest(output: Stored) -> int:
     return max(shard.notes.get("longest", output.npoint) for shard in output.manifest.all_shards)
-
-
-def require_unused(target: Path) -> None:
-    """An empty folder will do, unless it is the one that the user stands in."""
-    is_spare = target.is_dir() and not any(target.iterdir()) and not target.samefile(".")
-    if target.exists() and not is_spare:
-        raise InputError(f"{target} exists, and an export never overwrites. Remove it, or choose another --out")
-
-
-@contextmanager
-def creating(target: Path) -> Iterator[Path]:
-    """A private path, which becomes `target` if the block succeeds and nothing has taken that name meanwhile."""
-    require_unused(target)
-    target.resolve().parent.mkdir(parents=True, exist_ok=True)
-    with replacing(target.resolve()) as private:
-        yield private
-        require_unused(target)

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from pcprep.errors import InputError
-from pcprep.export.choice import creating
+from pcprep.export.target import creating
 from pcprep.progress import counted, progress_bar
 from pcprep.stages.stored import Stored, file_stem
 from pcprep.store.shards import Arrays

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from pcprep.errors import InputError
-from pcprep.export.choice import creating
+from pcprep.export.target import creating
 from pcprep.progress import counted
 from pcprep.stages.stored import Stored, unknown_id
 

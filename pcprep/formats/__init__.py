@@ -30,6 +30,7 @@ _MODULE_OF = {
     ".txt": "pcprep.formats.txt",
     ".xyz": "pcprep.formats.txt",
 }
+_UP_OF: dict[str, Up] = {".glb": "y"}
 SUFFIXES = tuple(_MODULE_OF)
 
 
@@ -60,9 +61,9 @@ def parse(data: bytes, name: str) -> Shape:
     return without_holes(shape)
 
 
-def up_of(name: str) -> Up | None:
+def up_of(name: str, otherwise: Up = "z") -> Up:
     """The up axis that the file's format prescribes, if it does."""
-    return "y" if _suffix(name) == ".glb" else None
+    return _UP_OF.get(_suffix(name), otherwise)
 
 
 def _suffix(name: str) -> str:

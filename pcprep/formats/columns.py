@@ -24,7 +24,11 @@ _ROLE_OF = {
     for name in names
     for number, axis in enumerate("xyz")
 }
-_SURVEY_ROLE_OF = {"easting": 0, "east": 0, "northing": 1, "north": 1, "elevation": 2, "height": 2, "altitude": 2}
+_SURVEY_ROLE_OF = {
+    name: role
+    for role, names in enumerate(("easting east e", "northing north n", "elevation height altitude h"))
+    for name in names.split()
+}
 
 
 @lru_cache(maxsize=256)
@@ -89,9 +93,18 @@ def cloud_from_unnamed(table: np.ndarray, width: int) -> Shape:
     points, rest = split_table(table)
     if rest is not None and are_normals(points, rest):
         return Shape(points, normals=rest)
-    if width > 3 and len(points) > 2 and points[1, 0] - points[0, 0] == 1 and (np.diff(points[:, 0]) == 1).all():
-        raise ShapeError("the first column goes up by 1 in every row, so it may be an index or x. Name the columns")
+    if width > 3 and len(points) > 2 and _may_be_numbering(points[:, 0], points[:, 1]):
+        raise ShapeError(
+            "the first column looks like the points' numbers, so it may be an index or x. Name the columns"
+        )
     return Shape(points)
+
+
+def _may_be_numbering(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whole numbers that go up by 1, or that never repeat and stand beside fractions."""
+    if first[0] % 1 or (first % 1).any():
+        return False
+    return bool((np.diff(first) == 1).all() or ((second % 1).any() and len(np.unique(first)) == len(first)))
 
 
 def are_normals(points: np.ndarray, vectors: np.ndarray) -> bool:

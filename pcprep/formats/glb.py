@@ -13,7 +13,7 @@ from pcprep.errors import ShapeError
 from pcprep.formats.columns import side_by_side
 from pcprep.formats.library import blaming_the_file
 from pcprep.formats.limits import require_modest_count, require_modest_expansion, require_room
-from pcprep.formats.polygons import require_indices
+from pcprep.kernels.geometry import require_indices
 from pcprep.shape import Shape
 
 MAX_PARTS = 1_000_000

@@ -13,8 +13,8 @@ from pcprep.formats.columns import cloud_from_named
 from pcprep.formats.library import blaming_the_file
 from pcprep.formats.limits import require_modest_expansion
 from pcprep.formats.npy import cloud_from_array, view_array
-from pcprep.formats.polygons import require_indices
 from pcprep.formats.zip_member import METHODS, read_member
+from pcprep.kernels.geometry import require_indices
 from pcprep.shape import Shape
 
 _POINTS = ("points", "xyz", "vertices", "verts", "pos", "positions", "coords", "pointcloud", "point_cloud", "cloud")

@@ -35,6 +35,8 @@ def parse(data: bytes) -> Shape:
         return _read_text(data, start, header.points, record.names or ())
     if header.data == Encoding.BINARY:
         require_room(header.points, "points", record.itemsize, len(data) - start)
+        if len(spare := data[start + header.points * record.itemsize :].rstrip(b"\0")) >= record.itemsize:
+            raise ShapeError(f"the header counts {header.points:,} points, but {len(spare):,} more bytes follow them")
         return cloud_from_records(np.frombuffer(data, record, header.points, start))
     with blaming_the_file("PCD"):
         return _read_compressed(data, start, header.points, record)

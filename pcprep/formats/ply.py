@@ -9,9 +9,10 @@ from pcprep.formats.columns import cloud_from_records, named_columns, split_tabl
 from pcprep.formats.face_rows import read_faces
 from pcprep.formats.limits import require_room
 from pcprep.formats.ply_header import Element, Header, read_header
-from pcprep.formats.polygons import require_indices, triangulate
+from pcprep.formats.polygons import triangulate
 from pcprep.formats.scanner import byte_at, scanning
 from pcprep.formats.text import Columns, Text
+from pcprep.kernels.geometry import require_indices
 from pcprep.kernels.jit import kernel
 from pcprep.shape import Shape
 

@@ -29,11 +29,6 @@ def triangulate(points: np.ndarray, sizes: np.ndarray, corners: np.ndarray) -> n
     return triangles
 
 
-def require_indices(indices: np.ndarray, point_count: int) -> None:
-    if indices.size and not (indices.dtype.kind in "iu" and 0 <= indices.min() <= indices.max() < point_count):
-        raise ShapeError(f"a face has an index outside 0 to {point_count - 1}")
-
-
 @kernel
 def _cut_fans(sizes: np.ndarray, corners: np.ndarray, triangles: np.ndarray) -> None:
     first = row = 0

@@ -16,26 +16,33 @@ _LINE = re.compile(rb"[^\r\n]+")
 _COMMENTS_AND_EMPTY_ROWS = re.compile(rb'(?:[ \t",;|]*+[\r\n]|[ \t]*+#[^\r\n]*+)*+')
 _COMMENT_MARK = re.compile(r"\s*(?:#+|//|%) *(?:\w+: +)?")
 _NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|[.,]\d+)(?:e[-+]?\d+)?|-?nan", re.IGNORECASE)
-_USUAL_NAME = re.compile(r"[a-z]?|.*id|index|no|point|name|label|class|time.*|intensity|red|green|blue")
+_USUAL_NAME = re.compile(
+    r"[a-z]?|.*id|index|no|nr|point|node|frame|scan|step|type|name|label|class|time.*|intensity|red|green|blue"
+)
 _WORD = re.compile(r'"([^"]*)"|(\S+(?: [(\[][^\s()\[\]]*[)\]])?)')  # A unit stays with its name: `x (m)`.
 
 
 @dataclass
 class Preamble:
-    """`row` is the first row of points, `header` a line that names x, y and z, and `titles` the other lines."""
+    """`row` is the first row of points, `header` a line that names x, y and z, and `titles` the other lines.
+
+    `comment` is the last one that lists columns, and `last_comment` the last of any kind.
+    """
 
     row: str = ""
     header: str = ""
     count: int | None = None
     titles: list[str] = field(default_factory=list)
     comment: str = ""
+    last_comment: str = ""
 
 
 def read_preamble(text: Text) -> Preamble:
     """Leaves `text` at the first row of points. Only a line that cannot be such a row is passed over."""
     found, first_title = Preamble(), None
     for _ in range(MAX_TITLE_LINES):
-        found.comment = _skip_comments(text) or found.comment
+        for comment in _skip_comments(text):
+            found.comment, found.last_comment = comment if _lists_columns(comment) else found.comment, comment
         match = _LINE.search(text.data, text.position)
         if match is None:
             break
@@ -90,6 +97,16 @@ def names_in(line: str) -> tuple[list[str], str] | None:
     return None
 
 
+def hints_at_other_columns(comment: str, separator: str, width: int) -> bool:
+    """Whether a comment has a word for each column, and they suggest that the first three are not the axes."""
+    mark = _COMMENT_MARK.match(comment)
+    names = cells_of(comment[mark.end() :] if mark else comment, separator)
+    if len(names) != width or width == 3:
+        return False
+    roles, first = roles_of(names), plain_name(names[0])
+    return bool({0, 1, 2}.intersection(roles[3:])) or (len(first) > 1 and _USUAL_NAME.fullmatch(first) is not None)
+
+
 def _count_numbers(row: str, separator: str) -> int:
     """A cell with several commas, such as `1,2,3`, is no number."""
     return sum(is_number(cell) and cell.count(",") < 2 and cell[-1] != "," for cell in cells_of(row, separator))
@@ -106,13 +123,13 @@ def _is_row(line: str, header: str) -> bool:
     return any(numbers) if header else 2 * sum(numbers) > len(cells) or numbers[:3] == [True] * 3
 
 
-def _skip_comments(text: Text) -> str:
-    """Move past comments and empty rows, and give the last of those comments that names columns."""
+def _skip_comments(text: Text) -> list[str]:
+    """Move past comments and empty rows, and give the comments."""
     skipped = _COMMENTS_AND_EMPTY_ROWS.match(text.data, text.position)
     assert skipped is not None
     text.position = skipped.end()
     lines = _decode(skipped[0][-MAX_LINE_BYTES:]).splitlines()
-    return next((line for line in reversed(lines) if "#" in line and _lists_columns(line)), "")
+    return [line for line in lines if "#" in line]
 
 
 def _lists_columns(comment: str) -> bool:

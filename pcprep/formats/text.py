@@ -16,6 +16,7 @@ from pcprep.kernels.jit import kernel
 
 SEPARATOR_NAMES = {";": "semicolons", ",": "commas", "|": "bars", " ": "blanks", "\t": "tabs"}
 _ROW = re.compile(rb"[^\r\n#]*")
+_LINE = re.compile(rb"[^\r\n]*")
 _NUMBER = {".": re.compile(rb"[-+.\deE]+"), ",": re.compile(rb"[-+,\deE]+")}
 _THOUSANDS = re.compile(r"""(?:^|[\s;"])-?\d{1,3}(?:[.,'\xa0]\d{3})+[.,]\d+(?:$|[\s;"])""")
 _QUOTED_BYTES = 60
@@ -85,7 +86,7 @@ class Text:
         """An error that gives the number of the current line, and quotes it."""
         start = 1 + max(self.data.rfind(end, 0, self.position) for end in (b"\n", b"\r"))
         feeds, returns, pairs = (self.data.count(end, 0, start) for end in (b"\n", b"\r", b"\r\n"))
-        row = self._match(_ROW, start).strip()
+        row = self._match(_ROW, start).strip() or self._match(_LINE, start)
         quote = row[:_QUOTED_BYTES].decode("utf-8-sig", "replace") + "..." * (len(row) > _QUOTED_BYTES)
         if "\0" in quote:
             cause = "expected UTF-8 or ASCII text"

@@ -14,7 +14,16 @@ from pcprep.formats.columns import (
     roles_of,
     split_table,
 )
-from pcprep.formats.preamble import COUNT, Preamble, cells_of, is_number, names_in, read_preamble, separator_of
+from pcprep.formats.preamble import (
+    COUNT,
+    Preamble,
+    cells_of,
+    hints_at_other_columns,
+    is_number,
+    names_in,
+    read_preamble,
+    separator_of,
+)
 from pcprep.formats.text import Columns, Text
 from pcprep.shape import Shape
 
@@ -22,6 +31,11 @@ _COLOUR = re.compile(r"[rgbhsv]|.*(?:red|green|blue|rgb|colou?r).*|[rgb]f")
 _DECIMAL_COMMA = re.compile(rb"(?<![\d,])0,\d|\d{4},\d|,\d{1,2}(?!\d)|,\d{4}")  # No group of thousands looks so.
 _FAILED_FORMULA = re.compile(rb"#(?<![^\r\n\xbf]#)(?:N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")  # BF ends a BOM.
 _TOTALS = re.compile(rb'\n[ \t",;]*(?:grand total|totals?|sum|mean|average)\b[^\n]*\s*\Z', re.IGNORECASE)
+# A whole number, and then one with a leading zero, among a row's first cells: `1,05` or `500 001` was cut in two.
+_CUT_NUMBER = {
+    ",": re.compile(rb"^(?:[-\d.]++,){0,2}-?\d++,0\d", re.MULTILINE),
+    " ": re.compile(rb"^(?:[-\d.,]++[ \t]){0,2}-?\d{1,3} 0\d\d(?!\d)", re.MULTILINE),
+}
 _LAST_ROW_BYTES = 512
 _SAMPLE_BYTES = 1 << 16
 
@@ -36,7 +50,7 @@ def parse(data: bytes, spare_rows: int = 0) -> Shape:
     preamble = read_preamble(text)
     names, separator = _names_and_separator(text, preamble)
     cells = cells_of(preamble.row if names else preamble.row.partition("#")[0], separator)
-    wanted = named_columns(names) if names else _unnamed_columns(text, cells, separator)
+    wanted = named_columns(names) if names else _unnamed_columns(text, cells, separator, preamble.last_comment)
     normals_are_named = len(wanted) == 6
     width = len(names or cells)
     if wanted == [0, 1, 2] and width >= 6 and _may_be_normals(names[3:6], cells[3:6]):
@@ -82,11 +96,17 @@ def _names_and_separator(text: Text, preamble: Preamble) -> tuple[list[str], str
     return [], separator
 
 
-def _unnamed_columns(text: Text, cells: list[str], separator: str) -> list[int]:
+def _unnamed_columns(text: Text, cells: list[str], separator: str, comment: str) -> list[int]:
     if not (3 <= len(cells) <= MAX_UNNAMED_COLUMNS and all(map(is_number, cells[:3]))):
         raise text.error(f"expected 3 to {MAX_UNNAMED_COLUMNS} columns that start with x, y and z, or a header")
     if separator == "," and _looks_like_column_numbers(text, cells):
         raise text.error("expected a header that names x, y and z, since this row may be a point or column numbers")
+    if hints_at_other_columns(comment, separator, len(cells)):
+        raise ShapeError(f"the comment {comment[:60]!r} may name the columns. Make it a header with x, y and z")
+    sample = text.position, text.position + _SAMPLE_BYTES
+    if len(cells) > 3 and separator in _CUT_NUMBER and (cut := _CUT_NUMBER[separator].search(text.data, *sample)):
+        text.position = cut.start()
+        raise text.error("expected a separator that does not also mark decimals or thousands")
     return [0, 1, 2]
 
 

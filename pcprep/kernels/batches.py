@@ -1,4 +1,4 @@
-"""What FPS and ball query share: checking a caller's clouds, and spreading a batch over threads."""
+"""What the public kernels share: checking a caller's clouds, and spreading a batch over threads."""
 
 import math
 from collections.abc import Callable

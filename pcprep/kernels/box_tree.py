@@ -86,14 +86,14 @@ def list_within_reach(
     branches, listed = 0, 1
     while branches < listed and visits[uintp(branches)] < len(high):
         node = visits[uintp(branches)]
-        gap = _distance_to_boxes(point, load_xyz(low, node), load_xyz(high, node))
+        gap = distance_to_boxes(point, load_xyz(low, node), load_xyz(high, node))
         listed = append_true_lanes(visits, listed, gap <= load(reach, node), LANES * node + 1)
         branches += 1
     return branches, listed
 
 
 @inlined
-def _distance_to_boxes(point: Any, low: Any, high: Any) -> Any:
+def distance_to_boxes(point: Any, low: Any, high: Any) -> Any:
     """To each box's nearest spot. Rounding is monotone, so no point in a box comes out nearer than this."""
     x = min(max(point[0], low[0]), high[0])
     y = min(max(point[1], low[1]), high[1])

@@ -12,9 +12,13 @@ def checked_faces(faces: np.ndarray, vertex_count: int) -> np.ndarray:
     """(F, 3) contiguous uint32 indices that are known to be in range. Kernels check no bounds."""
     if faces.ndim != 2 or faces.shape[1] != 3:
         raise ShapeError(f"faces must have shape (F, 3), not {faces.shape}")
-    if faces.size and not 0 <= faces.min() <= faces.max() < vertex_count:
-        raise ShapeError(f"a face has an index outside 0 to {vertex_count - 1}")
+    require_indices(faces, vertex_count)
     return np.require(faces, np.int32, ["C", "W"]).view(np.uint32)
+
+
+def require_indices(indices: np.ndarray, vertex_count: int) -> None:
+    if indices.size and not (indices.dtype.kind in "iu" and 0 <= indices.min() <= indices.max() < vertex_count):
+        raise ShapeError(f"a face has an index outside 0 to {vertex_count - 1}")
 
 
 @inlined

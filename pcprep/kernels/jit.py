@@ -1,9 +1,12 @@
 """The one way in which CPU kernels are compiled."""
 
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from xxhash import xxh32_hexdigest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,4 +17,14 @@ def kernel(function: Function) -> Function:
     Kernels release the GIL and get their parallelism from plain threads. Numba's own `parallel=True` does not
     survive a fork or two callers at once, and DataLoader workers bring both.
     """
+    # Numba watches only a kernel's own file, and would go on running the old code of a helper that was edited.
+    # It names its cache files after the function.
+    function.__qualname__ += f"_{_stamp(Path(function.__code__.co_filename).parent)}"
     return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+
+
+@cache
+def _stamp(folder: Path) -> str:
+    """The hash of all the source that a kernel in `folder` can inline."""
+    files = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    return xxh32_hexdigest(b"".join(file.read_bytes() for file in files))

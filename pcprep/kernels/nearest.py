@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import uintp
 
-from pcprep.kernels.box_tree import build_tree
+from pcprep.kernels.box_tree import build_tree, distance_to_boxes
 from pcprep.kernels.intrinsics import (
     LANES,
     append_true_lanes,
@@ -89,9 +89,8 @@ def _list_leaves(
     first, end = 0, 1
     while first < end and visits[uintp(first)] < len(high):
         node = visits[uintp(first)]
-        (x0, y0, z0), (x1, y1, z1) = load_xyz(low, node), load_xyz(high, node)
-        spot = min(max(point[0], x0), x1), min(max(point[1], y0), y1), min(max(point[2], z0), z1)
-        end = append_true_lanes(visits, end, squared_distance(spot, point) <= splat(reach), LANES * node + 1)
+        gap = distance_to_boxes(point, load_xyz(low, node), load_xyz(high, node))
+        end = append_true_lanes(visits, end, gap <= splat(reach), LANES * node + 1)
         first += 1
     while visits[uintp(end - 1)] >= len(low):  # The copies that fill up the last branch.
         end -= 1

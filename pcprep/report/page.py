@@ -41,11 +41,11 @@ class Written:
         )
 
 
-def write_report(dataset: Path, path: Path, work: Work) -> Written:
-    """Report on the outputs that are fresh. If none of them has points, the points are made first."""
+def write_report(dataset: Path, path: Path, points: int | None, work: Work) -> Written:
+    """Report on the outputs that are fresh. If none of them has points, those of that size are made first."""
     outputs = fresh_outputs(Freshness(dataset))
     if not any(output.has_points for output in outputs):
-        outputs.insert(0, note_built(pipeline.resample(dataset, pipeline.choose_points(dataset, None), work)))
+        outputs.insert(0, note_built(pipeline.resample(dataset, pipeline.choose_points(dataset, points), work)))
     findings = Findings(outputs)
     # A file name that is not valid text must not stop the report.
     path.write_text(_page(dataset.resolve().name, findings), "utf-8", errors="replace")

@@ -58,11 +58,11 @@ class Plate:
 
 def plate_of_file(path: Path, up: Up | None, dataset: Path | None, extra: Sequence[Stage] = ()) -> Plate:
     """A file as the outputs of `dataset` would hold it, or else as the default settings would."""
-    chosen = up or formats.up_of(path.name) or "z"
+    chosen = up or formats.up_of(path.name)
     note = f"{chosen.upper()} is {'up' if up else 'taken to be up'}"
     log.info("%s: %s", path, note)
     shape = z_up(formats.read(path), chosen)
-    manifests = [output.manifest for output in fresh_outputs(Freshness(dataset))] if dataset else []
+    manifests = [output.manifest for output in _drawable(Freshness(dataset))] if dataset else []
     recipe = manifests[0].recipe if manifests else _default_recipe(in_fps_order=False)
     derived = [manifest.settings for manifest in manifests if manifest.stage != "resample"]
     try:
@@ -75,7 +75,7 @@ def plate_of_file(path: Path, up: Up | None, dataset: Path | None, extra: Sequen
 def plate_of_id(name: str, dataset: Path, extra: Sequence[Stage] = ()) -> Plate:
     """A shape as its dataset's outputs hold it. Without the source, the resampled points stand in for it."""
     freshness = Freshness(dataset)
-    source, outputs = freshness.source, fresh_outputs(freshness)
+    source, outputs = freshness.source, _drawable(freshness)
     entries = {entry.id: entry for entry in source.entries} if source else {}
     holders = [output for output in outputs if name in output.places]
     if name not in entries and not holders:
@@ -92,6 +92,10 @@ def plate_of_id(name: str, dataset: Path, extra: Sequence[Stage] = ()) -> Plate:
     except ShapeError as error:
         raise ShapeError(f"{source.container}/{entry.file}: {error}") from None
     return Plate(name, f"{source.classes[entry.label]}, {entry.split}", _in_order(panels), frame)
+
+
+def _drawable(freshness: Freshness) -> list[Stored]:
+    return [one for one in fresh_outputs(freshness) if one.has_points or isinstance(one.manifest.settings, Voxelize)]
 
 
 def _with_source(

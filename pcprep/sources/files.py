@@ -146,9 +146,13 @@ def _crc_of(path: str, size: int) -> int:
 
 def list_zip(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Listing:
     try:
-        with LimitedZip(path) as packed, zipfile.ZipFile(packed) as archive:
+        with LimitedZip(path) as packed, zipfile.ZipFile(packed, metadata_encoding="utf-8") as archive:
             members = archive.infolist()
-    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
+    except UnicodeDecodeError:
+        raise InputError(
+            "its names are in an unstated code page, not UTF-8. Unpack it, and import the folder"
+        ) from None
+    except (zipfile.BadZipFile, NotImplementedError):
         raise InputError("it is not a folder, a whole zip or a tar.gz") from None
     if any(member.flag_bits & 1 or member.compress_type not in METHODS for member in members):
         raise InputError("it is encrypted, or not packed by deflate. Unpack it, and import the folder")

@@ -130,12 +130,17 @@ class ClassFolders:
         )
 
 
+def may_be_shape(name: str) -> bool:
+    """By a file's name alone."""
+    return name.lower().endswith(SUFFIXES) and not _PAPERWORK.fullmatch(name)
+
+
 def _shape_files(tree: Tree) -> dict[Folder, list[str]]:
     """The paths of the files that, by their names, may be shapes."""
     found = defaultdict(list)
     for path in tree.files:
         folder, _, name = path.rpartition("/")
-        if name.lower().endswith(SUFFIXES) and not _PAPERWORK.fullmatch(name):
+        if may_be_shape(name):
             found[folder].append(path)
     return {tuple(folder.split("/")) if folder else (): paths for folder, paths in found.items()}
 

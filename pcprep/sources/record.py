@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pcprep import formats
 from pcprep.errors import InputError
 from pcprep.parameters import Reading, Up
-from pcprep.sources.files import File
+from pcprep.sources.files import File, is_hidden
 from pcprep.sources.layouts import Entry, suffix_of
 from pcprep.store.atomic import write_json
 from pcprep.store.cache import SOURCE
@@ -57,8 +57,10 @@ class Source:
 
     @property
     def is_present(self) -> bool:
-        """An unreadable source, as in a colleague's cache, counts as absent. So does a bare mount point."""
-        return os.access(self.origin, os.R_OK) and (self.origin.is_file() or any(self.origin.iterdir()))
+        """An unreadable source, as in a colleague's cache, counts as absent. So does a folder of nothing but litter."""
+        return os.access(self.origin, os.R_OK) and (
+            self.origin.is_file() or not all(is_hidden(path.name) for path in self.origin.iterdir())
+        )
 
     @property
     def container(self) -> Path:
@@ -75,7 +77,7 @@ class Source:
 
     def up_of(self, entry: Entry) -> Up:
         """What the user said, or else what the file's format prescribes, or else the layout's."""
-        return self.reading.up or formats.up_of(entry.file) or self.up
+        return self.reading.up or formats.up_of(entry.file, self.up)
 
     def save(self) -> None:
         table = vars(self) | {

@@ -68,7 +68,13 @@ def refresh(source: Source, *, rehash: bool = False) -> Source:
         if source.container.exists() and not _differences(source.files, listing.files):
             source = replace(source, files=listing.files)
         else:
-            source, _ = scan(source.dataset, source.location, source.reading, listing, source.suffixes)
+            now, _ = scan(source.dataset, source.location, source.reading, listing, source.suffixes)
+            if now.layout != source.layout and not {now.layout, source.layout} <= set(KINDS):
+                raise InputError(
+                    f"{source.origin} was imported as {source.layout}, and now looks like {now.layout}. "
+                    "Move those files out or, if they are meant, import it again"
+                )
+            source = now
         source.save()
     return source
 
@@ -145,11 +151,11 @@ def _look_through(
 
 
 def _recognise(tree: Tree, reading: Reading) -> Layout | Repack:
-    """The more particular layouts come first: any folder with a shape in it would pass for a class."""
+    """Any folder with a shape in it would pass for a class. But tables beside several classes are their export."""
     if layout := normal_resampled(tree, reading.subset):
         return layout
     folders = ClassFolders(tree)
-    if folders.kind != CLASS_FIRST:
+    if folders.kind != CLASS_FIRST and not (folders.best and folders.best.has_several_classes):
         for by_table in TABLE_LAYOUTS:
             if write_rows := by_table(tree, reading.subset):
                 return write_rows

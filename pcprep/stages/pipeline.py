@@ -28,7 +28,7 @@ def derive(dataset: Path, wanted: Sequence[Stage], points: int | None, work: Wor
     require_usable(work)
     with locked(dataset):
         source = refresh(load_source(dataset))
-        settings = choose_points(dataset, None if points is None else Resample(points))
+        settings = choose_points(dataset, points)
         require_enough(wanted, settings.points, f"{settings.output} has")
         stored = dataset / settings.output in published_outputs(dataset)
         [parent] = build(source, [settings], None, replace(work, format=None) if stored else work)
@@ -44,14 +44,15 @@ def build_from(source: Source, parent: Outcome, wanted: Sequence[Stage], work: W
     yield from build(source, list(dict.fromkeys(wanted)), parent, work)
 
 
-def choose_points(dataset: Path, asked: Resample | None) -> Resample:
-    """The settings of the points that exist, at the size asked for if any. Or else those asked for."""
+def choose_points(dataset: Path, points: int | None, otherwise: Resample | None = None) -> Resample:
+    """The settings of the points that exist, at the size asked for if any. Or else `otherwise`, or new ones."""
+    asked = None if points is None else Resample(points)
     outputs = [output for output in published_outputs(dataset) if output.name.startswith(f"{Resample.prefix}-")]
     outputs = [output for output in outputs if asked is None or output.name == asked.output]
     if len(outputs) > 1:
         choices = " or ".join(f"--{output.name.replace('-', ' ')}" for output in outputs)
         raise InputError(f"{dataset} has several sets of points to start from. Choose one with {choices}")
-    return load_manifest(outputs[0]).resampling if outputs else asked or Resample()
+    return load_manifest(outputs[0]).resampling if outputs else otherwise or asked or Resample()
 
 
 def require_enough(wanted: Sequence[Stage], points: int, whose: str) -> None:

@@ -38,7 +38,7 @@ def plan_from_parent(source: Source, folder: Path, parent: Manifest) -> Iterator
     entry_of, names = {entry.id: entry for entry in source.entries}, parent.array_names
     for shard in parent.all_shards:
         shared = replace(shard, arrays={name: shard.arrays[name] for name in names})
-        task = _task(source, [entry_of[name] for name in shard.ids], (folder / parent.folder / shard.file, shared))
+        task = _task(source, [entry_of[name] for name in shard.ids], (parent.place_of(shard, folder), shared))
         yield task, fingerprint(shard.key, shared.arrays)
 
 

@@ -9,7 +9,8 @@ from pcprep.parameters import Fetch, Reading
 from pcprep.recipe import Recipe
 from pcprep.sources.fetch import fetch
 from pcprep.sources.record import load_source
-from pcprep.sources.register import Registered, import_source
+from pcprep.sources.register import import_source
+from pcprep.sources.summary import Registered
 from pcprep.stages.devices import require_usable
 from pcprep.stages.outcome import Outcome
 from pcprep.stages.pipeline import build_from, require_enough

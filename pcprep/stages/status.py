@@ -73,7 +73,7 @@ def _source_state(source: Source, changes: str | None) -> tuple[State, str | Non
 def _output_status(output: Path, freshness: Freshness) -> Status:
     dataset, manifest = output.parent, find_manifest(output)
     if manifest is None and not (output / RECIPE).is_file() and not (output / MANIFEST).is_file():
-        reason = "run its command again, and it goes on from the finished shards"
+        reason = "run its command again to go on from the finished shards, or `pcprep clean --stale` to drop them"
         return Status(dataset.name, output.name, "unfinished", reason, path=str(output))
     if manifest is None:
         repair = command(dataset, "verify", "--repair")

@@ -46,7 +46,7 @@ class Stored:
 
     def read(self, shard: Shard, *names: str) -> Arrays:
         """Only these arrays of a shard, checked against their checksums."""
-        path = self.folder / self.manifest.folder / shard.file
+        path = self.manifest.place_of(shard, self.folder)
         return read_shard(path, {name: shard.arrays[name] for name in names})
 
     def read_shape(self, name: str, *names: str) -> Arrays:

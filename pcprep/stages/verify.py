@@ -73,7 +73,7 @@ def _verify_output(output: Path, status: Status, work: Work) -> Status:
 
     def fault(shard: Shard) -> str | None:
         try:
-            read_shard(output / manifest.folder / shard.file, shard.arrays)
+            read_shard(manifest.place_of(shard, output), shard.arrays)
         except DamagedError:
             return shard.file
         return None
@@ -120,7 +120,7 @@ def _rebuild(source: Source, settings: Stage, resampling: Resample, work: Work) 
     if isinstance(settings, Resample):
         yield from build(source, [settings], None, work, recheck=True)
         return
-    [points] = build(source, [choose_points(source.dataset, resampling)], None, work)
+    [points] = build(source, [choose_points(source.dataset, resampling.points, resampling)], None, work)
     if points.seconds is not None:
         yield points
     yield from build(source, [settings], points, work, recheck=True)

@@ -23,7 +23,8 @@ FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.1, 5.0
 _LOGIN = r"(?<=://)[^/:]*:(?!:)(?:(?!::).)*@|(?:(?<=http://)|(?<=https://))[^/]*@"
 _ADDRESS = re.compile(rf"(?P<head>(?:\w+::)*[A-Za-z][\w+.-]+://(?:{_LOGIN})?)(?P<path>.*?)/*(?P<tail>(?:\?|::).*)?")
 _HIDDEN = "***"
-_given: dict[tuple[str, str], tuple[str, str]] = {}  # So that an address as shown opens again, in this process.
+# By host, so that an address as shown opens again in this process, and no host gets another's secret.
+_given: dict[tuple[str, str, str], tuple[str, str]] = {}
 
 log = logging.getLogger(__name__)
 Answer = TypeVar("Answer")
@@ -48,9 +49,10 @@ class Address:
         if not (match := _ADDRESS.fullmatch(text)):
             return None
         ends = match["head"], match["tail"] or ""
+        host = "" if ends[1].startswith("::") and "@" not in ends[0] else match["path"].partition("/")[0]
         if (shown := (_hide(ends[0]), _hide(ends[1]))) != ends:
-            _given[shown] = ends
-        head, tail = _given.get(ends, ends)
+            _given[host, *shown] = ends
+        head, tail = _given.get((host, *ends), ends)
         return cls(head, match["path"], tail)
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from pcprep.parameters import STAGES, Format, Resample, Stage
 from pcprep.store.atomic import write_json
 from pcprep.store.cache import MANIFEST, command
 from pcprep.store.hashing import fingerprint
-from pcprep.store.places import Place
+from pcprep.store.places import Place, SamePlace
 
 FORMAT_VERSION = 1
 
@@ -100,6 +100,9 @@ class Manifest:
     @property
     def nbytes(self) -> int:
         return sum(bytes_of(shard.arrays.values()) for shard in self.all_shards)
+
+    def place_of(self, shard: Shard, output: SamePlace) -> SamePlace:
+        return cast(SamePlace, output / self.folder / shard.file)
 
     def total(self, note: str) -> int:
         return sum(shard.notes.get(note, 0) for shard in self.all_shards)

@@ -67,7 +67,7 @@ class Shards:
         shard = self._shards[index]
         specs = {name: shard.arrays[name] for name in names or self._names}
         try:
-            return read_shard(self.path / self.manifest.folder / shard.file, specs)
+            return read_shard(self.manifest.place_of(shard, self.path), specs)
         except DamagedError:
             now = find_manifest(self.path)
             if now and (now.key, now.format) != (self.manifest.key, self.manifest.format):

@@ -24,8 +24,9 @@ def choose_output(location: Location, stage: str, preferred: str, dataset: str |
     if not folders and not isinstance(path, Path) and not path.is_dir():
         raise InputError(f"there is nothing at {path}. Check the bucket and the prefix, and copy a cache there")
     if not folders:
+        cause = "holds no dataset of pcprep" if path.is_dir() else "is not a folder, so it holds no dataset of pcprep"
         raise InputError(
-            f"{path} holds no dataset of pcprep. Make one with `pcprep fetch NAME` or `pcprep import PATH`, "
+            f"{path} {cause}. Make one with `pcprep fetch NAME` or `pcprep import PATH`, "
             f"then `pcprep {' '.join(_words_for(stage, preferred))}`"
         )
     kind = STAGES[stage].prefix
@@ -48,8 +49,8 @@ def words_of(settings: Stage) -> list[str]:
 
 
 def _option(name: str, value: object) -> list[str]:
-    flag = f"--{name.replace('_', '-')}"
-    return [flag] if value is True else [flag, str(value)]
+    flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+    return [flag] if isinstance(value, bool) else [flag, str(value)]
 
 
 def _words_for(stage: str, output: str) -> list[str]:

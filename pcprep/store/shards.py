@@ -66,7 +66,7 @@ def incomplete_shards(output: Place, manifest: Manifest) -> list[Place]:
     folder, is_present = output / manifest.folder, _FORMATS[manifest.format].is_present
     if not (size_of := sizes_under(folder)):
         return []
-    paths = [(folder / shard.file, shard.arrays) for shard in manifest.all_shards]
+    paths = [(manifest.place_of(shard, output), shard.arrays) for shard in manifest.all_shards]
     return [path for path, specs in paths if not is_present(path, specs, size_of)]
 
 

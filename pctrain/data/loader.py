@@ -30,13 +30,14 @@ class ShardLoader:
 
     Args:
         path: An output, such as `cache/modelnet40/fps-1024`, or the address of one, such as `s3://bucket/fps-1024`.
+            Or any split of an open one, to stay with that version of it.
         batch_size: The shapes in a step, over all ranks.
         shuffle: Draw the order, and one of a shape's stored rotations, at random. By default only "train" is.
         augmentation: None leaves the shapes as they are stored.
         npoint: Keep only each cloud's first points.
         normals: Whether to load them. By default, if there are any.
         sparse: Give voxels as `SparseVoxels`, and never as a dense array.
-        subset: The indices to use, where not all. Without `shuffle`, sorted ones stream fastest.
+        subset: The indices to use, or a mask, where not all. Without `shuffle`, sorted ones stream fastest.
         smallest_batch: A last batch of fewer shapes, or of fewer than `ranks`, joins the one before it.
         memory_budget: Bytes for this loader. By default, a quarter of the memory over the ranks on this machine.
         window: Another loader's `window`, to get its order whatever the budget. It is 0 for the global order.
@@ -46,7 +47,7 @@ class ShardLoader:
 
     def __init__(
         self,
-        path: Location,
+        path: Location | Shards,
         split: str = "train",
         batch_size: int = 32,
         seed: int = 0,
@@ -68,12 +69,12 @@ class ShardLoader:
         _require_at_least(0, window=window, rank=rank)
         if rank >= ranks:
             raise InputError(f"rank must be below ranks, which is {ranks}, not {rank}")
-        self.shards = open_shards(path, split)
+        self.shards = Shards(path.path, path.manifest, split) if isinstance(path, Shards) else open_shards(path, split)
         self.seed, self.augmentation, self.sparse = seed, augmentation, sparse
         self.shuffle = split == "train" if shuffle is None else shuffle
         self.indices = np.arange(len(self.shards))
         if subset is not None:
-            self.indices = self.indices[np.asarray(subset, np.int64)]
+            self.indices = self.indices[subset]
         self.device, self.rank, self.ranks = torch.device(device), rank, ranks
         self.epoch = 0
         self.form = form_of(self.shards, npoint, normals)

@@ -1,1 +1,1 @@
-"""The CPU kernel of `PooledMLP`: group, shared MLP and max-pool, a cache-sized tile of rows at a time."""
+"""The CPU kernels of `PooledMLP` and of sparse convolution, which work a cache-sized tile of rows at a time."""

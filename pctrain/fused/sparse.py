@@ -14,6 +14,7 @@ from torch import Tensor
 
 from pcprep.kernels.intrinsics import LANES, inlined, load, multiply_add, splat, store
 from pcprep.kernels.jit import kernel
+from pctrain.fused.precision import as_array
 from pctrain.fused.workers import map_on_cores
 
 Array = np.ndarray
@@ -33,20 +34,16 @@ def convolve(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
     """(inputs, channels) and (27, channels, width) -> (outputs, width)."""
     result = features.new_empty(table.shape[1], weight.shape[2])
     strips = weight.unflatten(2, (-1, LANES)).transpose(1, 2)  # (27, width / LANES, channels, LANES)
-    arrays = _array(features), _array(strips), _array(table), _array(result)
+    arrays = as_array(features), as_array(strips), as_array(table), as_array(result)
     list(map_on_cores(lambda span: _convolve(*arrays, *span), _spans(len(result))))
     return result
 
 
 def correlate(features: Tensor, grad: Tensor, table: Tensor) -> Tensor:
     """(inputs, channels) and (outputs, width) -> (27, channels, width), the gradient of the weights."""
-    arrays = _array(features), _array(grad), _array(table)
+    arrays = as_array(features), as_array(grad), as_array(table)
     strips = reduce(np.add, map_on_cores(lambda span: _correlate(*arrays, *span), _spans(len(grad))))
     return torch.from_numpy(strips).transpose(1, 2).flatten(2)
-
-
-def _array(tensor: Tensor) -> Array:
-    return tensor.detach().contiguous().numpy()
 
 
 def _spans(outputs: int) -> list[tuple[int, int]]:

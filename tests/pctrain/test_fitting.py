@@ -84,6 +84,7 @@ def test_a_resumed_run_keeps_its_options_and_its_data_though_the_source_has_chan
 def test_a_module_with_the_wrong_number_of_outputs_is_refused_before_training(boxes, tmp_path):
     with pytest.raises(PcprepError, match=r"gives 40 logits a shape, but .* has 3 classes"):
         pctrain.fit(nn.Sequential(Mean(), nn.Linear(3, 40)), boxes, QUICK, out=tmp_path)
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_device_that_runs_out_of_memory_gives_one_message(prepared, cli, before_step):

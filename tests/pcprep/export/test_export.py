@@ -119,3 +119,10 @@ def test_one_shape_as_ply(cli):
     assert np.array_equal(pcprep.read("short.ply").normals, stored["normals"][:10])
     assert f"comment scale {stored['scale']}\n".encode() in Path("short.ply").read_bytes()
     assert "Near ones are short" in cli("export shrot", fails=True)
+
+
+def test_a_small_cached_sample_does_not_set_the_default_size(cli, prepared):
+    cli("clean points-128")
+    cli("export --out tables")
+    with h5py.File("tables/ply_data_train0.h5") as file:
+        assert file["data"].shape[1] == 2048

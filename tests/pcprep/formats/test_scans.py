@@ -71,3 +71,9 @@ def test_a_bad_scan_names_its_cause_and_prints_nothing(name, data, cause, capfd)
     with pytest.raises(ShapeError, match=cause):
         parse(data, name)
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_binary_pcd_may_be_padded_but_has_no_more_points_than_it_counts():
+    assert len(parse(pcd("binary") + bytes(4096), "padded.pcd").points) == 5
+    with pytest.raises(ShapeError, match="counts 2 points"):
+        parse(pcd("binary").replace(b"POINTS 5", b"POINTS 2"), "long.pcd")

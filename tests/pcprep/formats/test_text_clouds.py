@@ -106,3 +106,26 @@ def test_a_pts_file_may_be_one_row_longer_than_its_count():
 def test_text_that_is_damaged_or_ambiguous_names_the_cause(text, cause):
     with pytest.raises(ShapeError, match=cause):
         cloud(text)
+
+
+@pytest.mark.parametrize(
+    "text", ["# frame x y z\n7 1.5 2.5 3.5\n", "N,E,Z\n2.5,1.5,3.5\n", "# id E N H\n7 1.5 2.5 3.5\n"]
+)
+def test_the_names_of_simulations_and_surveys(text):
+    assert parse(text.encode(), "cloud.txt").points.tolist() == [[1.5, 2.5, 3.5]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("# particle x y z\n7 1.5 2.5 3.5\n", "may name the columns"),
+        ("# timestamp tx ty tz\n0.1 1.5 2.5 3.5\n", "may name the columns"),
+        ("101,50.25,20.5,1,TOPO\n102,51.75,23.5,1,TOPO\n105,54.5,21.25,1,TREE\n", "may be an index"),
+        ("500 001,728\t4 000 004,108\t1,652\n", "decimals or thousands"),
+        ("500,001.728,4,000,004.108,1.652\n", "decimals or thousands"),
+        ("1,5,2,25,3,75\n1,05,2,5,3,5\n", "line 2.*decimals or thousands"),
+    ],
+)
+def test_columns_that_may_not_be_the_axes_are_refused(text, cause):
+    with pytest.raises(ShapeError, match=cause):
+        parse(text.encode(), "cloud.txt")

@@ -218,3 +218,31 @@ def test_files_of_all_sizes_hash_as_in_a_zip(cli):
     write_zip(Path("data.zip"), files)
     cli("import data")
     assert "nothing to do" in cli("import data.zip")
+
+
+@pytest.mark.parametrize("classes", [("bed", "cup"), ("bed",)])
+def test_an_export_inside_the_folder_never_becomes_the_source(cli, classes):
+    write_folder(Path("data"), {f"train/{name}/{name}_1.off": BOX for name in classes})
+    for line in ("import data", "resample --points 64", "export --npoint 16 --out data/exported"):
+        cli(line)
+    write_folder(Path("data"), {"train/bed/bed_2.off": BOX})
+    if len(classes) == 1:
+        assert "now looks like modelnet40_ply_hdf5_2048" in cli("resample --points 64", fails=True)
+    else:
+        cli("resample --points 64")
+        assert open_shards("cache/data/points-64")[:]["count"].tolist() == [64] * 3
+
+
+def test_a_folder_that_is_left_with_litter_is_absent_and_its_outputs_stay_fresh(prepared):
+    shutil.rmtree("shapes")
+    write_folder(Path("shapes"), {".DS_Store": b"1"})
+    require_fresh(prepared / "fps-32")
+
+
+def test_the_names_in_a_zip_are_utf8_even_where_it_does_not_say_so(cli):
+    packed = write_zip(Path("data.zip"), {"gr----e/a.off": BOX}).read_bytes()
+    Path("data.zip").write_bytes(packed.replace(b"gr----e", "größe".encode()))
+    cli("import data.zip")
+    assert recorded() == {"a": "größe train"}
+    Path("data.zip").write_bytes(packed.replace(b"gr----e", "größe12".encode("cp437")))
+    assert "not UTF-8" in cli("import data.zip", fails=True)

@@ -69,6 +69,12 @@ def test_an_address_is_shown_without_its_secrets_and_opens_again_as_shown(given,
     assert Address.parse(shown) == place
 
 
+def test_a_host_never_gets_the_secret_of_another():
+    first, _ = Address.parse("store://me:one@a/cache?key=one"), Address.parse("store://me:two@b/cache?key=two")
+    assert Address.parse(str(first)) == first
+    assert "***" in Address.parse("store://***:***@c/cache?***").head
+
+
 @pytest.mark.parametrize("format", ["zarr", "hdf5"])
 def test_a_cache_a_dataset_and_an_output_are_read_as_from_disk(cli, prepared, format):
     cli(f"fps --npoint 32 --format {format}")

@@ -105,3 +105,16 @@ def test_holding_out_is_stratified_and_empties_no_class():
     assert np.bincount(labels[held], minlength=3).tolist() == [24, 6, 0]
     assert sorted([*kept, *held]) == list(range(51))
     assert held.tolist() != hold_out(labels, 0.6, seed=1)[1].tolist()
+
+
+def test_a_subset_may_be_a_mask(boxes):
+    loader = ShardLoader(boxes / "fps-32", subset=open_shards(boxes / "fps-32").labels == 2)
+    assert joined(loader, "label").tolist() == [2] * 6
+
+
+def test_a_loader_of_open_shards_never_gets_a_later_version(prepared, cli):
+    opened = open_shards(prepared / "fps-32")
+    for line in ("resample --points 128 --seed 1", "fps --npoint 32"):
+        cli(line)
+    with pytest.raises(PcprepError, match="was rebuilt"):
+        ShardLoader(opened, "test")
