@@ -160,5 +160,5 @@ def _is_final(error: Exception) -> bool:
 
 def _advice(error: Exception) -> str:
     if isinstance(error, ImportError):
-        return "Install the library for its protocol, such as s3fs or gcsfs"
+        return "Install the library for its protocol. For s3:// that is: pip install s3fs"
     return "Check the address, the credentials and the endpoint"
