@@ -79,7 +79,7 @@ def test_a_folder_gets_the_probabilities_that_its_files_get_one_by_one(classifie
 def test_a_file_has_its_format_s_up_axis_unless_one_is_given(classifier, tmp_path, monkeypatch):
     said = []
     monkeypatch.setattr("pctrain.classifier.log.info", lambda text, *values: said.append(text % values))
-    monkeypatch.setattr("pcprep.formats.up_of", lambda name: "y" if name == "a.off" else None)
+    monkeypatch.setattr("pcprep.formats.up_of", lambda name: "y" if name == "a.off" else "z")
     for name in "a.off", "b.off":
         (tmp_path / name).write_bytes(box_off(2, 9, 4, lean=2))
     assumed, y, z = ([one.probabilities for one in classifier.predict(tmp_path, up=up)] for up in (None, "y", "z"))
