@@ -35,9 +35,9 @@ def prepared(data: Path, *stages: Command, shapes: int = TRAINING_SHAPES) -> Ite
 
 
 def fit_command(model: str, output: Path, options: list[str], duel: Row, device: str = "cpu") -> Iterator[Row]:
-    """The second epoch of the real command, by its own metrics, beside the textbook rate of a duel."""
+    """The fifth epoch of the real command, by its own metrics, beside the textbook rate of a duel."""
     out = output.parents[2] / model
-    words = ["fit", model, "--shards", output, "--out", out, "--epochs", "2", "--device", device, *options]
+    words = ["fit", model, "--shards", output, "--out", out, "--epochs", "5", "--device", device, *options]
     measure([sys.executable, "-m", "pctrain", *words])
     run = Run.open(out)
     epoch, task = run.history()[-1], f"`pctrain fit {' '.join([model, *options])}`, {device}, {run.precision}"
@@ -59,7 +59,7 @@ class Duel:
     npoint: int | None = None
     device: str = "cpu"
     steps: int = 1
-    rounds: int = 3
+    rounds: int = 8
 
     def training(self) -> Iterator[Row]:
         def ours(precision: str):

@@ -9,5 +9,6 @@ from benchmarks.harness import Row
 
 def run(data: Path) -> Iterator[Row]:
     with prepared(data, ["fps", "--npoint", "1024"], shapes=24) as dataset:
-        yield from Duel("pointnet", dataset / "fps-1024", 24, 1024).training()
-        yield from Duel("pointnet2-msg", dataset / "fps-1024", 8, 1024, rounds=1).training()
+        yield from Duel("pointnet", dataset / "fps-1024", 24, 1024, rounds=20).training()
+        for batch_size in (8, 24):
+            yield from Duel("pointnet2-msg", dataset / "fps-1024", batch_size, 1024, rounds=3).training()

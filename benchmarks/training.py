@@ -32,9 +32,9 @@ def run(data: Path) -> Iterator[Row]:
         yield from fit_command("pointnet2", points, ["--batch-size", "24", "--npoint", "1024"], headline[0])
         yield from _memory_and_commands(points, headline[0])
         for batch_size, npoint in SIZES[1:]:
-            yield from Duel("pointnet2", points, batch_size, npoint, rounds=1).training()
+            yield from Duel("pointnet2", points, batch_size, npoint, rounds=3).training()
         yield from Duel("pointnet2", points, *SIZES[0]).inference()
-        voxnet = list(Duel("voxnet", voxels, 32, rounds=6).training())
+        voxnet = list(Duel("voxnet", voxels, 32, rounds=20).training())
         yield from voxnet
         yield from fit_command("voxnet", voxels, [], voxnet[0])
 

@@ -61,7 +61,7 @@ def shorten_openmp_spin() -> None:
 
     OpenMP reads this setting when torch is imported.
     """
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 
 @main.command(

@@ -2,6 +2,7 @@
 
 import io
 import os
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ ANY_EXPANSION_BYTES = 1 << 30  # Up to this size, the ratio does not matter.
 MAX_DIRECTORY_BYTES = 256 << 20
 BLOCK_BYTES = 1 << 20
 
+_EXTENDED_HEADERS = (b"L", b"K", b"x", b"X", b"g")  # Long names and links, and the kinds of pax header.
 _ADVICE = "If it is sound, unpack it and import the folder"
 
 
@@ -46,7 +48,7 @@ class LimitedZip(io.BufferedReader):
 
 
 class LimitedTar(igzip.IGzipFile):
-    """`tarfile` takes an extended header in one read, however long it claims to be. Content is read in blocks."""
+    """Stops inflating at the limit, whatever the members declare."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -57,10 +59,17 @@ class LimitedTar(igzip.IGzipFile):
         return os.lseek(self.fileno(), 0, os.SEEK_CUR)
 
     def read(self, size: int | None = -1) -> bytes:
-        if size and size > BLOCK_BYTES:
-            raise InputError(f"a member's header has {size:,} bytes, and the limit is {BLOCK_BYTES:,}. {_ADVICE}")
         require_modest_expansion(self.tell(), self.packed_size)
         return super().read(size)
+
+
+class LimitedMember(tarfile.TarInfo):
+    """`tarfile` holds an extended header whole, however long it claims to be. This method is its hook for that."""
+
+    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
+        if self.type in _EXTENDED_HEADERS and self.size > BLOCK_BYTES:
+            raise InputError(f"a member's header has {self.size:,} bytes, and the limit is {BLOCK_BYTES:,}. {_ADVICE}")
+        return super()._proc_member(tar)  # type: ignore[misc]
 
 
 def refuse_swarm(path: Path) -> None:

@@ -14,7 +14,14 @@ from isal import igzip, igzip_lib
 from pcprep.errors import InputError
 from pcprep.progress import progress_bar
 from pcprep.sources.files import is_hidden, is_useful, member_name
-from pcprep.sources.limits import BLOCK_BYTES, LimitedTar, refuse_swarm, require_few_members, require_modest_expansion
+from pcprep.sources.limits import (
+    BLOCK_BYTES,
+    LimitedMember,
+    LimitedTar,
+    refuse_swarm,
+    require_few_members,
+    require_modest_expansion,
+)
 from pcprep.sources.record import find_source
 from pcprep.store.atomic import replacing
 
@@ -72,7 +79,7 @@ def _members(origin: Path) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
     with (
         progress_bar(f"repack {origin.name}", origin.stat().st_size, "B") as bar,
         LimitedTar(origin) as stream,
-        tarfile.open(fileobj=stream, mode="r:") as tar,
+        tarfile.open(fileobj=stream, mode="r:", tarinfo=LimitedMember) as tar,
     ):
         unpacked = 0
         for count, member in enumerate(tar, 1):

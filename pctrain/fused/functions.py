@@ -50,6 +50,15 @@ def new_pool(rows: Rows, width: int) -> tuple[np.ndarray, np.ndarray]:
     return empty(rows.groups, width), np.empty((rows.groups, width), np.int32)
 
 
+def _gram(tile: Tensor) -> Tensor:
+    """`tile.T @ tile`. Its symmetry spares a quarter, but in bfloat16 such narrow products lose more than that."""
+    if tile.dtype == torch.bfloat16:
+        return torch.mm(tile.T, tile)
+    left, right = tile.chunk(2, 1)
+    top = torch.mm(left.T, tile)
+    return torch.cat([top, torch.cat([top.chunk(2, 1)[1].T, torch.mm(right.T, right)], 1)])
+
+
 def _new_gradients(values: Tensor, anchors: Tensor | None = None) -> list[np.ndarray]:
     if anchors is None:
         return [empty(len(values), values.shape[1], values.dtype)]
@@ -139,20 +148,17 @@ class PooledLayer(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor, Tensor]:
         source, transposed = rows.source(*tensors), weight.detach().T.to(activation.dtype).contiguous()
         best, winner = new_pool(rows, len(weight))
-        half = weight.shape[1] // 2
 
         def work(tile: slice) -> Sums:
             inputs = activation(source, tile)
             kernels.pool(multiply(inputs, transposed), rows.group, tile.start, direction, best, winner)
             total = kernels.weigh(inputs, rows.repeats, tile.start)
-            # A.T @ A is symmetric, which spares its lower left quarter.
-            left, right = as_tensor(inputs[:, :half]), as_tensor(inputs[:, half:])
-            return as_tensor(total), torch.mm(left.T, as_tensor(inputs)), torch.mm(right.T, right)
+            return as_tensor(total), _gram(as_tensor(inputs))
 
-        total, top, corner = rows.sweep(work, max(weight.shape))
+        total, gram = rows.sweep(work, max(weight.shape))
         ctx.rows, ctx.activation, ctx.winner = rows, activation, winner
         ctx.save_for_backward(weight, *tensors)
-        return as_tensor(best), total, torch.cat([top, torch.cat([top[:, half:].T, corner], 1)])
+        return as_tensor(best), total, gram
 
     @staticmethod
     @once_differentiable

@@ -2,11 +2,15 @@
 
 Arrays are (rows, width), in float32 or bfloat16, and the width is a multiple of LANES. A tile begins at row
 `start`. Arrays that describe rows, such as `repeats`, cover the whole batch.
+
+Most kernels go group by group, and within a group take LANES channels down all its rows. So what belongs to a
+channel or to a group, running sums above all, stays in registers.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import uintp
 
 from pcprep.kernels.intrinsics import LANES, inlined, splat, where
 from pcprep.kernels.jit import kernel
@@ -15,6 +19,7 @@ from pctrain.fused.precision import get, put
 Array = np.ndarray
 SCALE, SHIFT = 0, 1
 """The rows of an `affine` array."""
+_BLOCK_ROWS = 32
 
 
 class Source(NamedTuple):
@@ -34,23 +39,38 @@ def _add(array: Array, row: int, channel: int, vector: Any) -> None:
     put(array, row, channel, get(array, row, channel) + vector)
 
 
+@inlined
+def _end_of_group(groups: Array, first: int, stop: int) -> int:
+    """Or of as many of its rows as stay in the nearest cache while their channels are gone through."""
+    end, stop = first + 1, min(stop, first + _BLOCK_ROWS)
+    while end < stop and groups[uintp(end)] == groups[uintp(first)]:
+        end += 1
+    return end
+
+
 @kernel
 def moments(source: Source, repeats: Array, start: int, stop: int) -> Array:
     """(2, width): the sum of the rows, and of their squares."""
     values, anchors, points, groups = source
-    sums = np.zeros((2, values.shape[1]), np.float32)
-    for row in range(start, stop):
-        point, group, repeat = points[row], groups[row], splat(repeats[row])
+    sums, first = np.zeros((2, values.shape[1]), np.float32), start
+    while first < stop:
+        end = _end_of_group(groups, first, stop)
         for channel in range(0, values.shape[1], LANES):
-            value = get(values, point, channel) - get(anchors, group, channel)
-            _add(sums, 0, channel, repeat * value)
-            _add(sums, 1, channel, repeat * value * value)
+            anchor = get(anchors, groups[first], channel)
+            total = squares = splat(np.float32(0))
+            for row in range(uintp(first), uintp(end)):
+                value = get(values, points[row], channel) - anchor
+                counted = splat(repeats[row]) * value
+                total, squares = total + counted, squares + counted * value
+            _add(sums, 0, channel, total)
+            _add(sums, 1, channel, squares)
+        first = end
     return sums
 
 
 @inlined
-def _through_moments(grad_sums: Array, channel: int, value: Any, repeat: Any) -> Any:
-    return repeat * (get(grad_sums, 0, channel) + (value + value) * get(grad_sums, 1, channel))
+def _through_moments(grad_sums: Any, value: Any, repeat: np.float32) -> Any:
+    return splat(repeat) * (grad_sums[0] + (value + value) * grad_sums[1])
 
 
 @kernel
@@ -65,13 +85,18 @@ def gathered_moments_backward(
 ) -> None:
     """Add what reaches the first layer's terms through `moments` to their gradients."""
     values, anchors, points, groups = source
-    for row in range(start, stop):
-        point, group, repeat = points[row], groups[row], splat(repeats[row])
+    first = start
+    while first < stop:
+        group, end = groups[first], _end_of_group(groups, first, stop)
         for channel in range(0, values.shape[1], LANES):
-            value = get(values, point, channel) - get(anchors, group, channel)
-            grad = _through_moments(grad_sums, channel, value, repeat)
-            _add(grad_values, point, channel, grad)
-            put(grad_anchors, group, channel, get(grad_anchors, group, channel) - grad)
+            anchor, grad_anchor = get(anchors, group, channel), get(grad_anchors, group, channel)
+            grads = get(grad_sums, 0, channel), get(grad_sums, 1, channel)
+            for row in range(uintp(first), uintp(end)):
+                grad = _through_moments(grads, get(values, points[row], channel) - anchor, repeats[row])
+                _add(grad_values, points[row], channel, grad)
+                grad_anchor = grad_anchor - grad
+            put(grad_anchors, group, channel, grad_anchor)
+        first = end
 
 
 @kernel
@@ -80,9 +105,10 @@ def stored_moments_backward(
 ) -> None:
     """The whole gradient of a tile of stored rows: `grad`, plus what reaches them through `moments`."""
     for row in range(start, start + len(out)):
-        repeat = splat(repeats[row])
+        repeat = repeats[row]
         for channel in range(0, out.shape[1], LANES):
-            more = _through_moments(grad_sums, channel, get(values, row, channel), repeat)
+            grads = get(grad_sums, 0, channel), get(grad_sums, 1, channel)
+            more = _through_moments(grads, get(values, row, channel), repeat)
             put(out, row - start, channel, get(grad, row, channel) + more)
 
 
@@ -114,22 +140,25 @@ def activate_backward(
     """
     values, anchors, points, groups = source
     grad_affine, zero = np.zeros_like(affine), splat(np.float32(0))
-    for row in range(start, start + len(grad)):
-        point, group = points[row], groups[row]
+    first, stop = start, start + len(grad)
+    while first < stop:
+        group, end = groups[first], _end_of_group(groups, first, stop)
         for channel in range(0, grad.shape[1], LANES):
-            value, scale = (
-                get(values, point, channel) - get(anchors, group, channel),
-                get(affine, SCALE, channel),
-            )
-            is_active = zero < value * scale + get(affine, SHIFT, channel)
-            passed = where(is_active, get(grad, row - start, channel), zero)
-            _add(grad_affine, SCALE, channel, passed * value)
-            _add(grad_affine, SHIFT, channel, passed)
-            if grad_anchors is None:
-                put(grad_values, point, channel, passed * scale)
-            else:
-                _add(grad_values, point, channel, passed * scale)
-                put(grad_anchors, group, channel, get(grad_anchors, group, channel) - passed * scale)
+            scale, shift = get(affine, SCALE, channel), get(affine, SHIFT, channel)
+            anchor, grad_scale, grad_shift = get(anchors, group, channel), zero, zero
+            for row in range(uintp(first), uintp(end)):
+                value = get(values, points[row], channel) - anchor
+                passed = where(zero < value * scale + shift, get(grad, row - uintp(start), channel), zero)
+                grad_scale, grad_shift = grad_scale + passed * value, grad_shift + passed
+                if grad_anchors is None:
+                    put(grad_values, points[row], channel, passed * scale)
+                else:
+                    _add(grad_values, points[row], channel, passed * scale)
+            _add(grad_affine, SCALE, channel, grad_scale)
+            _add(grad_affine, SHIFT, channel, grad_shift)
+            if grad_anchors is not None:
+                _add(grad_anchors, group, channel, zero - grad_shift * scale)
+        first = end
     return grad_affine
 
 
@@ -159,20 +188,20 @@ def weigh_backward(product: Array, offset: Array, repeats: Array, start: int, ou
 def pool(tile: Array, groups: Array, start: int, direction: Array, best: Array, winner: Array) -> None:
     """Update each group's extreme value, and the first row that has it. A group may begin in an earlier tile.
 
-    A channel's `direction` is positive for the maximum, negative for the minimum, and zero for the first row.
+    A channel's `direction` is 1 for the maximum, -1 for the minimum, and 0 for the first row.
     """
-    first, stop, zero = start, start + len(tile), splat(np.float32(0))
+    first, stop = start, start + len(tile)
     while first < stop:
-        group, end = groups[first], first
-        while end < stop and groups[end] == group:
-            end += 1
+        group, end = groups[first], _end_of_group(groups, first, stop)
         for channel in range(0, tile.shape[1], LANES):
             held, holder = get(tile, first - start, channel), splat(np.int32(first))
             if first > 0 and groups[first - 1] == group:
                 held, holder = get(best, group, channel), get(winner, group, channel)
+            sign = get(direction, 0, channel)
+            highest = held * sign
             for row in range(first, end):
                 value = get(tile, row - start, channel)
-                wins = zero < (value - held) * get(direction, 0, channel)
+                wins, highest = highest < value * sign, max(value * sign, highest)
                 held, holder = where(wins, value, held), where(wins, splat(np.int32(row)), holder)
             put(best, group, channel, held)
             put(winner, group, channel, holder)

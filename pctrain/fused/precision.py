@@ -57,14 +57,13 @@ def get(typing: Any, array: Any, row: Any, channel: Any) -> Any:
 
 @intrinsic
 def put(typing: Any, array: Any, row: Any, channel: Any, vector: Any) -> Any:
-    """The inverse of `get`. It rounds to the nearest bfloat16, with ties to even."""
+    """The inverse of `get`. It rounds to the nearest bfloat16, with ties away from zero."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         *place, lanes = arguments
         if array.dtype == types.uint16:
             bits = builder.bitcast(lanes, _words)
-            is_odd = builder.and_(builder.lshr(bits, _words(16)), _words(1))
-            rounded = builder.lshr(builder.add(bits, builder.add(is_odd, _words(0x7FFF))), _words(16))
+            rounded = builder.lshr(builder.add(bits, _words(0x8000)), _words(16))
             lanes = builder.trunc(rounded, ir.VectorType(ir.IntType(16), LANES))
         builder.store(lanes, _address(context, builder, array, *place), align=2)
 

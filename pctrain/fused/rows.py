@@ -13,8 +13,8 @@ from pctrain.fused.kernels import Source
 from pctrain.fused.precision import as_array
 from pctrain.fused.workers import map_on_cores
 
-TILE_ELEMENTS = 1 << 18
-"""Elements in a tile's widest array: enough to hide the cost of a call, few enough to stay in cache."""
+TILE_BYTES = 1 << 20
+"""Of a tile's widest array: enough to hide the cost of a call, few enough to stay in cache."""
 MIN_ROWS = 512
 """With fewer rows than this, a matrix product spends its time on loading the weights."""
 BFLOAT16_MULTIPLE = 256
@@ -69,7 +69,7 @@ class Rows:
 
         Tiles and the order of the additions depend on the data alone, not on which thread comes first.
         """
-        tile_rows = max(TILE_ELEMENTS // width, MIN_ROWS)
+        tile_rows = max(TILE_BYTES // (width * self.dtype.itemsize), MIN_ROWS)
 
         def sweep_share(share: tuple[int, int]) -> Sums:
             start, stop = share

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from pcprep.errors import InputError
 from pctrain.fused import layer as fused
+from pctrain.fused.linear import linear
 from pctrain.fused.rows import Rows
 
 
@@ -43,13 +44,13 @@ class PooledMLP(nn.Module):
             return self._pool(*self._hoist(inputs, centres), neighbours)
         clouds, points, _ = inputs.shape
         with torch.autocast(inputs.device.type, enabled=False):
-            per_point = self.linears[0](inputs.to(self._weights[0].dtype))
+            per_point = linear(inputs.to(self._weights[0].dtype), self._weights[0])
         everyone = torch.arange(points, device=inputs.device).expand(clouds, 1, points)
         return self._pool(per_point, torch.zeros_like(per_point[:, :1]), everyone)[:, 0]
 
     @property
     def _weights(self) -> list[Tensor]:
-        return [linear.get_parameter("weight") for linear in self.linears]
+        return [layer.get_parameter("weight") for layer in self.linears]
 
     def _hoist(self, inputs: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
         """The first layer's term for each point, (B, N, width), and for each centre, (B, S, width)."""
@@ -58,7 +59,7 @@ class PooledMLP(nn.Module):
         origin = centres.detach().mean(1, keepdim=True)
         inputs = inputs - functional.pad(origin, (0, inputs.shape[2] - 3))
         with torch.autocast(inputs.device.type, enabled=False):
-            return inputs @ weight.T, (centres - origin) @ weight[:, :3].T
+            return linear(inputs, weight), linear(centres - origin, weight[:, :3])
 
     def _pool(self, per_point: Tensor, per_group: Tensor, neighbours: Tensor) -> Tensor:
         form = self._fused if self._can_fuse(per_point, neighbours) else self._plain
@@ -81,8 +82,8 @@ class PooledMLP(nn.Module):
         members = per_point.flatten(0, 1).index_select(0, (neighbours + first_point).flatten())
         rows = members.view(*neighbours.shape, width) - per_group[:, :, None]  # (B, S, K, width)
         rows = self.norms[0](rows.flatten(0, 2)).relu_()  # (B * S * K, width)
-        for linear, norm in zip(self.linears[1:], self.norms[1:], strict=True):
-            rows = norm(linear(rows)).relu_()
+        for layer, norm in zip(self.linears[1:], self.norms[1:], strict=True):
+            rows = norm(layer(rows)).relu_()
         return rows.unflatten(0, neighbours.shape).max(2).values
 
     def _fused(self, per_point: Tensor, per_group: Tensor, neighbours: Tensor) -> Tensor:

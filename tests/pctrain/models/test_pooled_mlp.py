@@ -27,7 +27,7 @@ CASES = {
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
     """Groups then straddle tiles, and a batch has several shares."""
-    monkeypatch.setattr(rows, "TILE_ELEMENTS", 1)
+    monkeypatch.setattr(rows, "TILE_BYTES", 1)
     monkeypatch.setattr(rows, "MIN_ROWS", 101)
 
 

@@ -1,0 +1,15 @@
+"""Large float32 products, by the faster of the CPU's two libraries."""
+
+from torch import Tensor
+from torch.nn import functional
+
+
+def linear(inputs: Tensor, weight: Tensor) -> Tensor:
+    """(B, N, channels) and (width, channels) -> (B, N, width), `inputs @ weight.T`.
+
+    Torch gives a product to MKL, which leaves AMD's AVX-512 unused, and a convolution to oneDNN, which does not.
+    """
+    if not inputs.is_cpu:
+        return inputs @ weight.T
+    image = inputs.contiguous().unsqueeze(2).permute(0, 3, 1, 2)  # (B, channels, N, 1), channels last
+    return functional.conv2d(image, weight[:, :, None, None]).permute(0, 2, 3, 1).flatten(1, 2)
