@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import open3d
 
-from benchmarks.commands import pcprep, peer
+from benchmarks.commands import as_recipe, pcprep, peer
 from benchmarks.copies import link, repeat_meshes
 from benchmarks.harness import Row
 
@@ -26,7 +26,8 @@ def run(data: Path) -> Iterator[Row]:
         _ours(one, home)  # Compiles the kernels, and loads both sides' libraries into the page cache.
         peer("open3d_job.py", one, home / "out")
 
-        yield _duel("One tiny mesh", one, home)
+        yield (tiny := _duel("One tiny mesh", one, home))
+        yield Row("One tiny mesh, as one recipe", "s", as_recipe(one, home / "out"), PEER, tiny.theirs)
         yield _duel("3,000 tiny meshes", repeat_meshes(smallest, 3_000, home / "tiny"), home)
         mixed = _with_huge(meshes, home / "mixed")
         yield _duel(f"4 subdivided meshes of over {HUGE_FACES:,} faces among 500 others", mixed, home)

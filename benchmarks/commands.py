@@ -38,6 +38,14 @@ def pcprep(cache: Path, *commands: Command) -> Cost:
     return Cost(sum(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
 
 
+def as_recipe(folder: Path, cache: Path) -> float:
+    """The seconds of the whole job as one command, which starts up once and reads the points once."""
+    recipe = folder.with_suffix(".toml")
+    recipe.write_text(f'source.path = "{folder.name}"\nfps.npoint = 1024\nvoxelize.mode = "occupancy"\n')
+    shutil.rmtree(cache, ignore_errors=True)
+    return pcprep(cache, ["run", recipe]).seconds
+
+
 def peer(script: str, source: Path, out: Path, *arguments: str) -> float:
     """The seconds of a script in `peers/`. Both before and after it, `out` is absent."""
     shutil.rmtree(out, ignore_errors=True)

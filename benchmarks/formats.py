@@ -127,7 +127,7 @@ def growth(folder: Path) -> Iterator[Row]:
         costs = []
         for count in (size, size // 10):
             write(file, count)
-            costs.append(cost(warm_up, file) / count)
+            costs.append(np.min([cost(warm_up, file) for _ in range(5)], axis=0) / count)
         (seconds, memory), (tenth_seconds, tenth_memory) = costs
         task = f"Read and sample a {kind.format(size)}"
         yield Row(f"{task}: time", "ns each", seconds * 1e9, "a tenth of the size", tenth_seconds * 1e9)

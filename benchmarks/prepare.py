@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 from isal import igzip
 
-from benchmarks.commands import PEERS, pcprep, peer
+from benchmarks.commands import PEERS, as_recipe, pcprep, peer
 from benchmarks.copies import link, repeat_meshes, spread
 from benchmarks.harness import Row
 
@@ -40,11 +40,13 @@ def _meshes(source: Path, scratch: Path, shapes: int, slow_shapes: int) -> Itera
         shutil.rmtree(out, ignore_errors=True)
         costs[name] = pcprep(out, ["import", folder], *stages)
     rerun = min(pcprep(out, stages[0]).seconds for _ in range(5))
+    at_once = as_recipe(folders["all"], out)
     peer("open3d_job.py", folders["warm"], out)
     theirs = peer("open3d_job.py", folders["all"], out)
 
     task, ours = f"{shapes:,} meshes -> points, FPS and occupancy", costs["all"].seconds
-    yield Row(task, "s", ours, "Open3D, fpsample and h5py under joblib", theirs)
+    for name, seconds in (task, ours), (f"{task}, as one recipe", at_once):
+        yield Row(name, "s", seconds, "Open3D, fpsample and h5py under joblib", theirs)
     command = [sys.executable, PEERS / "geometric_job.py", *spread(meshes, slow_shapes)]
     slow = float(subprocess.run(command, check=True, capture_output=True).stdout)
     yield Row(task, "shapes/s", shapes / ours, "PyG and a NumPy FPS loop, one process", slow_shapes / slow)

@@ -103,11 +103,15 @@ def _unnamed_columns(text: Text, cells: list[str], separator: str, comment: str)
         raise text.error("expected a header that names x, y and z, since this row may be a point or column numbers")
     if hints_at_other_columns(comment, separator, len(cells)):
         raise ShapeError(f"the comment {comment[:60]!r} may name the columns. Make it a header with x, y and z")
-    sample = text.position, text.position + _SAMPLE_BYTES
-    if len(cells) > 3 and separator in _CUT_NUMBER and (cut := _CUT_NUMBER[separator].search(text.data, *sample)):
+    if len(cells) > 3 and separator in _CUT_NUMBER and any(cell.lstrip("-").isdecimal() for cell in cells[:3]):
+        _refuse_cut_numbers(text, separator)
+    return [0, 1, 2]
+
+
+def _refuse_cut_numbers(text: Text, separator: str) -> None:
+    if cut := _CUT_NUMBER[separator].search(text.data, text.position, text.position + _SAMPLE_BYTES):
         text.position = cut.start()
         raise text.error("expected a separator that does not also mark decimals or thousands")
-    return [0, 1, 2]
 
 
 def _unnamed_cloud(table: np.ndarray, columns: Columns, line_above: str) -> Shape:

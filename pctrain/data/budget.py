@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 LARGEST_WINDOW = 256
 """Shards. A larger window mixes no better, since every shard mixes the classes, and an epoch waits for its first."""
-LISTS_BYTES = 256
+LISTS_BYTES = 384
 """What a shape takes in the manifest and in an epoch's order."""
 UNKNOWN_MEMORY = 8 << 30
 
