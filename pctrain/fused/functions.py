@@ -17,6 +17,7 @@ from torch.autograd.function import once_differentiable
 
 from pctrain.fused import kernels
 from pctrain.fused.kernels import Source
+from pctrain.fused.linear import LEAST_BATCH, linear
 from pctrain.fused.precision import as_array, as_tensor, empty
 from pctrain.fused.rows import Rows, Sums
 
@@ -42,7 +43,10 @@ class Activation:
 
 
 def multiply(tile: np.ndarray, matrix: Tensor) -> np.ndarray:
-    return as_array(torch.mm(as_tensor(tile), matrix))
+    rows = as_tensor(tile)
+    if rows.dtype == torch.float32 and len(rows) % LEAST_BATCH == 0:
+        return as_array(linear(rows.unflatten(0, (LEAST_BATCH, -1)), matrix.T).flatten(0, 1))
+    return as_array(torch.mm(rows, matrix))
 
 
 def new_pool(rows: Rows, width: int) -> tuple[np.ndarray, np.ndarray]:

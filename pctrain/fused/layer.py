@@ -19,7 +19,7 @@ from pcprep.kernels.intrinsics import LANES
 from pctrain.fused import kernels
 from pctrain.fused.functions import Activation, GatheredMoments, HiddenLayer, PooledLayer, multiply, new_pool
 from pctrain.fused.kernels import Source
-from pctrain.fused.linear import linear
+from pctrain.fused.linear import LEAST_BATCH, linear
 from pctrain.fused.precision import as_array, as_tensor
 from pctrain.fused.rows import Rows, Sums
 
@@ -48,7 +48,7 @@ def train(rows: Rows, terms: Sequence[Tensor], weights: Sequence[Tensor], norms:
             products, moments = HiddenLayer.apply(rows, activation, affine, weight, *tensors)
             tensors = (products,)
     pooled, total, gram = PooledLayer.apply(rows, activation, _direction(norms[-1]), affine, weight, *tensors)
-    spread = linear(weight.unflatten(0, (LANES, -1)), gram).flatten(0, 1)  # weight @ gram, which is symmetric
+    spread = linear(weight.unflatten(0, (LEAST_BATCH, -1)), gram).flatten(0, 1)  # weight @ gram, which is symmetric
     moments = torch.stack([weight @ total[0], (spread * weight).sum(1)])
     affine = _batch_affine(norms[-1], moments, rows.padded_count, offset)
     return _normalize(pooled, affine)[:, : norms[-1].num_features]

@@ -3,6 +3,9 @@
 from torch import Tensor
 from torch.nn import functional
 
+LEAST_BATCH = 16
+"""On one thread, torch keeps a convolution of fewer images away from oneDNN."""
+
 
 def linear(inputs: Tensor, weight: Tensor) -> Tensor:
     """(B, N, channels) and (width, channels) -> (B, N, width), `inputs @ weight.T`.

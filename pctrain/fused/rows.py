@@ -17,8 +17,8 @@ TILE_BYTES = 1 << 20
 """Of a tile's widest array: enough to hide the cost of a call, few enough to stay in cache."""
 MIN_ROWS = 512
 """With fewer rows than this, a matrix product spends its time on loading the weights."""
-BFLOAT16_MULTIPLE = 256
-"""oneDNN compiles a bfloat16 product for each new size. Filling clouds up to a multiple leaves it few sizes."""
+ROW_MULTIPLE = 256
+"""oneDNN compiles a product for each new size. Filling clouds up to a multiple leaves it few sizes."""
 
 Sums = Sequence[torch.Tensor]
 
@@ -42,8 +42,7 @@ class Rows:
         lowest, highest = map(int, neighbours.aminmax())
         if lowest < 0 or highest >= points_per_cloud:  # The kernels check no index.
             raise InputError(f"neighbours run from {lowest} to {highest}, but a cloud has {points_per_cloud} points")
-        multiple = BFLOAT16_MULTIPLE if dtype == torch.bfloat16 else 1
-        self.point, self.group, self.repeats, starts = _distinct(as_array(neighbours), points_per_cloud, multiple)
+        self.point, self.group, self.repeats, starts = _distinct(as_array(neighbours), points_per_cloud, ROW_MULTIPLE)
         self.dtype = dtype
         self.groups = neighbours.shape[0] * neighbours.shape[1]
         self.padded_count = neighbours.numel()
@@ -69,7 +68,7 @@ class Rows:
 
         Tiles and the order of the additions depend on the data alone, not on which thread comes first.
         """
-        tile_rows = max(TILE_BYTES // (width * self.dtype.itemsize), MIN_ROWS)
+        tile_rows = max(TILE_BYTES // (width * self.dtype.itemsize) // ROW_MULTIPLE * ROW_MULTIPLE, MIN_ROWS)
 
         def sweep_share(share: tuple[int, int]) -> Sums:
             start, stop = share
