@@ -33,6 +33,7 @@ class Shards:
         ids: The id of each shape.
         labels: (n,) int64 indices into `classes`.
         shard_sizes: The number of shapes in each shard, in order.
+        homes, rows_at_home: (n,) the shard of each shape, and its row there.
         digest: The digest of the whole output, with all its splits.
     """
 
@@ -46,8 +47,8 @@ class Shards:
         self.ids = [name for shard in self._shards for name in shard.ids]
         self.labels = np.array([label for shard in self._shards for label in shard.labels], np.int64)
         self.shard_sizes = [len(shard.ids) for shard in self._shards]
-        self._homes = np.arange(len(self._shards)).repeat(self.shard_sizes)
-        self._rows_at_home = np.concatenate([np.arange(size) for size in self.shard_sizes])
+        self.homes = np.arange(len(self._shards), dtype=np.int32).repeat(self.shard_sizes)
+        self.rows_at_home = np.concatenate([np.arange(size, dtype=np.int32) for size in self.shard_sizes])
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -80,7 +81,7 @@ class Shards:
         Points come as `points` and, if there are any, `normals` (P, 3), with `count`, `center`, `scale` and
         `label`. Voxels come as `label` and dense `voxels`: (G, G, G), or (R, G, G, G) with rotations.
         """
-        homes, rows = self._homes[indices], self._rows_at_home[indices]
+        homes, rows = self.homes[indices], self.rows_at_home[indices]
         if homes.ndim == 0:
             return {name: array[0, ...].copy() for name, array in self._rows(int(homes), slice(rows, rows + 1)).items()}
         result: Arrays = {}

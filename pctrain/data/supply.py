@@ -31,8 +31,7 @@ class Supply:
 
     def __init__(self, shards: Shards, form: Form) -> None:
         self.shards, self.form = shards, form
-        self.homes = np.arange(len(shards.shard_sizes), dtype=np.int32).repeat(shards.shard_sizes)
-        self._starts = np.cumsum([0, *shards.shard_sizes])
+        self.homes = shards.homes
         self._names = [name for name in form.names if name in shards.manifest.array_names]
         listed = shards.manifest.shards[shards.split]
         specs = [shard.arrays for shard in listed]
@@ -89,7 +88,7 @@ class Supply:
                     if home != held:
                         arrays.clear()  # Before the next is read, so that the two are never held together.
                         held, arrays = home, next(arriving)
-                    table.add(arrays, indices - self._starts[home])
+                    table.add(arrays, self.shards.rows_at_home[indices])
                 yield table
 
     def _by_shard(self, indices: np.ndarray) -> list[tuple[int, np.ndarray]]:
