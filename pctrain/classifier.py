@@ -21,7 +21,7 @@ from pcprep.store.shards import Arrays
 from pcprep.threads import run_in_threads, usable_cores
 from pctrain.checkpoint import load_weights
 from pctrain.data.order import batch_slices
-from pctrain.data.tables import Batch, Form
+from pctrain.data.tables import Batch, Form, send
 from pctrain.hardware import Machine, advice_on_memory
 from pctrain.learner import model_input
 from pctrain.models import architecture, build_model
@@ -82,7 +82,7 @@ class Classifier:
     def batch_logits(self, batch: Batch) -> Tensor:
         """(B, classes) float32."""
         with torch.no_grad(), self.machine.autocast(), self.machine.exact_convolutions(), advice_on_memory():
-            return self.model.eval()(model_input(batch, self.run.takes)).float()
+            return self.model.eval()(send(model_input(batch, self.run.takes), self.machine.device)).float()
 
     def _logits_of(self, files: Sequence[Path], up: Up | None) -> Tensor:
         """(files, classes), on the host."""
