@@ -1,6 +1,5 @@
 """Where things are in a cache, and who may write there."""
 
-import logging
 import re
 import shlex
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from typing import cast
 from pcprep.errors import InputError
 from pcprep.parameters import STAGES
 from pcprep.store.atomic import UNFINISHED, remove
+from pcprep.store.lock import holding
 from pcprep.store.places import Place, SamePlace
 
 SOURCE = "source.json"
@@ -18,8 +18,6 @@ MANIFEST = "manifest.json"
 RECIPE = "recipe.json"  # A spare copy of the manifest's recipe, from which a lost manifest is rebuilt.
 SHARDS = "shards"
 LOCK = ".lock"
-
-log = logging.getLogger(__name__)
 
 
 def dataset_folder(cache: Path, name: str) -> Path:
@@ -96,18 +94,8 @@ def command(dataset: Place, *words: object) -> str:
 
 @contextmanager
 def locked(dataset: Path) -> Iterator[None]:
-    """Be the only writer of a dataset. The system frees the lock when its holder dies. Readers need none."""
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(dataset / LOCK)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        log.info("Waiting for another pcprep command on %s", dataset)
-        lock.acquire()
-    try:
+    """Be the only writer of a dataset, once any other has ended. Readers need no lock."""
+    with holding(dataset / LOCK, wait=True):
         for leftover in dataset.glob(UNFINISHED):
             remove(leftover)
         yield
-    finally:
-        lock.release()
