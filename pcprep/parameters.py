@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from pcprep.settings import Settings, from_table, setting
 
-Up = Literal["y", "z"]
+Up = Literal["x", "y", "z", "-x", "-y", "-z"]
 Format = Literal["zarr", "hdf5"]
 Mode = Literal["surface", "solid", "occupancy", "density"]
 
@@ -143,6 +143,9 @@ class Reading(Settings):
         None, "For plain <class>/ folders: the share of each class to test on.", minimum=0, maximum=0.9
     )
     seed: int | None = setting(None, "Seed of that split.  [default: 0]", minimum=0, maximum=2**32 - 1)
+    columns: str | None = setting(
+        None, "What each column of a text or NumPy cloud is, such as _,x,y,z,nx,ny,nz.", metavar="NAMES"
+    )
 
 
 @dataclass(frozen=True)

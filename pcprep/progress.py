@@ -1,4 +1,4 @@
-"""Progress bars, and amounts as people read them."""
+"""Progress bars, and amounts and names as people read them."""
 
 from tqdm import tqdm
 
@@ -18,3 +18,8 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 def some_of(names: list[str], shown: int = 3) -> str:
     return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
+
+
+def printable(text: str) -> str:
+    """With line breaks, terminal codes and undecodable bytes written as escapes."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

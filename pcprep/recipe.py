@@ -28,6 +28,10 @@ class Origin(Fetch, Reading):
         if misplaced := [key for key in vars(foreign) if getattr(self, key) is not None]:
             raise InputError(f"`{misplaced[0]}` does not go with `{kind}`")
 
+    @property
+    def reading(self) -> Reading:
+        return Reading(**{name: getattr(self, name) for name in vars(Reading())})
+
 
 _Tables: Any = make_dataclass(
     "_Tables",

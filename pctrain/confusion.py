@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pcprep.sources.layouts import printable
+from pcprep.progress import printable
 from pctrain.figures import figure_for
 from pctrain.scores import Scores
 

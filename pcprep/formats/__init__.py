@@ -11,7 +11,7 @@ from pcprep.formats.limits import require_within_limit
 from pcprep.parameters import Up
 from pcprep.shape import Shape
 
-__all__ = ["SUFFIXES", "parse", "read", "require_within_limit", "up_of"]
+__all__ = ["SUFFIXES", "VERSIONS", "parse", "read", "require_within_limit", "up_of"]
 
 # Imported on first use, so that listing a dataset's files loads neither numba nor the other libraries.
 _MODULE_OF = {
@@ -32,9 +32,11 @@ _MODULE_OF = {
 }
 _UP_OF: dict[str, Up] = {".glb": "y"}
 SUFFIXES = tuple(_MODULE_OF)
+VERSIONS = dict.fromkeys(SUFFIXES, 1) | dict.fromkeys(set(SUFFIXES) - {".obj", ".off", ".stl"}, 2)
+"""Each reader's version, which goes up whenever a file would give another shape. Cache keys and runs hold it."""
 
 
-def read(path: str | os.PathLike[str]) -> Shape:
+def read(path: str | os.PathLike[str], columns: str | None = None) -> Shape:
     """Read a mesh or a point cloud, in the file's own units and axes.
 
     Raises:
@@ -45,12 +47,12 @@ def read(path: str | os.PathLike[str]) -> Shape:
     try:
         with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 (pathlib costs as much as parsing a small file)
             _require_readable(file, os.fstat(stream.fileno()).st_size)
-            return parse(stream.readall(), file)
+            return parse(stream.readall(), file, columns)
     except ShapeError as error:
         raise ShapeError(f"{file}: {error}") from None
 
 
-def parse(data: bytes, name: str) -> Shape:
+def parse(data: bytes, name: str, columns: str | None = None) -> Shape:
     """The shape in `data`, in the format that the suffix of `name` gives. A ShapeError has the cause only."""
     _require_readable(name, len(data))
     module = import_module(_MODULE_OF[_suffix(name)])

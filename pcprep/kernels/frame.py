@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 
@@ -9,15 +10,24 @@ from pcprep.errors import InputError
 from pcprep.parameters import Up
 from pcprep.shape import Shape
 
+# For each up axis, the source's axes that become x, y and z. Each is a rotation, so nothing is mirrored.
+_UPRIGHT = {
+    "x": ("-z", "y", "x"),
+    "y": ("x", "-z", "y"),
+    "-x": ("z", "y", "-x"),
+    "-y": ("x", "z", "-y"),
+    "-z": ("x", "-y", "-z"),
+}
+
 
 def z_up(shape: Shape, up: Up) -> Shape:
-    """Stand a shape upright. Y-up becomes `(x, -z, y)`: a rotation, so nothing is mirrored."""
+    """The shape turned so that its `up` axis points along +Z."""
     if up == "z":
         return shape
-    if up != "y":
-        raise InputError(f"the up axis must be 'y' or 'z', not {up!r}")
-    normals = None if shape.normals is None else _y_to_z(shape.normals)
-    return replace(shape, points=_y_to_z(shape.points), normals=normals)
+    if up not in _UPRIGHT:
+        raise InputError(f"the up axis must be one of {', '.join(get_args(Up))}, not {up!r}")
+    normals = None if shape.normals is None else _turned(shape.normals, up)
+    return replace(shape, points=_turned(shape.points, up), normals=normals)
 
 
 def rotate_about_z(points: np.ndarray, angle: float) -> np.ndarray:
@@ -31,8 +41,10 @@ def rotate_about_z(points: np.ndarray, angle: float) -> np.ndarray:
     return turned
 
 
-def _y_to_z(vectors: np.ndarray) -> np.ndarray:
-    turned = vectors.copy()
-    turned[:, 1] = 0.0 - vectors[:, 2]  # Plain negation would make -0.0, which hashes differently from 0.0.
-    turned[:, 2] = vectors[:, 1]
+def _turned(vectors: np.ndarray, up: Up) -> np.ndarray:
+    turned = np.empty_like(vectors)
+    for column, axis in zip(turned.T, _UPRIGHT[up], strict=True):
+        source = vectors[:, "xyz".index(axis[-1])]
+        # Plain negation would make -0.0, which hashes differently from 0.0.
+        column[:] = 0.0 - source if axis.startswith("-") else source
     return turned

@@ -71,11 +71,6 @@ def suffix_of(path: str) -> str:
     return path.rpartition(".")[2].lower()
 
 
-def printable(text: str) -> str:
-    """With line breaks, terminal codes and undecodable bytes written as escapes."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
-
-
 def choose_subset(subset: str | None, choices: Collection[str], default: str) -> str:
     if subset is None and len(choices) == 1:
         return next(iter(choices))

@@ -8,10 +8,10 @@ from pathlib import Path
 from pcprep.errors import InputError
 from pcprep.formats import SUFFIXES
 from pcprep.parameters import Reading
-from pcprep.progress import counted, some_of
+from pcprep.progress import counted, printable, some_of
 from pcprep.sources.files import File, Listing, is_tar, list_files, list_zip
 from pcprep.sources.folders import CLASS_FIRST, KINDS, PLAIN, ClassFolders
-from pcprep.sources.layouts import Layout, Tree, folder_of, normal_resampled, printable, suffix_of
+from pcprep.sources.layouts import Layout, Tree, folder_of, normal_resampled, suffix_of
 from pcprep.sources.record import Source
 from pcprep.sources.repack import new_repack, repack_tar, tidying_repacks, writing_zip
 from pcprep.sources.tables import TABLE_LAYOUTS, Repack

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from pcprep.progress import counted, some_of
+from pcprep.progress import counted, printable, some_of
 from pcprep.sources.folders import KINDS, PLAIN
-from pcprep.sources.layouts import SPLITS, folder_of, printable, stem_of, suffix_of
+from pcprep.sources.layouts import SPLITS, folder_of, stem_of, suffix_of
 from pcprep.sources.record import Source
 
 _CLASSES_SHOWN = 60

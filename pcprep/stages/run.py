@@ -5,7 +5,7 @@ from itertools import chain
 from pathlib import Path
 
 from pcprep.errors import PcprepError
-from pcprep.parameters import Fetch, Reading
+from pcprep.parameters import Fetch
 from pcprep.recipe import Recipe
 from pcprep.sources.fetch import fetch
 from pcprep.sources.record import load_source
@@ -39,8 +39,7 @@ def run_recipe(recipe: Recipe, cache: Path) -> Iterator[Registered | Outcome]:
 def _register(recipe: Recipe, cache: Path) -> Registered:
     origin = recipe.source
     if origin.path is not None:
-        reading = Reading(origin.up, origin.subset, origin.test_fraction, origin.seed)
-        return import_source(Path(origin.path), cache, origin.name, reading)
+        return import_source(Path(origin.path), cache, origin.name, origin.reading)
     options = Fetch(origin.url, origin.sha256, origin.archive)
     return fetch(str(origin.fetch), dataset_folder(cache, recipe.dataset), options)
 
