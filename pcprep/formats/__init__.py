@@ -8,10 +8,11 @@ import numpy as np
 from pcprep.errors import ShapeError
 from pcprep.formats.holes import without_holes
 from pcprep.formats.limits import require_within_limit
+from pcprep.formats.names import check_columns
 from pcprep.parameters import Up
 from pcprep.shape import Shape
 
-__all__ = ["SUFFIXES", "VERSIONS", "parse", "read", "require_within_limit", "up_of"]
+__all__ = ["SUFFIXES", "VERSIONS", "check_columns", "parse", "read", "require_within_limit", "takes_columns", "up_of"]
 
 # Imported on first use, so that listing a dataset's files loads neither numba nor the other libraries.
 _MODULE_OF = {
@@ -30,6 +31,7 @@ _MODULE_OF = {
     ".txt": "pcprep.formats.txt",
     ".xyz": "pcprep.formats.txt",
 }
+_WITH_UNNAMED_COLUMNS = {".csv", ".npy", ".npz", ".pts", ".txt", ".xyz"}
 _UP_OF: dict[str, Up] = {".glb": "y"}
 SUFFIXES = tuple(_MODULE_OF)
 VERSIONS = dict.fromkeys(SUFFIXES, 1) | dict.fromkeys(set(SUFFIXES) - {".obj", ".off", ".stl"}, 2)
@@ -61,6 +63,11 @@ def parse(data: bytes, name: str, columns: str | None = None) -> Shape:
     if len(shape.points) == 0:
         raise ShapeError("the file has no points")
     return without_holes(shape)
+
+
+def takes_columns(name: str) -> bool:
+    """Whether `columns` applies to this file's format. The other formats name their fields, and ignore it."""
+    return _suffix(name) in _WITH_UNNAMED_COLUMNS
 
 
 def up_of(name: str, otherwise: Up = "z") -> Up:

@@ -1,12 +1,11 @@
 """Which columns of a table are the points and which the normals, by their names or else by their values."""
 
-import re
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 
 from pcprep.errors import ShapeError
+from pcprep.formats.names import named_columns
 from pcprep.kernels.jit import kernel
 from pcprep.kernels.normals import is_unit
 from pcprep.shape import Shape
@@ -14,44 +13,6 @@ from pcprep.shape import Shape
 MAX_UNNAMED_COLUMNS = 16  # A wider table more probably has a point in each column.
 _NEARLY_ALL = 0.9
 _NATIVE_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-
-_UNIT = re.compile(r"[(\[][^()\[\]]*[)\]]|[_ /](?:[mck]?m|ft|in)$")
-_POINT_NAMES = ("{axis}", "{axis}coord", "{axis}coordinate", "{axis}pos", "pos{axis}", "position{axis}", "point{axis}")
-_NORMAL_NAMES = ("n{axis}", "normal{axis}", "{axis}normal", "normals{number}")
-_ROLE_OF = {
-    name.format(axis=axis, number=number): first + number
-    for first, names in ((0, (*_POINT_NAMES, "points{number}")), (3, _NORMAL_NAMES))
-    for name in names
-    for number, axis in enumerate("xyz")
-}
-_SURVEY_ROLE_OF = {
-    name: role
-    for role, names in enumerate(("easting east e", "northing north n", "elevation height altitude h"))
-    for name in names.split()
-}
-
-
-@lru_cache(maxsize=256)
-def plain_name(name: str) -> str:
-    """`X [mm]` -> `x`, `Normal_X` -> `normalx`."""
-    return re.sub(r"[\W_]", "", _UNIT.sub("", name.strip().lower()))
-
-
-def roles_of(names: Sequence[str]) -> list[int | None]:
-    """For each name, 0 to 5 if it means x, y, z, nx, ny or nz. A `height` is z only where nothing else is."""
-    plain = [plain_name(name) for name in names]
-    taken = {_ROLE_OF.get(name) for name in plain}
-    spare = {name: role for name, role in _SURVEY_ROLE_OF.items() if role not in taken}
-    return [_ROLE_OF.get(name, spare.get(name)) for name in plain]
-
-
-def named_columns(names: Sequence[str]) -> list[int]:
-    """Where x, y and z stand among `names`, and then nx, ny and nz if all three are there."""
-    roles = roles_of(names)
-    wanted = range(6 if {3, 4, 5} <= set(roles) else 3)
-    if any(roles.count(role) != 1 for role in wanted):
-        raise ShapeError(f"expected one column each for x, y and z, found {', '.join(map(repr, names[:20]))}")
-    return [roles.index(role) for role in wanted]
 
 
 def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:

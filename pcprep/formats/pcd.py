@@ -8,9 +8,10 @@ import numpy as np
 from pypcd4 import Encoding, MetaData
 
 from pcprep.errors import ShapeError
-from pcprep.formats.columns import cloud_from_named, cloud_from_records, named_columns, split_table
+from pcprep.formats.columns import cloud_from_named, cloud_from_records, split_table
 from pcprep.formats.library import blaming_the_file
 from pcprep.formats.limits import require_modest_count, require_modest_expansion, require_room
+from pcprep.formats.names import named_columns
 from pcprep.formats.text import Columns, Text
 from pcprep.shape import Shape
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from pcprep.errors import ShapeError
-from pcprep.formats.columns import cloud_from_records, named_columns, split_table
+from pcprep.formats.columns import cloud_from_records, split_table
 from pcprep.formats.face_rows import read_faces
 from pcprep.formats.limits import require_room
+from pcprep.formats.names import named_columns
 from pcprep.formats.ply_header import Element, Header, read_header
 from pcprep.formats.polygons import triangulate
 from pcprep.formats.scanner import byte_at, scanning

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from pcprep.errors import ShapeError
-from pcprep.formats.columns import plain_name, roles_of
+from pcprep.formats.names import plain_name, roles_of
 from pcprep.formats.text import SEPARATOR_NAMES, Text
 
 MAX_TITLE_LINES = 1000

@@ -5,15 +5,8 @@ import re
 import numpy as np
 
 from pcprep.errors import ShapeError
-from pcprep.formats.columns import (
-    MAX_UNNAMED_COLUMNS,
-    are_normals,
-    cloud_from_unnamed,
-    named_columns,
-    plain_name,
-    roles_of,
-    split_table,
-)
+from pcprep.formats.columns import MAX_UNNAMED_COLUMNS, are_normals, cloud_from_unnamed, split_table
+from pcprep.formats.names import named_columns, plain_name, roles_of
 from pcprep.formats.preamble import (
     COUNT,
     Preamble,
