@@ -120,7 +120,8 @@ class _Convolve(torch.autograd.Function):
 
 def _find_taps(keys: Tensor, centres: Tensor, steps: list[int]) -> Tensor:
     """`sparse.find_taps` for any device, without a wait for it."""
-    first = centres + torch.tensor(steps).to(keys.device, non_blocking=True)[:, None]  # (9, outputs)
+    # CUDA stages a host tensor at once. MPS would read it later, when it may have been freed.
+    first = centres + torch.tensor(steps).to(keys.device, non_blocking=keys.is_cuda)[:, None]  # (9, outputs)
     place, lines = torch.searchsorted(keys, first), []
     padded = functional.pad(keys, (0, 1), value=-1)  # So that a search may end past the last.
     for dz in range(3):

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from pctrain import build_model
 from pctrain.data.voxels import SparseVoxels
@@ -38,6 +39,21 @@ def test_the_search_for_other_devices_finds_the_same_taps(density, monkeypatch):
     tables = [sites.neighbours().table, sites.halved()[1].table]
     monkeypatch.setattr(sparse, "find_taps", sparse_conv._find_taps)
     torch.testing.assert_close([sites.neighbours().table, sites.halved()[1].table], tables)
+
+
+def test_a_device_other_than_cuda_gets_no_copy_that_could_outlive_its_source():
+    non_blocking = []
+
+    class RecordCopies(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function is torch.Tensor.to:
+                non_blocking.append((kwargs or {}).get("non_blocking", False))
+            return function(*args, **kwargs or {})
+
+    sites = Sites(torch.arange(5, device="meta"), grid=4)
+    with RecordCopies():
+        sites.neighbours()
+    assert non_blocking == [False]
 
 
 @pytest.mark.parametrize("grid", [1, 2, 256])
