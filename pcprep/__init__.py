@@ -7,6 +7,7 @@ from pcprep.lazy import lazy_names
 __version__ = "0.2.0"
 
 _MODULE_OF = {
+    "InputError": "pcprep.errors",
     "PcprepError": "pcprep.errors",
     "Shape": "pcprep.shape",
     "ball_query": "pcprep.kernels.ball_query",
@@ -17,6 +18,7 @@ _MODULE_OF = {
     "voxelize": "pcprep.kernels.voxels",
 }
 __all__ = [
+    "InputError",
     "PcprepError",
     "Shape",
     "ball_query",
@@ -28,7 +30,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from pcprep.errors import PcprepError
+    from pcprep.errors import InputError, PcprepError
     from pcprep.formats import read
     from pcprep.kernels.ball_query import ball_query
     from pcprep.kernels.fps import farthest_point_sample
