@@ -1,4 +1,4 @@
-"""Weights and training state in safetensors files."""
+"""Weights and training state in safetensors files, each with a checksum."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -6,11 +6,12 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from pcprep.errors import PcprepError
-from pctrain.run import CHECKPOINT, WEIGHTS, Run
+from pcprep.store.hashing import checksum, fingerprint
+from pctrain.run import BEST, CHECKPOINT, METRICS, WEIGHTS, Run
 
 
 @dataclass
@@ -37,15 +38,21 @@ class Progress:
         return len(self.history)
 
 
-def save_weights(run: Run, model: nn.Module) -> None:
-    run.write(WEIGHTS, _serialize(model.state_dict()))
+def save_weights(run: Run, model: nn.Module, history: list[dict[str, float]]) -> None:
+    """Publish the weights of the kept epoch. The best one's are set aside, since it may be kept later."""
+    last, weights = history[-1], serialize(model.state_dict())
+    if run.best_epoch(history) is not last and not (run.folder / BEST).exists():  # Older runs had them as the result.
+        run.write(BEST, (run.folder / WEIGHTS).read_bytes())
+    if run.best_epoch(history) is last and "val_accuracy" in last:
+        run.write(BEST, weights)
+    run.write(WEIGHTS, weights if run.kept_epoch(history) is last else (run.folder / BEST).read_bytes())
 
 
 def load_weights(run: Run, model: nn.Module) -> None:
     path = run.folder / WEIGHTS
     if not path.exists():
         raise PcprepError(f"{run.folder} has no weights, as no epoch has ended. Go on with: {run.resume_command}")
-    _fill(model, _read(path)[0], path)
+    _fill(model, read_tensors(path)[0], path)
 
 
 def save_checkpoint(run: Run, model: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress) -> None:
@@ -53,7 +60,17 @@ def save_checkpoint(run: Run, model: nn.Module, optimizer: torch.optim.Optimizer
     tensors = {f"model/{name}": value for name, value in model.state_dict().items()}
     for name, parameter in model.named_parameters():
         tensors |= {f"{key}/{name}": value for key, value in optimizer.state.get(parameter, {}).items()}
-    run.write(CHECKPOINT, _serialize(tensors, {"progress": json.dumps(asdict(progress))}))
+    run.write(CHECKPOINT, serialize(tensors, {"progress": json.dumps(asdict(progress))}))
+
+
+def require_resumable(run: Run) -> None:
+    """Raise if the run has results but no checkpoint, since starting again would overwrite them."""
+    results = [run.folder / WEIGHTS, run.folder / METRICS]
+    if not (run.folder / CHECKPOINT).exists() and any(path.exists() and path.stat().st_size for path in results):
+        raise PcprepError(
+            f"{run.folder} has been trained, but has no {CHECKPOINT} to go on from, so it is left as it is. "
+            "Put that file back, or start a new run with another --out"
+        )
 
 
 def load_checkpoint(run: Run, model: nn.Module, optimizer: torch.optim.Optimizer) -> Progress:
@@ -61,7 +78,7 @@ def load_checkpoint(run: Run, model: nn.Module, optimizer: torch.optim.Optimizer
     path = run.folder / CHECKPOINT
     if not path.exists():
         return Progress()
-    tensors, metadata = _read(path)
+    tensors, metadata = read_tensors(path)
     parts: dict[str, dict[str, Tensor]] = {}
     for full_name, value in tensors.items():
         key, name = full_name.split("/", 1)
@@ -77,22 +94,34 @@ def load_checkpoint(run: Run, model: nn.Module, optimizer: torch.optim.Optimizer
     return Progress(saved["step"], Tally(**saved["tally"]), saved["history"])
 
 
-def _serialize(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    """Copies, since the format takes neither another layout nor two names for one tensor."""
-    plain = torch.contiguous_format
+def serialize(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    """A safetensors file. The tensors are copied, since it takes neither another layout nor two names for one."""
+    plain, metadata = torch.contiguous_format, metadata or {}
     copies = {name: value.to("cpu", memory_format=plain, copy=True) for name, value in tensors.items()}
-    return safetensors.torch.save(copies, metadata)
+    return safetensors.torch.save(copies, metadata | {"checksum": _checksum(copies, metadata)})
 
 
-def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors and the metadata of a safetensors file, checked against its checksum if it has one."""
+    content = path.read_bytes()  # Safetensors itself opens only paths that are UTF-8.
     try:
-        with safe_open(path, "pt") as file:
-            return {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
+        tensors = safetensors.torch.load(content)
     except SafetensorError as error:
         raise PcprepError(f"{path} is damaged ({error})") from None
+    metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
+    if metadata.pop("checksum", None) not in (None, _checksum(tensors, metadata)):
+        raise PcprepError(f"{path} is damaged (it does not match its checksum)")
+    return tensors, metadata
+
+
+def _checksum(tensors: dict[str, Tensor], metadata: dict[str, str]) -> str:
+    sums = {name: checksum(value.reshape(-1).view(torch.uint8).numpy()) for name, value in tensors.items()}
+    return fingerprint(sums, {name: str(value.dtype) for name, value in tensors.items()}, metadata)
 
 
 def _fill(model: nn.Module, weights: dict[str, Tensor], path: Path) -> None:
+    if not all(weight.isfinite().all() for weight in weights.values()):
+        raise PcprepError(f"{path} is damaged (a weight is not finite)")
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:

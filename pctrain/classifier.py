@@ -25,7 +25,7 @@ from pctrain.data.tables import Batch, Form, send
 from pctrain.hardware import Machine, advice_on_memory
 from pctrain.learner import model_input
 from pctrain.models import architecture, build_model
-from pctrain.run import PathLike, Run
+from pctrain.run import DivergedError, PathLike, Run
 from pctrain.settings import Hardware, Training
 
 log = logging.getLogger(__name__)
@@ -84,6 +84,13 @@ class Classifier:
         with torch.no_grad(), self.machine.autocast(), self.machine.exact_convolutions(), advice_on_memory():
             return self.model.eval()(send(model_input(batch, self.run.takes), self.machine.device)).float()
 
+    def require_finite(self, logits: np.ndarray) -> None:
+        if not np.isfinite(logits).all():
+            raise DivergedError(
+                f"the model of {self.run.folder} gives logits that are not finite: its training has diverged. "
+                "Train again with a lower --learning-rate"
+            )
+
     def _logits_of(self, files: Sequence[Path], up: Up | None) -> Tensor:
         """(files, classes), on the host."""
         settings = self.run.training
@@ -92,7 +99,9 @@ class Classifier:
         rows, views = np.divmod(np.arange(len(files) * table.views), table.views)
         parts = batch_slices(len(rows), min(settings.batch_size, _LARGEST_BATCH))
         logits = torch.cat([self.batch_logits(table.take(rows[part], views[part])) for part in parts])
-        return logits.unflatten(0, (len(files), table.views)).mean(1).cpu()
+        logits = logits.unflatten(0, (len(files), table.views)).mean(1).cpu()
+        self.require_finite(logits.numpy())
+        return logits
 
     def _prepare(self, file: Path, up: Up | None) -> Arrays:
         shape = formats.read(file)
@@ -105,6 +114,7 @@ class Classifier:
         return arrays
 
 
+@advice_on_memory()
 def load(run: PathLike, model: nn.Module | None = None, hardware: Hardware | None = None) -> Classifier:
     """The classifier of a run. It needs no cache. A run of your own module needs that module as `model`."""
     record, machine = Run.open(run), Machine.choose(hardware or Hardware(), training=False)

@@ -18,7 +18,7 @@ from pcprep.parameters import Up
 from pcprep.settings import from_table
 from pctrain import text
 from pctrain.models import MODELS
-from pctrain.settings import POINTS_ONLY, Execution, Hardware, Testing, Training
+from pctrain.settings import Execution, Hardware, Testing, Training, idle_settings, refuse_idle
 
 Given = dict[str, Any]
 
@@ -87,9 +87,8 @@ def fit(
         raise click.UsageError("--resume goes on with the run's own settings and folder, so leave those out")
     if not (stopped or model):
         raise click.UsageError(f"name a MODEL ({', '.join(MODELS)}), or a run to --resume")
-    if model and MODELS[model].takes != "points" and (idle := [name for name in POINTS_ONLY if name in given]):
-        flags = ", ".join(f"--{name.replace('_', '-')}" for name in idle)
-        click.echo(f"{model} takes voxels, so these options for points have no effect: {flags}", err=True)
+    if model:
+        refuse_idle(given, model, MODELS[model].takes)
 
     from pcprep.recipe import load_recipe
     from pctrain import fitting
@@ -105,7 +104,9 @@ def fit(
     elif model:
         recipe = load_recipe(config) if config else None
         training = from_table(Training, recipe.train, f"{config}: [train]") if recipe else Training()
-        training, execution = replace(training, **given), Execution(**how)
+        # One recipe serves several models, so what it says of the others is passed over.
+        defaults = {name: getattr(Training, name) for name in idle_settings(model, MODELS[model].takes)}
+        training, execution = replace(training, **defaults, **given), Execution(**how)
         run = fitting.fit(
             model, shards or "cache", training, out=out, recipe=recipe, execution=execution, observers=report
         ).run
@@ -129,6 +130,8 @@ def test(
     from pctrain.confusion import draw
     from pctrain.ranks import Ranks
 
+    if "seed" in given:
+        Testing(**given).require_use_for_seed()
     scores = evaluate(load(run, hardware=Hardware(**hardware)), shards, Testing(**given), together=True)
     click.echo(json.dumps(scores.as_json()) if as_json else text.scores(scores, confusion))
     if plot:

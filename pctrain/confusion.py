@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pcprep.progress import printable
-from pctrain.figures import figure_for
+from pctrain.figures import figure_for, save
 from pctrain.scores import Scores
 
 MAX_NAMED_CLASSES = 64  # Past this, names and counts would be too small to read, and the axes give labels.
@@ -33,7 +33,7 @@ def draw(scores: Scores, path: Path) -> None:
     if named:
         _name_classes(axes, scores.classes)
         _write_counts(axes, counts, shares, cell_inches=side / len(counts))
-    figure.savefig(path)
+    save(figure, path)
 
 
 def _name_classes(axes: Any, classes: list[str]) -> None:

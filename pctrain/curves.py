@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from pcprep.extras import optional
-from pctrain.figures import figure_for
+from pcprep.progress import printable
+from pctrain.figures import figure_for, save
 from pctrain.run import Run
 
 
@@ -22,9 +23,9 @@ def plot(runs: Sequence[Run], path: Path) -> None:
     loss.set(xlabel="epoch", title="training loss")
     accuracy.set(xlabel="epoch", title="accuracy: training (solid), validation (dashed)")
     loss.xaxis.get_major_locator().set_params(integer=True)
-    for label in loss.legend(lines, [run.folder.resolve().name for run in runs]).get_texts():
+    for label in loss.legend(lines, [printable(run.folder.resolve().name) for run in runs]).get_texts():
         label.set_parse_math(False)
-    figure.savefig(path)
+    save(figure, path)
 
 
 def tensorboard_observer() -> Callable[[Run, Mapping[str, float]], None]:

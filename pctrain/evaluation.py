@@ -13,12 +13,14 @@ from pctrain.data.augment import Dice, augment, random_rotations, rotate
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.data.tables import Batch
+from pctrain.hardware import advice_on_memory
 from pctrain.outputs import compatible_output, own_output
 from pctrain.ranks import ALONE, Ranks
 from pctrain.scores import Scores
 from pctrain.settings import Testing, bytes_in, refuse_rotated_voxels
 
 
+@advice_on_memory()
 def evaluate(
     classifier: Classifier, shards: Location | None = None, testing: Testing | None = None, *, together: bool = False
 ) -> Scores:
@@ -30,6 +32,8 @@ def evaluate(
     run, testing = classifier.run, testing or Testing()
     if run.takes != "points":
         refuse_rotated_voxels(testing.rotate)
+    if testing.seed:
+        testing.require_use_for_seed()
     output = own_output(run) if shards is None else compatible_output(run, shards)
     return score(classifier, plain_loader(classifier, output, testing, ranks=ranks), testing, ranks)
 
@@ -68,8 +72,9 @@ def score(classifier: Classifier, loader: ShardLoader, testing: Testing, ranks: 
                 logits[vote, batch["index"]] += classifier.batch_logits(viewed) / loader.views
             bar.update(len(batch["index"]))
     votes = ranks.add_up(logits).numpy()[:, loader.indices]  # A shape's logits are zero on all ranks but one.
+    classifier.require_finite(votes)
     ids, labels = [loader.shards.ids[index] for index in loader.indices], loader.shards.labels[loader.indices]
-    return Scores(classifier.classes, ids, labels, votes[0], votes.mean(0) if testing.votes > 1 else None)
+    return Scores(classifier.classes, ids, labels, votes[0], votes.mean(0, np.float64) if testing.votes > 1 else None)
 
 
 def _batches(loader: ShardLoader, testing: Testing) -> Iterator[Batch]:

@@ -2,40 +2,42 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 import torch
-from filelock import FileLock, Timeout
 from torch import nn
 
 from pcprep.errors import InputError
+from pcprep.progress import printable
 from pcprep.recipe import Recipe
+from pcprep.store.lock import holding
 from pcprep.store.places import Location
 from pcprep.store.reader import Shards, open_shards
 from pctrain.batching import first_loader, resumed_loader
-from pctrain.checkpoint import load_weights
+from pctrain.checkpoint import load_weights, require_resumable
 from pctrain.classifier import Classifier, module_of, new_module
 from pctrain.curves import tensorboard_observer
 from pctrain.data.loader import ShardLoader, form_of
 from pctrain.data.order import Purpose, hold_out, seed_for
 from pctrain.evaluation import plain_loader, score
-from pctrain.hardware import Machine, keep_freed_memory
+from pctrain.hardware import Machine, advice_on_memory, keep_freed_memory
 from pctrain.learner import Learner
 from pctrain.loop import Metrics, train
 from pctrain.models import Takes, architecture
 from pctrain.outputs import own_output, training_output
 from pctrain.ranks import Ranks
 from pctrain.run import RESULT, PathLike, Run, new_folder
-from pctrain.settings import Execution, Hardware, Testing, Training, refuse_rotated_voxels
+from pctrain.settings import Execution, Hardware, Testing, Training, refuse_idle, refuse_rotated_voxels
 
 log = logging.getLogger(__name__)
 
 Observer = Callable[[Run, Metrics], None]
 
 
+@advice_on_memory()
 def fit(
     model: str | nn.Module,
     shards: Location,
@@ -58,9 +60,15 @@ def fit(
     execution = execution or Execution()
     machine, observers = Machine.choose(execution, training=True), _with_tensorboard(observers, execution)
     ranks = Ranks.at_work_on(machine.device)
-    name, takes = (model, architecture(model).takes) if isinstance(model, str) else (type(model).__name__, takes)
+    name, training = model if isinstance(model, str) else type(model).__name__, training or Training()
+    if isinstance(model, str):
+        if takes not in ("points", architecture(model).takes):
+            raise InputError(f"{model} takes {architecture(model).takes}. `takes` is for a module of your own")
+        takes = architecture(model).takes
+    changed = [setting for setting, value in vars(training).items() if value != getattr(Training, setting)]
+    refuse_idle(changed, model if isinstance(model, str) else None, takes)
     data = open_shards(training_output(takes, shards, recipe))
-    training = _resolved(training or Training(), data)
+    training = _resolved(training, data)
     loader, record = first_loader(data, training, execution.memory_budget, machine, ranks)
     torch.manual_seed(seed_for(training.seed, Purpose.WEIGHTS))
     module = new_module(model, len(data.classes), training, record.grid) if isinstance(model, str) else model
@@ -85,6 +93,7 @@ def fit(
     return _carry_out(replace(live, run=run), loader, ranks, observers)
 
 
+@advice_on_memory()
 def resume(
     run: PathLike,
     model: nn.Module | None = None,
@@ -95,6 +104,7 @@ def resume(
 ) -> Classifier:
     """Go on from a run's last checkpoint. `shards` says where its data is, if that has moved."""
     record = Run.open(run)
+    require_resumable(record)
     record = replace(record, execution=execution or record.execution)
     machine, observers = Machine.choose(record.execution, training=True), _with_tensorboard(observers, record.execution)
     ranks = Ranks.at_work_on(machine.device)
@@ -126,7 +136,7 @@ def _with_tensorboard(observers: Sequence[Observer], execution: Execution) -> Se
 def _carry_out(live: Classifier, loader: ShardLoader, ranks: Ranks, observers: Sequence[Observer]) -> Classifier:
     run, model, machine, data = live.run, live.model, live.machine, loader.shards
     place = machine.device if ranks.count == 1 else f"{ranks.count} ranks of {machine.device.type}"
-    log.info("run: %s (%s on %s, in %s)", run.folder, run.model, place, machine.precision)
+    log.info("run: %s (%s on %s, in %s)", printable(str(run.folder)), run.model, place, machine.precision)
     if loader.order == "streamed":
         log.info("the data is larger than the memory budget, and is streamed")
     keep_freed_memory()
@@ -151,32 +161,22 @@ def _carry_out(live: Classifier, loader: ShardLoader, ranks: Ranks, observers: S
     return classifier
 
 
-def _validation(live: Classifier, data: Shards, testing: Testing, ranks: Ranks) -> Callable[[], float] | None:
+def _validation(live: Classifier, data: Shards, testing: Testing, ranks: Ranks) -> Callable[[], Metrics] | None:
     """Measures the accuracy on the val split or the held-out shapes, if there are any."""
     settings = live.run.training
     if settings.val_fraction == 0:
         return None
     if settings.val_fraction is None:
-        log.info("validation: the val split. The epoch that is best on it is kept; --val-fraction 0 keeps the last")
+        log.info("validation: the val split. The last epoch is kept, unless another is better on it beyond chance")
         split, held = "val", None
     else:
         split, held = "train", hold_out(data.labels, settings.val_fraction, settings.seed)[1]
     loader = plain_loader(live, data, replace(testing, split=split), held, ranks)
-    return lambda: score(live, loader, testing, ranks).accuracy
+    return lambda: {"val_accuracy": score(live, loader, testing, ranks).accuracy, "val_shapes": len(loader.indices)}
 
 
 @contextmanager
 def _lock(folder: Path, ranks: Ranks) -> Iterator[None]:
-    lock = FileLock(folder / ".lock")
-
-    def acquire() -> None:
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"{folder} is being trained by another process") from None
-
-    ranks.on_first(acquire)
-    try:
+    with ExitStack() as held:
+        ranks.on_first(held.enter_context, holding(folder / ".lock", wait=False))
         yield
-    finally:
-        lock.release()

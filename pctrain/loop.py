@@ -16,10 +16,9 @@ from pctrain.checkpoint import Progress, Tally, load_checkpoint, save_checkpoint
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.data.tables import Batch
-from pctrain.hardware import advice_on_memory
 from pctrain.interrupts import stop_request
 from pctrain.learner import Learner
-from pctrain.run import Run
+from pctrain.run import DivergedError, Run
 
 LOOK_EVERY_S = 1
 """Looking at the loss makes the host wait for the device, so it is not done at every step."""
@@ -32,25 +31,20 @@ class InterruptedRunError(PcprepError):
     """A signal stopped the run, after a checkpoint was saved."""
 
 
-class DivergedError(PcprepError):
-    """The loss or a weight is no longer finite."""
-
-
-def train(run: Run, learner: Learner, loader: ShardLoader, validate: Callable[[], float] | None) -> Iterator[Metrics]:
+def train(run: Run, learner: Learner, loader: ShardLoader, validate: Callable[[], Metrics] | None) -> Iterator[Metrics]:
     """Train from the run's last checkpoint to its end, and yield each epoch's metrics once it is saved."""
     ranks, progress = learner.ranks, load_checkpoint(run, learner.model, learner.optimizer)
     ranks.on_first(run.write_history, progress.history)
-    with stop_request() as stop, advice_on_memory():
+    with stop_request() as stop:
         while progress.epoch < run.training.epochs:
             _finish_epoch(run, learner, loader, progress, stop)
             _require_finite(run, learner, progress)
             metrics = _metrics(learner, len(loader), progress)
             if validate:
                 ranks.follow_first(learner.model)
-                metrics["val_accuracy"] = validate()
+                metrics |= validate()
             progress = Progress(history=[*progress.history, metrics])
-            if run.kept_epoch(progress.history) is metrics:
-                ranks.on_first(save_weights, run, learner.model)
+            ranks.on_first(save_weights, run, learner.model, progress.history)
             ranks.on_first(save_checkpoint, run, learner.model, learner.optimizer, progress)
             ranks.on_first(run.write_history, progress.history)
             yield metrics

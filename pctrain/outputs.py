@@ -1,18 +1,16 @@
 """Which of a cache's outputs a model trains or is tested on."""
 
 import logging
-import shlex
-from pathlib import Path
 
 from pcprep.errors import InputError
-from pcprep.progress import some_of
+from pcprep.progress import printable, some_of
 from pcprep.recipe import Recipe
 from pcprep.stages.freshness import require_fresh
-from pcprep.store.cache import command, is_dataset
 from pcprep.store.manifest import Manifest, find_manifest, load_manifest
 from pcprep.store.places import Location, Place, place_of
 from pcprep.store.select import choose_output
 from pctrain.models import Takes
+from pctrain.recipes import output_of, require_made_by
 from pctrain.run import Run
 
 log = logging.getLogger(__name__)
@@ -20,13 +18,13 @@ log = logging.getLogger(__name__)
 
 def training_output(takes: Takes, shards: Location, recipe: Recipe | None) -> Place:
     """The fresh output, under a cache, a dataset or an output, that such a model needs."""
+    stage, usual = _needs(takes)
     if recipe and find_manifest(place_of(shards)) is None:
-        shards = _described_by(recipe, takes, place_of(shards))
+        shards = output_of(recipe, stage, usual, place_of(shards))
     output = _choose(takes, shards)
+    if recipe:
+        require_made_by(recipe, output)
     require_fresh(output)
-    digest = load_manifest(output).digest
-    if recipe and (pinned := recipe.digests.get(output.resolve().name, digest)) != digest:
-        raise InputError(f"{output} has the digest {digest}, but {recipe.path} pins {pinned}")
     return output
 
 
@@ -58,7 +56,7 @@ def compatible_output(run: Run, shards: Location) -> Place:
 def _choose(takes: Takes, shards: Location, preferred: str | None = None, dataset: str | None = None) -> Place:
     stage, usual = _needs(takes)
     output = choose_output(shards, stage, preferred or usual, dataset)
-    log.info("data: %s", output)
+    log.info("data: %s", printable(str(output)))
     return output
 
 
@@ -69,24 +67,6 @@ def _choose_like(run: Run, shards: Location) -> Place:
     return _choose(run.takes, shards, own.name, dataset)
 
 
-def _described_by(recipe: Recipe, takes: Takes, shards: Place) -> Place:
-    """The output with the recipe's settings, whatever else the cache holds."""
-    stage, usual = _needs(takes)
-    fitting = [settings for settings in recipe.derived if settings.name == stage]
-    if not fitting:
-        raise InputError(f"{recipe.path} has no [{stage}] table, and this model trains on such an output")
-    wanted = next((settings for settings in fitting if settings.output == usual), fitting[0])
-    dataset = shards if is_dataset(shards) else shards / recipe.dataset
-    found = find_manifest(dataset / wanted.output)
-    if found is None or (found.settings, found.resampling) != (wanted, recipe.resample):
-        if isinstance(dataset, Path):
-            mend = shlex.join(["pcprep", "run", str(recipe.path), "--cache", str(dataset.parent)])
-        else:
-            mend = command(dataset, "run", recipe.path)
-        raise InputError(f"{shards} has no {wanted.output} with the settings of {recipe.path}. Make it with: {mend}")
-    return dataset / wanted.output
-
-
 def _needs(takes: Takes) -> tuple[str, str]:
     """The stage whose outputs such a model trains on, and the usual one among them."""
     return ("fps", "fps-1024") if takes == "points" else ("voxelize", "voxels-32")
@@ -95,7 +75,7 @@ def _needs(takes: Takes) -> tuple[str, str]:
 def _difference(run: Run, manifest: Manifest) -> str | None:
     if manifest.classes != run.classes:
         unshared = sorted(set(manifest.classes) ^ set(run.classes))
-        return f"their classes differ, in {some_of(unshared) or 'their order'}"
+        return f"their classes differ, in {printable(some_of(unshared)) or 'their order'}"
     for name in ("grid", "mode", "voxel_size") if run.takes != "points" else ():
         if (theirs := manifest.parameters.get(name)) != (ours := run.data.recipe["voxelize"].get(name)):
             return f"its {name} is {theirs or 'not set'}, and the run was trained with {ours or 'none'}"

@@ -6,7 +6,6 @@ agreeing on something never waits for a GPU. Every rank must make the same calls
 
 import atexit
 import os
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -22,7 +21,6 @@ from pcprep.errors import InputError, PcprepError
 from pcprep.progress import progress_bar
 
 Value = TypeVar("Value")
-_SECONDS_TO_LET_GO = 0.2
 
 
 @dataclass(frozen=True)
@@ -138,9 +136,6 @@ def _group(backend: str) -> Any:
 
 
 def _leave() -> None:
-    # Gloo's threads need the GIL to let go of their last tensors, and torch 2.6 holds it while it waits for them
-    # to end. A barrier would not do: a rank that has failed may have no peers left.
-    time.sleep(_SECONDS_TO_LET_GO)
     _group.cache_clear()
     if distributed.is_initialized():
         distributed.destroy_process_group()

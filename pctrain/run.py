@@ -1,11 +1,15 @@
 """A run's folder. docs/training.md describes its files."""
 
 import json
+import math
 import os
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 from pcprep.errors import InputError, PcprepError
@@ -16,9 +20,15 @@ from pctrain.settings import Execution, Training
 
 FORMAT_VERSION = 1
 RECORD, METRICS, RESULT = "run.json", "metrics.jsonl", "test.json"
-WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
+WEIGHTS, BEST, CHECKPOINT = "weights.safetensors", "best.safetensors", "checkpoint.safetensors"
+SIGNIFICANCE = 0.05
+"""The most that the chance may be of keeping an earlier epoch, when none is truly better than the last."""
 
 PathLike = str | os.PathLike[str]
+
+
+class DivergedError(PcprepError):
+    """The loss, a weight or a logit is not finite."""
 
 
 @dataclass(frozen=True)
@@ -61,15 +71,13 @@ class Run:
         path = Path(folder, RECORD)
         if not path.is_file():
             raise InputError(f"{folder} is not a run of pctrain: it has no {RECORD}")
-        try:
+        with _decoding(path):
             record = json.loads(path.read_bytes())
             if (version := record.pop("format_version")) > FORMAT_VERSION:
                 raise PcprepError(f"{path} has format version {version}, from a newer pctrain. Upgrade to read it")
             record["training"] = from_table(Training, record["training"], "training")
             record["execution"] = from_table(Execution, record["execution"], "execution")
             return cls(Path(folder), **record | {"data": Data(**record["data"])})
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise PcprepError(f"{path} is damaged ({error})") from None
 
     def save(self) -> None:
         record = {name: value for name, value in asdict(self).items() if name != "folder"}
@@ -83,23 +91,41 @@ class Run:
     def history(self) -> list[dict[str, float]]:
         """The metrics of each finished epoch."""
         path = self.folder / METRICS
-        return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+        with _decoding(path):
+            lines = path.read_bytes().splitlines() if path.exists() else []
+            return [_record(line, "epoch", "loss", "seconds", "samples_per_s", "peak_memory_bytes") for line in lines]
 
     @staticmethod
-    def kept_epoch(history: list[dict[str, float]]) -> dict[str, float]:
-        """The epoch whose weights are the result: the best in validation, and of equals the latest."""
+    def best_epoch(history: list[dict[str, float]]) -> dict[str, float]:
+        """The epoch that is best in validation, and of equals the latest."""
         return max(reversed(history), key=lambda metrics: metrics.get("val_accuracy", 0))
+
+    @classmethod
+    def kept_epoch(cls, history: list[dict[str, float]]) -> dict[str, float]:
+        """The epoch whose weights are the result: the last, unless the best one is better beyond chance.
+
+        That is a one-sided test of two proportions, with Bonferroni's correction for the number of rivals.
+        Runs that recorded no `val_shapes` kept the best epoch by any margin.
+        """
+        best, last = cls.best_epoch(history), history[-1]
+        if best is last or "val_shapes" not in last:
+            return best
+        mean = (best["val_accuracy"] + last["val_accuracy"]) / 2
+        error = math.sqrt(2 * mean * (1 - mean) / last["val_shapes"])
+        margin = error * NormalDist().inv_cdf(1 - SIGNIFICANCE / (len(history) - 1))
+        return best if best["val_accuracy"] - last["val_accuracy"] > margin else last
 
     def result(self) -> dict[str, Any] | None:
         """The scores on the test split, if the run has ended and was tested."""
         path = self.folder / RESULT
-        return json.loads(path.read_bytes()) if path.exists() else None
+        with _decoding(path):
+            return _record(path.read_bytes(), "accuracy", "class_accuracy", "samples") if path.exists() else None
 
     def write_history(self, history: list[dict[str, float]]) -> None:
         self.write(METRICS, "".join(json.dumps(epoch) + "\n" for epoch in history).encode())
 
     def write_json(self, name: str, value: Any) -> None:
-        self.write(name, json.dumps(value, indent=2).encode())
+        self.write(name, json.dumps(value, indent=2, allow_nan=False).encode())
 
     def write(self, name: str, content: bytes) -> None:
         """Replace a file whole. It is synced first, since hours of training cannot be made again cheaply."""
@@ -107,6 +133,22 @@ class Run:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
+
+
+@contextmanager
+def _decoding(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise PcprepError(f"{path} is damaged ({error})") from None
+
+
+def _record(text: bytes, *numbers: str) -> dict[str, Any]:
+    """A JSON object, which must have a number under each of these keys."""
+    record = json.loads(text)
+    if missing := [key for key in numbers if not isinstance(record.get(key), int | float)]:
+        raise ValueError(f"it has no {missing[0]}")
+    return record
 
 
 def new_folder(out: PathLike | None, model: str) -> Path:

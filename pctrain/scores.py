@@ -52,7 +52,7 @@ class Scores:
     def worst(self) -> list[dict[str, Any]]:
         """The wrong answers that beat the true class by the widest margin of logits."""
         given = self.logits.argmax(1)
-        margins = self.logits.max(1) - self.logits[np.arange(self.samples), self.labels]
+        margins = self.logits.max(1).astype(np.float64) - self.logits[np.arange(self.samples), self.labels]
         wrong = np.flatnonzero(given != self.labels)
         return [
             {

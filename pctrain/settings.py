@@ -1,15 +1,16 @@
 """Every setting of training and testing. Options, recipe keys and a run's record all come from here."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from pcprep.errors import InputError
 from pcprep.settings import Settings, setting
+from pctrain.models import MODELS, Takes
 
 Rotation = Literal["none", "z", "so3"]
 
-POINTS_ONLY = ("scale", "jitter", "point_dropout", "shuffle_points")
-"""The settings of `Augmentation` that leave voxels as they are."""
+_POINTS_ONLY = ("scale", "jitter", "point_dropout", "shuffle_points")
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Training(Augmentation):
     label_smoothing: float = setting(0.2, "The share of a label that goes to all classes.", minimum=0, maximum=1)
     val_fraction: float | None = setting(
         None,
-        "Hold out this share of each class, and keep the epoch that is best on it.  [default: the val split, if any]",
+        "Hold out this share of each class for validation.  [default: the val split, if any]",
         minimum=0,
         maximum=0.9,
     )
@@ -92,6 +93,22 @@ class Testing(Settings):
     )
     seed: int = setting(0, "Decides the rotations and the views.", minimum=0)
     memory_budget: str | int | None = _memory_budget()
+
+    def require_use_for_seed(self) -> None:
+        if self.votes == 1 and self.rotate == "none":
+            raise InputError("--seed decides the views of --votes and the turns of --rotate, so give one of those too")
+
+
+def idle_settings(model: str | None, takes: Takes) -> set[str]:
+    """The fields of `Training` that have no effect on a model. None stands for a module of the user's."""
+    others = {name for one in MODELS.values() for name in one.settings} - set(MODELS[model].settings if model else ())
+    return others | set(("mirror",) if takes == "points" else _POINTS_ONLY)
+
+
+def refuse_idle(given: Iterable[str], model: str | None, takes: Takes) -> None:
+    if idle := sorted(idle_settings(model, takes).intersection(given)):
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in idle)
+        raise InputError(f"{flags} would have no effect on {model or 'this module'}. Leave that out")
 
 
 def bytes_in(budget: str | int | None) -> int | None:

@@ -1,14 +1,20 @@
 """What the commands print."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
+from pcprep.progress import printable
+
 if TYPE_CHECKING:
     from pctrain.classifier import Prediction
     from pctrain.run import Run
     from pctrain.scores import Scores
+
+# What Markdown would act on. An underscore within a word is plain text, and so is an ampersand that starts no entity.
+_MARKUP = re.compile(r"[\\`*\[|$~]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 
 
 def epoch(run: "Run", metrics: Mapping[str, float]) -> str:
@@ -22,9 +28,10 @@ def epoch(run: "Run", metrics: Mapping[str, float]) -> str:
 def finished(run: "Run") -> str:
     history, result = run.history(), run.result()
     seconds, kept = sum(metrics["seconds"] for metrics in history), run.kept_epoch(history)
-    line = f"{run.folder}: {run.model} trained to epoch {run.training.epochs} in {seconds:,.0f} s"
+    line = printable(f"{run.folder}: {run.model} trained to epoch {run.training.epochs} in {seconds:,.0f} s")
     if "val_accuracy" in kept:
-        line += f"\nkept epoch {kept['epoch']}, the best in validation with {kept['val_accuracy']:.2%}"
+        which = "the last" if kept is history[-1] else "the best"
+        line += f"\nkept epoch {kept['epoch']}, {which}, with {kept['val_accuracy']:.2%} in validation"
     return f"{line}\ntest {_accuracy(result)}" if result else line
 
 
@@ -47,10 +54,11 @@ def scores(scores: "Scores", confusion: bool) -> str:
 
 
 def predictions(predictions: Iterable["Prediction"], top: int) -> str:
-    return "\n".join(
+    lines = (
         f"{one.file}: " + ", ".join(f"{name} {share:.1%}" for name, share in list(one.probabilities.items())[:top])
         for one in predictions
     )
+    return "\n".join(map(printable, lines))
 
 
 def comparison(runs: Iterable["Run"]) -> str:
@@ -70,10 +78,15 @@ def comparison(runs: Iterable["Run"]) -> str:
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
     """Aligned for a terminal, and also Markdown."""
-    cells = [[str(cell).replace("|", r"\|") for cell in row] for row in (header, *rows)]
+    cells = [[_plain(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)
+
+
+def _plain(text: str) -> str:
+    """Escaped, so that neither a terminal nor a Markdown renderer acts on any of it."""
+    return printable(_MARKUP.sub(r"\\\g<0>", text)).replace("<", "&lt;")
 
 
 def _accuracy(result: Mapping[str, Any]) -> str:

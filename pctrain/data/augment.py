@@ -71,12 +71,22 @@ def _stretch(batch: Batch, scales: Tensor) -> Batch:
 
 
 def _choose_points(batch: Batch, settings: Augmentation, dice: Dice) -> Batch:
-    """Shuffle and drop. A dropped point becomes a copy of the first, so that the batch keeps its size."""
+    """Shuffle and drop. A dropped point becomes a copy of the first, so that the batch keeps its size.
+
+    A short cloud keeps its `count` true points in front, and its padding repeats them.
+    """
     clouds, length, _ = batch["points"].shape
-    order = dice.permutation(length) if settings.shuffle_points else torch.arange(length, device=dice.device)
+    places = torch.arange(length, device=dice.device)
+    order = dice.permutation(length) if settings.shuffle_points else places
+    # On a GPU, looking at the counts would make the host wait.
+    may_be_short = "count" in batch and (dice.device.type != "cpu" or batch["count"].numpy().min() < length)
+    if may_be_short:
+        order = order[(order >= batch["count"][:, None]).byte().argsort(dim=1, stable=True)]
     if settings.point_dropout:
         is_dropped = dice.uniform(0, 1, length) < dice.uniform(0, settings.point_dropout, 1)
-        order = torch.where(is_dropped, order[:1], order)
+        order = torch.where(is_dropped, order[..., :1], order)
+    if may_be_short:
+        order = order.gather(1, places % batch["count"][:, None])
     index = order[..., None].expand(clouds, length, 3)
     return batch | {name: batch[name].gather(1, index) for name in ("points", "normals") if name in batch}
 

@@ -7,6 +7,8 @@ import fsspec
 import pytest
 import torch
 
+from pctrain import text
+from pctrain.classifier import Prediction
 from pctrain.run import Run
 from tests.datasets import box_off, cloud, mesh_files, npy, shard_paths, write_folder
 
@@ -35,6 +37,23 @@ def test_the_main_job_learns_and_its_run_needs_no_cache(prepared, cli):
     assert cli(f"pctrain predict {run} {answers[0]['file']} --top 1").startswith(f"{answers[0]['file']}: bed ")
 
 
+def test_compare_names_a_record_that_is_cut_anywhere(prepared, cli):
+    cli("pctrain fit sparsevoxnet --epochs 1 --out run")
+    for path in (Path("run", name) for name in ("run.json", "metrics.jsonl", "test.json")):
+        whole = path.read_bytes()
+        for damaged in whole[:1], whole[:-5], bytes(len(whole)), b"{}", b"[]", b"\xff":
+            path.write_bytes(damaged)
+            assert f"{path} is damaged" in cli("pctrain compare run", fails=True)
+        path.write_bytes(whole)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems' file names are always Unicode")
+def test_a_run_in_a_folder_whose_name_is_not_utf8_works(prepared, cli):
+    assert "r\\udce9n: " in cli("pctrain fit sparsevoxnet --epochs 1 --out r\udce9n")
+    assert "r\\udce9n" in cli("pctrain compare r\udce9n --plot curves.png")
+    assert "accuracy" in cli("pctrain eval r\udce9n")
+
+
 def test_compare_tabulates_and_draws_and_names_stay_text(prepared, cli):
     cli(f"{FIT} --normals --val-fraction 0.25 --out '_$\\bad|name$'")
     cli("pctrain fit sparsevoxnet --epochs 2 --no-test --out plain")
@@ -53,20 +72,26 @@ def test_class_names_stay_text_in_tables_and_in_the_picture(cli):
     cli("fps --npoint 16")
     cli(f"{FIT} --out run")
     table = cli("pctrain eval run --confusion --plot confusion.png")
-    assert all(f"| {name} " in table for name in ("<b>=1+1", "größe\\|a", "$\\x$"))
+    assert all(f"| {name} " in table for name in ("&lt;b>=1+1", "größe\\|a", r"\$\\x\$"))
     assert Path("confusion.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_val_split_chooses_the_epoch_unless_told_otherwise_and_no_test_split_is_needed(cli):
+def test_line_breaks_terminal_codes_and_markup_in_names_are_escaped():
+    rows = text.table(["class"], [["a\nb\x1b[2J"], ["![x](y) *z* &lt; _u_"], ["R&D night_stand"]]).splitlines()
+    assert [row.strip("| ") for row in rows[2:]] == [r"a\nb\x1b\[2J", r"!\[x](y) \*z\* \&lt; \_u\_", "R&D night_stand"]
+    assert text.predictions([Prediction("a\n.off", {"b\x1b\udce9": 1.0})], 1) == r"a\n.off: b\x1b\udce9 100.0%"
+
+
+def test_a_val_split_is_used_unless_told_otherwise_and_no_test_split_is_needed(cli):
     write_folder(Path("shapes"), {name.replace("/test/", "/val/"): data for name, data in mesh_files().items()})
     cli("import shapes")
     cli("voxelize --grid 8")
     printed = cli("pctrain fit sparsevoxnet --epochs 4 --batch-size 4 --out run")
-    best = max(epoch["val_accuracy"] for epoch in Run.open("run").history())
-    assert f"the best in validation with {best:.2%}" in printed
+    last = Run.open("run").history()[-1]["val_accuracy"]
+    assert f"kept epoch 4, the last, with {last:.2%} in validation" in printed
     assert "test accuracy" not in printed
     result = json.loads(cli("pctrain eval run --split val --json"))
-    assert (result["accuracy"], result["samples"]) == (best, 6)
+    assert (result["accuracy"], result["samples"]) == (last, 6)
     assert "has no split 'test'" in cli("pctrain eval run", fails=True)
     assert "validation" not in cli("pctrain fit sparsevoxnet --epochs 1 --val-fraction 0")
 
@@ -140,6 +165,10 @@ def test_the_shipped_recipes_have_valid_training_settings(cli, path):
         ("fit voxnet", "a grid of at least 9"),
         ("fit sparsevoxnet --normals", "apply to points"),
         ("fit sparsevoxnet --rotate z", "--rotations 12"),
+        ("fit voxnet --jitter 0.1 --scale 1 2", "--jitter, --scale would have no effect on voxnet"),
+        ("fit pointnet2 --no-input-transform", "--input-transform would have no effect"),
+        ("fit pointnet --mirror", "--mirror would have no effect"),
+        ("eval cache --seed 0", "--votes"),
         ("fit pointnet2 --memory-budget plenty", "a size such as 8GB"),
         ("fit --resume cache", "not a run of pctrain"),
         ("fit --resume cache --epochs 3", "own settings"),
@@ -151,8 +180,14 @@ def test_a_mistake_gives_one_message_and_starts_no_run(prepared, cli, line, caus
     assert not Path("runs").exists()
 
 
-def test_options_for_points_are_named_when_a_voxel_model_passes_over_them(prepared, cli):
-    assert "no effect: --jitter" in cli("pctrain fit voxnet --jitter 0.1", fails=True)  # The grid is too small.
+def test_one_recipe_serves_both_kinds_of_model_and_a_run_records_only_what_applies(prepared, cli):
+    tables = "[resample]\npoints = 128\n[fps]\nnpoint = 32\n[voxelize]\ngrid = 8\n"
+    train = "[train]\nepochs = 1\njitter = 0.5\nmirror = false\ninput_transform = false\n"
+    Path("recipe.toml").write_text(f'[source]\npath = "shapes"\n{tables}{train}')
+    for model, expected in ("pointnet2", (0.5, True, True)), ("sparsevoxnet", (0, False, True)):
+        cli(f"pctrain fit {model} --config recipe.toml --out {model}")
+        settings = Run.open(model).training
+        assert (settings.jitter, settings.mirror, settings.input_transform) == expected
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")

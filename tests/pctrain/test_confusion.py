@@ -37,6 +37,14 @@ def test_too_many_classes_to_read_are_not_named(tmp_path):
     assert "name 0" not in found
 
 
+def test_a_picture_that_cannot_be_written_leaves_the_earlier_file(tmp_path, monkeypatch):
+    (tmp_path / "matrix.svg").write_text("earlier")
+    monkeypatch.setattr("matplotlib.backends.backend_svg.RendererSVG.finalize", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        confusion.draw(scores_of(["a"], [0], [0]), tmp_path / "matrix.svg")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
 def test_an_unknown_suffix_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"must end in \.png"):
         confusion.draw(scores_of(["a"], [0], [0]), tmp_path / "matrix.txt")

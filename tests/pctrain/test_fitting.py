@@ -18,6 +18,7 @@ from pctrain.hardware import Machine
 from pctrain.learner import Learner
 from pctrain.run import Run
 from pctrain.scores import Scores
+from tests.datasets import flip_a_byte, snapshot
 from tests.pctrain.own_modules import Mean, Penalized
 
 QUICK = Training(epochs=3, batch_size=6, npoint=16)
@@ -104,21 +105,86 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_leaves_the_last_good_checkp
     assert pctrain.resume(tmp_path / "run", Mean()).model.linear.weight.isfinite().all()
 
 
-def test_validation_and_never_the_test_split_selects_the_weights(boxes, tmp_path, monkeypatch, before_step):
-    accuracies, kept, trained_on = iter([0.2, 0.9, 0.5]), [], set()
+def test_a_few_lucky_validation_shapes_do_not_choose_the_epoch(boxes, tmp_path, monkeypatch, before_step):
+    accuracies, kept, trained_on = iter([1 / 6, 5 / 6, 3 / 6]), [], set()
     monkeypatch.setattr(Scores, "accuracy", property(lambda _: next(accuracies)))
     before_step |= dict.fromkeys(range(6), lambda batch: trained_on.update(batch["index"].tolist()))
     observers = [lambda run, _: kept.append(weights(run.folder))]
-    pctrain.fit(
-        Mean(),
-        boxes,
-        replace(QUICK, val_fraction=1 / 3),
-        out=tmp_path,
-        execution=Execution(test=False),
-        observers=observers,
-    )
-    assert kept[0] != kept[1] == kept[2]
+    settings = replace(QUICK, val_fraction=1 / 3)
+    pctrain.fit(Mean(), boxes, settings, out=tmp_path, execution=Execution(test=False), observers=observers)
+    assert len(set(kept)) == 3
     assert len(trained_on) == 12
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_collapse_in_validation_brings_back_the_best_epoch(boxes, tmp_path, monkeypatch, before_step, is_old):
+    accuracies, kept = iter([1, 5 / 6, 0]), []
+    monkeypatch.setattr(Scores, "accuracy", property(lambda _: next(accuracies)))
+    options = {"execution": Execution(test=False), "observers": [lambda run, _: kept.append(weights(run.folder))]}
+    before_step[4] = lambda _: signal.raise_signal(signal.SIGINT)
+    with pytest.raises(loop.InterruptedRunError):
+        pctrain.fit(Mean(), boxes, replace(QUICK, val_fraction=1 / 3), out=tmp_path, **options)
+    if is_old:
+        (tmp_path / "best.safetensors").replace(tmp_path / "weights.safetensors")
+    run = pctrain.resume(tmp_path, Mean(), **options).run
+    assert kept[0] == kept[2] != kept[1]
+    assert run.kept_epoch(run.history())["epoch"] == 1
+
+
+@pytest.mark.parametrize(
+    ("epochs", "shapes", "kept"), [(2, 1000, 1), (100, 1000, 100), (100, 10_000, 1), (2, 50, 2), (100, None, 1)]
+)
+def test_a_lead_of_three_points_counts_only_with_enough_shapes_for_the_number_of_epochs(epochs, shapes, kept):
+    recorded = {"val_shapes": shapes} if shapes else {}  # Older runs have none, and kept their best epoch.
+    history = [{"epoch": n + 1, "val_accuracy": 0.87 if n else 0.9} | recorded for n in range(epochs)]
+    assert Run.kept_epoch(history)["epoch"] == kept
+
+
+@pytest.mark.parametrize("lost", [[], ["metrics.jsonl", "test.json"], ["weights.safetensors"]])
+def test_resuming_a_finished_run_that_has_no_checkpoint_leaves_it_untouched(boxes, tmp_path, lost):
+    pctrain.fit(Mean(), boxes, QUICK, out=tmp_path)
+    for name in "checkpoint.safetensors", *lost:
+        (tmp_path / name).unlink()
+    before = snapshot(tmp_path)
+    with pytest.raises(PcprepError, match=r"no checkpoint\.safetensors"):
+        pctrain.resume(tmp_path, Mean())
+    assert snapshot(tmp_path) == before
+
+
+def test_one_changed_bit_in_the_weights_or_the_checkpoint_is_noticed(boxes, tmp_path):
+    pctrain.fit(Mean(), boxes, QUICK, out=tmp_path)
+    for name, use in ("checkpoint", pctrain.resume), ("weights", pctrain.load):
+        flip_a_byte(tmp_path / f"{name}.safetensors", -4)
+        with pytest.raises(PcprepError, match=rf"{name}\.safetensors is damaged .*checksum"):
+            use(tmp_path, Mean())
+
+
+class Overflowing(Mean):
+    """Its weights and its training loss are finite, as in a run whose batch norm has diverged."""
+
+    def forward(self, points):
+        return super().forward(points) * (1 if self.training else torch.inf)
+
+
+def test_logits_that_are_not_finite_get_no_score_and_no_class(boxes, tmp_path):
+    for name, fraction in ("validated", 0.2), ("tested", 0):
+        with pytest.raises(PcprepError, match="logits that are not finite"):
+            pctrain.fit(Overflowing(), boxes, replace(QUICK, val_fraction=fraction), out=tmp_path / name)
+    classifier = pctrain.load(tmp_path / "tested", Overflowing())
+    assert classifier.run.result() is None
+    for use in pctrain.evaluate, lambda one: one.predict(boxes.parents[1] / "boxes" / "bed"):
+        with pytest.raises(PcprepError, match="logits that are not finite"):
+            use(classifier)
+
+
+def test_settings_that_would_do_nothing_are_refused_from_python(boxes, tmp_path):
+    for model, settings in ("voxnet", Training(jitter=0.1)), (Mean(), Training(feature_transform=False)):
+        with pytest.raises(PcprepError, match="would have no effect"):
+            pctrain.fit(model, boxes, settings, out=tmp_path)
+    with pytest.raises(PcprepError, match="pointnet takes points"):
+        pctrain.fit("pointnet", boxes, takes="voxels", out=tmp_path)
+    with pytest.raises(PcprepError, match="--votes"):
+        pctrain.evaluate(pctrain.fit(Mean(), boxes, QUICK, out=tmp_path), testing=pctrain.Testing(seed=1))
 
 
 def test_a_run_recorded_before_ranks_and_budgets_resumes_and_never_starts_to_stream(prepared, before_step):

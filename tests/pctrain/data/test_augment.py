@@ -44,6 +44,19 @@ def test_normals_follow_their_points_through_shuffling_and_dropout():
     assert not torch.equal(batch["points"], points)
 
 
+@pytest.mark.parametrize("dropout", [0, 0.5])
+def test_a_short_cloud_keeps_its_true_points_first_and_full_ones_fare_as_they_do_alone(dropout):
+    count = torch.tensor([50, 1, 7, 49] * 16, dtype=torch.int32)
+    points = torch.arange(50.0)[:, None].expand(64, 50, 3)  # Each point is its own row's number.
+    moves = {"shuffle_points": True, "point_dropout": dropout}
+    mixed = augmented({"points": points, "count": count}, **moves)["points"]
+    assert torch.equal(mixed[::4], augmented({"points": points}, **moves)["points"][::4])
+    for rows, true in zip(mixed[..., 0], count.tolist(), strict=True):
+        assert rows.max() < true
+        assert torch.equal(rows, rows[torch.arange(50) % true])
+        assert dropout or rows[:true].sort().values.tolist() == list(range(true))
+
+
 def test_scale_shift_jitter_and_dropout_have_their_stated_ranges():
     ones = {"points": torch.ones(64, 200, 3)}
     scales, shifts = augmented(ones, scale=(0.8, 1.25))["points"], augmented(ones, shift=0.1)["points"] - 1

@@ -1,0 +1,87 @@
+"""The output that a recipe describes, and the check that it holds the recipe's data."""
+
+import shlex
+from pathlib import Path
+
+from pcprep.errors import InputError
+from pcprep.parameters import Reading
+from pcprep.progress import printable
+from pcprep.recipe import Origin, Recipe
+from pcprep.sources.catalogue import look_up
+from pcprep.sources.record import Source, find_source
+from pcprep.store.cache import command, is_dataset
+from pcprep.store.manifest import find_manifest, load_manifest
+from pcprep.store.places import Place
+
+
+def output_of(recipe: Recipe, stage: str, usual: str, shards: Place) -> Place:
+    """The recipe's output of `stage` under a cache or a dataset: the one named `usual`, or else its first."""
+    names = [settings.output for settings in recipe.derived if settings.name == stage]
+    if not names:
+        raise InputError(f"{recipe.path} has no [{stage}] table, and this model trains on such an output")
+    output = (shards if is_dataset(shards) else shards / recipe.dataset) / (usual if usual in names else names[0])
+    if find_manifest(output) is None:
+        raise InputError(f"{shards} has no {output.name} of {recipe.path}. {_remedy(recipe, output.parent)}")
+    return output
+
+
+def require_made_by(recipe: Recipe, output: Place) -> None:
+    """Raise unless `output` has the recipe's settings, its source, and every digest that it pins."""
+    manifest, dataset = load_manifest(output), output.resolve().parent
+    wanted = [settings for settings in recipe.derived if settings.name == manifest.stage] or [manifest.settings]
+    if manifest.settings not in wanted or manifest.resampling != recipe.resample:
+        raise InputError(f"{output} was not made with the settings of {recipe.path}. {_remedy(recipe, dataset)}")
+    digests = {
+        "source": manifest.source_digest,
+        recipe.resample.output: manifest.parent_digest,
+        manifest.settings.output: manifest.digest,
+    }
+    for name, digest in digests.items():
+        if (pinned := recipe.digests.get(name, digest)) != digest:
+            raise InputError(
+                f"{output}: {name} has the digest {digest}, but {recipe.path} pins {pinned}. {_remedy(recipe, dataset)}"
+            )
+    source = find_source(dataset)  # type: ignore[arg-type]  # An address is read as a path is.
+    if source and source.digest == manifest.source_digest:
+        if difference := _difference(recipe.source, source):
+            cause = printable(f"{output} is not the data of {recipe.path}: {difference}")
+            raise InputError(f"{cause}. {_remedy(recipe, dataset)}")
+    elif not digests.keys() & recipe.digests.keys():
+        raise InputError(
+            f"{dataset} has no record that {output.name} was made from the [source] of {recipe.path}. "
+            f'If it was, add source = "{manifest.source_digest}" to its [digests]. If not: {_remedy(recipe, dataset)}'
+        )
+
+
+def _difference(origin: Origin, source: Source) -> str | None:
+    """How a dataset's source differs from a recipe's table `[source]`, if it does."""
+    if not (_is_at(Path(origin.path), source) if origin.path else _is_fetched(origin, source)):
+        return f"it comes from {source.origin}, not from {origin.path or origin.fetch}"
+    reading = origin.reading if origin.path else Reading(subset=look_up(str(origin.fetch)).subset)
+    for name, wanted in vars(reading).items():
+        if (wanted or None) != ((found := getattr(source.reading, name)) or None):  # An unset seed is 0.
+            return f"its {name} is {found or 'not set'}, and the recipe's is {wanted or 'not set'}"
+    return None
+
+
+def _is_at(path: Path, source: Source) -> bool:
+    """On a machine that has the cache but not the files, only their folder's name can be compared."""
+    found = Path(source.location) if Path(source.location).is_absolute() else Path(str(source.origin))
+    return path.resolve() == found.resolve() if path.exists() or found.exists() else path.name == found.name
+
+
+def _is_fetched(origin: Origin, source: Source) -> bool:
+    """`pcprep fetch NAME` may have been given another checksum, so a dataset of that name passes with any."""
+    if source.receipt is None:
+        return False
+    if origin.sha256:
+        return source.receipt.checksum == f"sha256:{origin.sha256.lower()}"
+    known = [checksum for mirror in look_up(str(origin.fetch)).mirrors for checksum in mirror.checksums]
+    is_generated = not known and source.receipt.checksum.startswith("generated")
+    return source.dataset.name == origin.fetch or is_generated or source.receipt.checksum in known
+
+
+def _remedy(recipe: Recipe, dataset: Place) -> str:
+    if not isinstance(dataset, Path):
+        return f"Make it with: {command(dataset, 'run', recipe.path)}"
+    return f"Make it with: {shlex.join(['pcprep', 'run', str(recipe.path), '--cache', str(dataset.parent)])}"
