@@ -10,7 +10,7 @@ from pcprep.cli.options import options_from
 from pcprep.cli.places import cache_option, dataset_option
 from pcprep.errors import PcprepError
 from pcprep.parameters import Work
-from pcprep.store.cache import LOCK, choose_dataset, dataset_folder, datasets, require_datasets
+from pcprep.store.cache import choose_dataset, dataset_folder, datasets, is_ours, require_datasets
 
 if TYPE_CHECKING:
     from pcprep.stages.status import Status
@@ -23,12 +23,20 @@ if TYPE_CHECKING:
 def status(as_json: bool, dataset: str | None, cache: Path) -> None:
     """Show what is cached, and what is stale and why."""
     from pcprep.stages.status import dataset_status
+    from pcprep.store.manifest import DamagedError
 
-    found = {folder: dataset_status(folder) for folder in datasets(cache, dataset)}
+    found, damage = {}, []
+    for folder in datasets(cache, dataset):
+        try:
+            found[folder] = dataset_status(folder)
+        except DamagedError as error:  # The other datasets are still shown.
+            damage.append(str(error))
     if as_json:
         click.echo(json.dumps([vars(row) for rows in found.values() for row in rows], indent=2))
-    else:
+    elif found or not damage:
         click.echo("\n\n".join(_table(*pair) for pair in found.items()) or f"{cache} has no dataset")
+    if damage:
+        raise DamagedError("\n".join(damage))
 
 
 @click.command(epilog="Example: pcprep verify --repair")
@@ -66,17 +74,20 @@ def clean(outputs: tuple[str, ...], stale: bool, everything: bool, dataset: str 
     if bool(outputs) + stale + everything > 1:
         raise click.UsageError("Give only one of OUTPUTS, --stale and --all.")
     # A first download that was never finished has a folder, but is not yet a dataset.
-    is_begun = everything and dataset and (dataset_folder(cache, dataset) / LOCK).exists()
+    is_begun = everything and dataset and is_ours(dataset_folder(cache, dataset))
     folder = cache / str(dataset) if is_begun else choose_dataset(cache, dataset)
     lines = list(forget(folder) if everything else clean(folder, outputs, stale=stale))
     click.echo("\n".join(lines) or f"{folder}: nothing to do")
 
 
 def _table(dataset: Path, rows: list["Status"]) -> str:
+    from pcprep.progress import printable
+
     cells = [[str(dataset), "settings", "shapes", "size", "digest", "state"], *map(_cells, rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     heading, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    return "\n".join([heading, *(text for row, line in zip(rows, lines, strict=True) for text in (line, *_notes(row)))])
+    body = [text for row, line in zip(rows, lines, strict=True) for text in (line, *_notes(row))]
+    return "\n".join(map(printable, [heading, *body]))
 
 
 def _cells(row: "Status") -> list[str]:

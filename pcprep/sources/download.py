@@ -15,7 +15,6 @@ from pcprep.store.hashing import fingerprint
 if TYPE_CHECKING:
     import httpx
 
-PARTS = "download-*.part"
 TIMEOUT_SECONDS = 30.0
 _ATTEMPTS = 20  # For one mirror, and only while each gets further than the last.
 
@@ -34,7 +33,7 @@ def download(mirrors: Sequence[Mirror], folder: Path) -> tuple[Path, str]:
     """A verified file in `folder`, for the caller to rename, and the checksum that it passed."""
     failures = []
     for mirror in mirrors:
-        part = folder / PARTS.replace("*", fingerprint(mirror.url)[:16])
+        part = folder / f"download-{fingerprint(mirror.url)[:16]}.part"
         log.info("Downloading %s", mirror.url)
         try:
             return part, _download_verified(mirror, part)

@@ -10,15 +10,14 @@ from pcprep import __version__
 from pcprep.errors import InputError
 from pcprep.parameters import Fetch, Reading
 from pcprep.sources.catalogue import Distribution, Mirror, look_up
-from pcprep.sources.download import PARTS, DownloadError, download, passed_checksum
+from pcprep.sources.download import DownloadError, download, passed_checksum
 from pcprep.sources.files import is_tar
-from pcprep.sources.record import Receipt, Source, find_source
-from pcprep.sources.register import register
+from pcprep.sources.record import Receipt, Spare
+from pcprep.sources.register import last_import, register
 from pcprep.sources.summary import Registered
 from pcprep.store.atomic import replacing
-from pcprep.store.cache import command, locked
+from pcprep.store.cache import DOWNLOADS, PARTS, command, locked
 
-DOWNLOADS = ("download.zip", "download.tar.gz")
 _GENERATED = f"generated:{__version__}"
 
 log = logging.getLogger(__name__)
@@ -34,9 +33,13 @@ def fetch(name: str, dataset: Path, options: Fetch) -> Registered:
     given = Path(options.archive).resolve() if options.archive else None
     log.info("%s", distribution.terms)
     with locked(dataset):
-        before = find_source(dataset)
-        if before and before.receipt and _is_verified(before, checksums) and given in (None, before.origin):
-            location, checksum = before.location, before.receipt.checksum
+        before, said = last_import(dataset)
+        advice = f"Choose another --cache, or remove it with: {command(dataset, 'clean', '--all')}"
+        refusal = advice if said and said.is_import else None
+        if said and said.is_import and not given:  # Before a download, which could take the place of its archive.
+            raise InputError(f"{dataset} already holds other data, from {said.location}. {advice}")
+        if said and given in (None, dataset / said.location) and (passed := _still_passed(dataset, said, checksums)):
+            location, checksum = said.location, passed
         elif given:
             location, checksum = str(given), _check_given(given, checksums)
         elif mirrors:
@@ -44,10 +47,7 @@ def fetch(name: str, dataset: Path, options: Fetch) -> Registered:
         else:
             location, checksum = _generate(dataset), _GENERATED
         receipt = Receipt.of(dataset / location, checksum)
-        is_imported = before and not before.is_download and not before.receipt
-        advice = f"Choose another --cache, or remove it with: {command(dataset, 'clean', '--all')}"
         reading = Reading(subset=distribution.subset)
-        refusal = advice if is_imported else None
         return register(dataset, before, location, reading, refusal=refusal, started=started, receipt=receipt)
 
 
@@ -65,8 +65,16 @@ def _mirrors(distribution: Distribution, options: Fetch) -> list[Mirror]:
     return [Mirror(mirror.url, (f"sha256:{options.sha256.lower()}",)) for mirror in mirrors]
 
 
-def _is_verified(source: Source, checksums: list[str]) -> bool:
-    return source.origin.is_file() and any(source.receipt == Receipt.of(source.origin, one) for one in checksums)
+def _still_passed(dataset: Path, before: Spare, checksums: list[str]) -> str | None:
+    """The checksum of the archive that was fetched before. It is hashed only if it may have changed."""
+    archive = dataset / before.location
+    if not before.receipt or before.receipt.checksum not in checksums or not archive.is_file():
+        return None
+    if before.receipt == Receipt.of(archive, before.receipt.checksum):
+        return before.receipt.checksum
+    with suppress(DownloadError):
+        return None if checksums == [_GENERATED] else passed_checksum(archive, checksums)
+    return None
 
 
 def _check_given(archive: Path, checksums: list[str]) -> str:

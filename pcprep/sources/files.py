@@ -34,10 +34,11 @@ class File(NamedTuple):
     name: str  # The path within the folder or archive, with forward slashes.
     size: int
     crc: int
-    modified: int = 0  # On disk: this time, with the size, vouches for `crc`.
+    modified: int = 0  # On disk: the time of the last write.
     offset: int = -1  # In a zip: where the member is, how long and how packed.
     packed_size: int = 0
     method: int = zipfile.ZIP_STORED
+    identity: int = 0  # On disk: see `identity_of`. With the size and `modified`, it vouches for `crc`.
 
 
 class Listing(NamedTuple):
@@ -49,8 +50,8 @@ class Listing(NamedTuple):
 def list_files(origin: Path, known: Mapping[str, File], dataset: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Listing:
     """What a folder or a zip holds. A tar.gz can only be read through, so it is listed as one file.
 
-    A file on disk is hashed unless `known` has it at the same size and time. The cache that holds `dataset`
-    is left out, should it lie inside the folder. Only files with one of `suffixes` may be shapes.
+    A file on disk is hashed unless `known` has it with the same size, time and identity. The cache that holds
+    `dataset` is left out, should it lie inside the folder. Only files with one of `suffixes` may be shapes.
     """
     if origin.is_dir():
         cache = frozenset({dataset.resolve(), dataset.resolve().parent} - {origin.resolve()})
@@ -72,6 +73,11 @@ def read_file(container: Path, file: File) -> bytes:
     if (len(data), isal_zlib.crc32(data)) != (file.size, file.crc):
         raise DamagedFileError("it is damaged, or has changed since it was listed; `pcprep verify` tells which")
     return data
+
+
+def identity_of(status: os.stat_result) -> int:
+    """A hash of a file's inode and change time, which tell it from another file of the same size and write time."""
+    return hash((status.st_ino, status.st_ctime_ns))
 
 
 def is_tar(archive: Path) -> bool:
@@ -111,9 +117,9 @@ def _on_disk(paths: dict[str, str], known: Mapping[str, File]) -> dict[str, File
     files, unknown = {}, []
     for name, path in paths.items():
         status = os.stat(path)  # noqa: PTH116 - Making a Path for each file would slow every rerun.
-        file = known.get(name)
-        if file is None or (file.size, file.modified) != (status.st_size, status.st_mtime_ns):
-            unknown.append(file := File(name, status.st_size, 0, status.st_mtime_ns))
+        file, identity = known.get(name), identity_of(status)
+        if not file or file.identity != identity or file.modified != status.st_mtime_ns or file.size != status.st_size:
+            unknown.append(file := File(name, status.st_size, 0, status.st_mtime_ns, identity=identity))
         files[name] = file
     return files | _hashed(unknown, paths) if unknown else files
 
@@ -130,7 +136,7 @@ def _hashed(files: list[File], paths: dict[str, str]) -> dict[str, File]:
         def hashed(file: File) -> File:
             crc = _crc_of(paths[file.name], file.size)
             bar.update(file.size)
-            return File(file.name, file.size, crc, file.modified)
+            return file._replace(crc=crc)
 
         done = run_in_threads(lambda task: list(map(hashed, task)), tasks, jobs)
     return {file.name: file for task in done for file in task}

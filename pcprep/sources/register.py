@@ -8,20 +8,22 @@ from pcprep.errors import InputError
 from pcprep.formats import SUFFIXES
 from pcprep.parameters import Reading
 from pcprep.sources.files import list_files
-from pcprep.sources.record import Receipt, Source, find_source
+from pcprep.sources.folders import PLAIN
+from pcprep.sources.record import Receipt, Source, Spare, find_source, find_spare
 from pcprep.sources.repack import tidying_repacks
 from pcprep.sources.scan import refresh, scan
 from pcprep.sources.summary import Registered
-from pcprep.store.cache import dataset_folder, default_name, locked
+from pcprep.store.cache import SOURCE, dataset_folder, default_name, locked, published_outputs
+from pcprep.store.manifest import DamagedError, find_manifest
 
-_REMEMBERED = ("up", "test_fraction", "seed")
+_REMEMBERED = ("up", "test_fraction", "seed", "columns")
 
 
 def import_source(path: Path, cache: Path, name: str | None, reading: Reading, *, remember: bool = False) -> Registered:
     """Register the user's own files, which are read where they lie and never changed.
 
     Args:
-        remember: Where `reading` has no up axis, test fraction or seed, take those of these files' last import.
+        remember: Where `reading` leaves out a setting other than the subset, take that of these files' last import.
     """
     started = time.perf_counter()
     if not path.exists():
@@ -31,22 +33,33 @@ def import_source(path: Path, cache: Path, name: str | None, reading: Reading, *
         raise InputError(f"{path} would be its own cache. Choose another --cache or --name")
     location = str(path.resolve())
     with locked(dataset):
-        before = find_source(dataset)
-        if remember and before:
-            reading = _as_before(before, location, reading)
+        before, said = last_import(dataset)
+        if remember and said:
+            reading = _as_before(dataset, said, location, reading)
+        reading = replace(reading, columns=reading.columns or None)
         if reading.seed is not None and reading.test_fraction is None:
             raise InputError("--seed chooses the split that --test-fraction makes, so give that too")
         refusal = "Choose another --name, or give this one to replace it" if name is None else None
-        return register(dataset, before, location, reading, refusal=refusal, started=started)
+        is_lost = remember and not said and ((dataset / SOURCE).exists() or bool(published_outputs(dataset)))
+        return register(dataset, before, location, reading, refusal=refusal, started=started, is_lost=is_lost)
 
 
-def _as_before(before: Source, location: str, reading: Reading) -> Reading:
+def last_import(dataset: Path) -> tuple[Source | None, Spare | None]:
+    """The record that is to be replaced, if it is sound, and its settings, from their spare copy if it is not."""
+    try:
+        before = find_source(dataset)
+    except DamagedError:
+        before = None
+    return before, before.spare if before else find_spare(dataset)
+
+
+def _as_before(dataset: Path, before: Spare, location: str, reading: Reading) -> Reading:
     """`reading`, filled in from the record if that is of the same place, or of the same data in another."""
     missing = [name for name in _REMEMBERED if getattr(reading, name) is None]
     filled = replace(reading, **{name: getattr(before.reading, name) for name in missing})
     if before.location == location or filled == reading:
         return filled
-    with tidying_repacks(dataset := before.dataset):
+    with tidying_repacks(dataset):
         try:
             moved, _ = scan(dataset, location, filled, list_files(Path(location), {}, dataset))
         except InputError:
@@ -63,12 +76,14 @@ def register(
     refusal: str | None,
     started: float,
     receipt: Receipt | None = None,
+    is_lost: bool = False,
 ) -> Registered:
     """Record a source in place of `before`. The caller holds the dataset's lock.
 
     Args:
         refusal: What to advise if `before` is other data from another place. None lets that be replaced.
         started: When the work began, by `time.perf_counter`.
+        is_lost: The settings of the last import cannot be read, so defaults must not take their place unseen.
     """
     with tidying_repacks(dataset):
         same = before if before and (before.location, before.reading) == (location, reading) else None
@@ -79,9 +94,31 @@ def register(
             listing = list_files(dataset / location, same.files if same else {}, dataset)
             source, passed_over = scan(dataset, location, reading, listing)
         changed = before is None or before.digest != source.digest
-        if before and changed and refusal and before.location != location:
-            raise InputError(f"{dataset} already holds other data, from {before.origin}. {refusal}")
+        said = before.spare if before else find_spare(dataset)
+        if said and said.digest != source.digest and refusal and said.location != location:
+            raise InputError(f"{dataset} already holds other data, from {dataset / said.location}. {refusal}")
+        if is_lost:
+            _require_stated(source)
         source = replace(source, receipt=receipt)
         if source != before:
             source.save()
     return Registered(source, changed, passed_over, time.perf_counter() - started)
+
+
+def _require_stated(source: Source) -> None:
+    """Refuse a default up axis or split, unless the dataset's outputs show that the last import had it too."""
+    made = [manifest for output in published_outputs(source.dataset) if (manifest := find_manifest(output))]
+    if any(manifest.source_digest == source.digest for manifest in made):
+        return
+    ups = {manifest.recipe["source"]["up"] for manifest in made}
+    needed = []
+    if source.reading.up is None and ups != {source.up}:
+        needed.append(f"--up (the outputs have {' or '.join(sorted(ups))})" if ups else "--up")
+    was_unsplit = made and all(manifest.splits == ("train",) for manifest in made)
+    if source.reading.test_fraction is None and source.layout == PLAIN and not was_unsplit:
+        needed.append("--test-fraction (0 for none)")
+    if needed:
+        raise InputError(
+            f"the settings that {source.dataset} was imported with are lost. "
+            f"Import it again with {' and '.join(needed)}, and any other options that it had"
+        )

@@ -5,7 +5,7 @@ import shutil
 import tarfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -24,13 +24,13 @@ from pcprep.sources.limits import (
 )
 from pcprep.sources.record import find_source
 from pcprep.store.atomic import replacing
-
-REPACKS = "repacked-*.zip"
+from pcprep.store.cache import REPACKS
+from pcprep.store.manifest import DamagedError
 
 
 def new_repack(dataset: Path) -> Path:
     """A name of its own, so that the recorded zip stays whole until the record is replaced."""
-    return dataset / REPACKS.replace("*", secrets.token_hex(4))
+    return dataset / f"repacked-{secrets.token_hex(4)}.zip"
 
 
 @contextmanager
@@ -39,9 +39,10 @@ def tidying_repacks(dataset: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        for repack in dataset.glob(REPACKS):
-            if (source := find_source(dataset)) is None or source.repack != repack.name:
-                repack.unlink()
+        with suppress(DamagedError):  # Such a record does not say which to keep.
+            for repack in dataset.glob(REPACKS):
+                if (source := find_source(dataset)) is None or source.repack != repack.name:
+                    repack.unlink()
 
 
 @contextmanager

@@ -52,6 +52,7 @@ def scan(
         repacked_files=used if repacked else {},
         suffixes=suffixes,
         not_repacked=passed_over if repacked else [],
+        saved_in=str(dataset.resolve()),
     )
     return _with_digest(source), passed_over
 
@@ -62,7 +63,7 @@ def refresh(source: Source, *, rehash: bool = False) -> Source:
         return source
     listing = list_files(source.origin, {} if rehash else source.files, source.dataset, source.suffixes)
     _mention_newly_readable(source, listing)
-    if source.container.exists() and listing.files == source.files:
+    if source.container.exists() and listing.files == source.files and source.is_saved_here:
         return source
     with tidying_repacks(source.dataset):
         if source.container.exists() and not _differences(source.files, listing.files):
@@ -86,11 +87,27 @@ def changes(source: Source, *, rehash: bool = False) -> str | None:
     try:
         listing = list_files(source.origin, {} if rehash else source.files, source.dataset, source.suffixes)
         differences = _differences(source.files, listing.files)
-        if differences and not source.repack and _digest_now(source, listing) == source.digest:
+        if differences and not source.repack and (now := _rescanned(source, listing)) and now.digest == source.digest:
             return None
     except (InputError, OSError) as error:
         return str(error)
     return printable(some_of(differences)) or None
+
+
+def remaining_ids(source: Source) -> set[str]:
+    """The ids of the shapes that a stage could read from the source as it is now."""
+    if not source.is_present:
+        return set()
+    try:
+        listing = list_files(source.origin, source.files, source.dataset, source.suffixes)
+    except (InputError, OSError):
+        return set()
+    if source.repack:  # Only repacking would tell which shapes a changed archive or table has.
+        is_whole = source.files.keys() <= listing.files.keys()
+        is_whole = is_whole and all(2 * listing.files[name].size >= file.size for name, file in source.files.items())
+        return {entry.id for entry in source.entries} if is_whole else set()
+    now = _rescanned(source, listing) if _differences(source.files, listing.files) else source
+    return {entry.id for entry in now.entries if now.file_of(entry).size} if now else set()
 
 
 def _mention_newly_readable(source: Source, listing: Listing) -> None:
@@ -109,14 +126,15 @@ def _with_digest(source: Source) -> Source:
     if len(axes) == 1:
         source = replace(source, up=min(axes))
     ups = source.up if len(axes) == 1 else up_of
-    return replace(source, digest=fingerprint(ups, source.in_fps_order, source.classes, shapes))
+    columns = [source.reading.columns] if source.reading.columns else []
+    return replace(source, digest=fingerprint(ups, source.in_fps_order, source.classes, shapes, *columns))
 
 
-def _digest_now(source: Source, listing: Listing) -> str | None:
-    """None where the files make no dataset, or only one that would have to be repacked."""
+def _rescanned(source: Source, listing: Listing) -> Source | None:
+    """The record that `listing` would give. None if that is no dataset, or one that would have to be repacked."""
     try:
         if isinstance(_recognise(Tree(source.origin, listing.files), source.reading), Layout):
-            return scan(source.dataset, source.location, source.reading, listing, source.suffixes)[0].digest
+            return scan(source.dataset, source.location, source.reading, listing, source.suffixes)[0]
     except InputError:
         pass  # What has changed says more than why the rest cannot be used. The next stage tells that.
     return None

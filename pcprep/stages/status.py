@@ -49,7 +49,7 @@ def dataset_status(dataset: Path, *, rehash: bool = False) -> list[Status]:
 def _source_status(freshness: Freshness) -> Status:
     source, name = freshness.source, freshness.dataset.name
     if source is None:
-        return Status(name, "source", "absent", "it has no readable record; fetch or import it again")
+        return Status(name, "source", "absent", "it has no record; fetch or import it again")
     state, reason = _source_state(source, freshness.source_changes)
     return Status(
         name,
@@ -57,7 +57,7 @@ def _source_status(freshness: Freshness) -> Status:
         state,
         reason,
         path=str(source.origin),
-        settings={"up": source.up} | ({"subset": source.reading.subset} if source.reading.subset else {}),
+        settings={"up": source.up} | {name: value for name, value in vars(source.reading).items() if value},
         shapes=len(source.entries),
         bytes=sum(file.packed_size or file.size for file in source.files.values()),
         digest=source.digest,
@@ -66,7 +66,7 @@ def _source_status(freshness: Freshness) -> Status:
 
 def _source_state(source: Source, changes: str | None) -> tuple[State, str | None]:
     if not source.is_present:
-        return "absent", f"{source.origin} is gone; the outputs can still be used"
+        return "absent", f"{source.origin} is gone, or has no shapes left; the outputs can still be used"
     return ("stale", changes) if changes else ("fresh", None)
 
 

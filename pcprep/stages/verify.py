@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from pcprep.errors import ShapeError
-from pcprep.parameters import STAGES, Resample, Stage, Work
+from pcprep.parameters import DERIVED, STAGES, Resample, Stage, Work
 from pcprep.progress import progress_bar, some_of
 from pcprep.sources.files import File, read_file
 from pcprep.sources.record import Source, load_source
@@ -17,7 +17,7 @@ from pcprep.stages.outcome import Outcome
 from pcprep.stages.pipeline import choose_points
 from pcprep.stages.runner import build
 from pcprep.stages.status import Status, dataset_status
-from pcprep.store.cache import RECIPE, command, locked
+from pcprep.store.cache import MANIFEST, RECIPE, command, locked, output_folders
 from pcprep.store.manifest import DamagedError, Shard, find_manifest, load_manifest
 from pcprep.store.shards import read_shard
 from pcprep.threads import run_in_threads
@@ -30,6 +30,9 @@ def verify(dataset: Path, work: Work) -> list[Status]:
     source, *outputs = dataset_status(dataset, rehash=True)
     if source.state == "fresh":
         source = _verify_source(load_source(dataset), source, work)
+    elif source.state == "stale":  # A stage hashes only the files that look changed, and so might miss this.
+        mend = command(dataset, "verify", "--repair")
+        outputs = [replace(status, remedy=mend) if status.state == "stale" else status for status in outputs]
     return [source, *(_verify_output(dataset / status.name, status, work) for status in outputs)]
 
 
@@ -41,8 +44,14 @@ def repair(dataset: Path, found: list[Status], work: Work) -> Iterator[Outcome]:
             source = _distrust(source)
         source = refresh(source, rehash=found[0].state == "stale")
         for status in found[1:]:
-            if status.is_faulty:
-                yield from _rebuild(source, *_settings_of(dataset / status.name), work)
+            if not status.is_faulty:
+                continue
+            output = dataset / status.name
+            if settings := _settings_of(output) or _settings_from_neighbours(output):
+                yield from _rebuild(source, *settings, work)
+            else:  # It is then unfinished, and its own command goes on from its shards.
+                for name in (RECIPE, MANIFEST):
+                    (output / name).unlink(missing_ok=True)
 
 
 def _verify_source(source: Source, status: Status, work: Work) -> Status:
@@ -105,7 +114,7 @@ def _distrust(source: Source) -> Source:
     return source
 
 
-def _settings_of(output: Path) -> tuple[Stage, Resample]:
+def _settings_of(output: Path) -> tuple[Stage, Resample] | None:
     """An output's settings and those of its points, from the spare copy of its recipe if need be."""
     manifest = find_manifest(output)
     try:
@@ -113,7 +122,18 @@ def _settings_of(output: Path) -> tuple[Stage, Resample]:
         stages = [stage(**recipe[name]) for name, stage in STAGES.items() if name in recipe]
         return stages[-1], Resample(**recipe["resample"])
     except (FileNotFoundError, ValueError, LookupError, TypeError):
-        raise DamagedError(f"the settings of {output} are lost. Run the command that made it again") from None
+        return None
+
+
+def _settings_from_neighbours(output: Path) -> tuple[Stage, Resample] | None:
+    """The same for an output with neither record, from its name and the points that the other outputs name."""
+    resamplings = {known[1] for folder in output_folders(output.parent) if (known := _settings_of(folder))}
+    size = int(output.name.split("-")[1])
+    found: list[tuple[Stage, Resample]] = [(one, one) for one in resamplings if one.output == output.name]
+    for stage in DERIVED:
+        if output.name == f"{stage.prefix}-{size}":
+            found += [(stage.variants({stage.size_name(): size})[0], one) for one in resamplings]
+    return found[0] if len(found) == 1 else None
 
 
 def _rebuild(source: Source, settings: Stage, resampling: Resample, work: Work) -> Iterator[Outcome]:

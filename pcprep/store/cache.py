@@ -1,9 +1,10 @@
 """Where things are in a cache, and who may write there."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import cast
 
@@ -18,12 +19,21 @@ MANIFEST = "manifest.json"
 RECIPE = "recipe.json"  # A spare copy of the manifest's recipe, from which a lost manifest is rebuilt.
 SHARDS = "shards"
 LOCK = ".lock"
+SPARE = "source-spare.json"  # The source's place and settings, from which a damaged record is imported again.
+MARKER = ".pcprep"  # An empty file in each dataset's folder that pcprep made.
+DOWNLOADS = ("download.zip", "download.tar.gz")
+PARTS = f"download-{'[0-9a-f]' * 16}.part"
+REPACKS = f"repacked-{'[0-9a-f]' * 8}.zip"
+
+_RECORD_START = re.compile(rb'\{\s*"format_version": \d+,\s*"(location|stage)"')
 
 
 def dataset_folder(cache: Path, name: str) -> Path:
     """Where a dataset of this name is kept."""
     if not name or name.startswith(".") or "/" in name or "\\" in name:
         raise InputError(f"{name!r} cannot name a dataset: a name has no slash, and does not start with a dot")
+    if not name.isprintable():
+        raise InputError(f"{name!r} cannot name a dataset: a name is printable UTF-8 text. Give another with --name")
     return cache / name
 
 
@@ -51,7 +61,38 @@ def published_outputs(dataset: SamePlace) -> list[SamePlace]:
 
 
 def is_dataset(folder: Place) -> bool:
-    return (folder / SOURCE).is_file() or bool(published_outputs(folder))
+    has_records = (folder / SOURCE).is_file() or bool(published_outputs(folder))
+    return has_records and (not isinstance(folder, Path) or is_ours(folder))
+
+
+def is_ours(folder: Path) -> bool:
+    """Whether pcprep made a dataset's folder. One of format 1 may have no marker, and is known by its contents."""
+    if (folder / MARKER).is_file() or _is_record(folder / SOURCE):
+        return True
+    outputs = output_folders(folder)
+    if any(_is_record(output / MANIFEST) for output in outputs):
+        return True
+    # What is left is a first download that never ended, or a cache whose records were all lost in a power cut.
+    if not (folder / LOCK).is_file():
+        return False
+    if any((output / SHARDS).is_dir() for output in outputs):
+        return True
+    patterns = (".*", *DOWNLOADS, PARTS, REPACKS, *[SOURCE] * _is_blank(folder / SOURCE))
+    return all(any(map(path.match, patterns)) for path in folder.iterdir())
+
+
+def _is_record(path: Path) -> bool:
+    return bool(_RECORD_START.match(_start_of(path)))
+
+
+def _is_blank(path: Path) -> bool:
+    return not _start_of(path).strip(b"\0")
+
+
+def _start_of(path: Path) -> bytes:
+    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError), path.open("rb") as file:
+        return file.read(64)
+    return b""
 
 
 def datasets(cache: SamePlace, name: str | None = None) -> list[SamePlace]:
@@ -94,8 +135,30 @@ def command(dataset: Place, *words: object) -> str:
 
 @contextmanager
 def locked(dataset: Path) -> Iterator[None]:
-    """Be the only writer of a dataset, once any other has ended. Readers need no lock."""
-    with holding(dataset / LOCK, wait=True):
-        for leftover in dataset.glob(UNFINISHED):
-            remove(leftover)
-        yield
+    """Be the only writer of a dataset, once any other has ended. Readers need no lock.
+
+    A folder that holds a user's files is refused untouched. One that holds nothing afterwards is removed.
+    """
+    is_new = not os.path.lexists(dataset) or (dataset.is_dir() and not any(dataset.iterdir()))
+    if not is_new and not is_ours(dataset):
+        raise InputError(
+            f"{dataset} exists, and pcprep did not make it, so nothing is written or removed there. "
+            "Move it, or choose another --cache or dataset name"
+        )
+    made = [folder for folder in (dataset, *dataset.parents) if not folder.exists()]
+    try:
+        with holding(dataset / LOCK, wait=True):
+            if all(path.name == LOCK for path in dataset.iterdir()):
+                (dataset / MARKER).touch()
+            for leftover in dataset.glob(UNFINISHED):
+                remove(leftover)
+            try:
+                yield
+            finally:
+                if all(path.name in (LOCK, MARKER) for path in dataset.glob("*")):
+                    remove(dataset / MARKER)
+                    remove(dataset / LOCK)
+    finally:
+        with suppress(OSError):  # Only an empty folder can be removed.
+            for folder in made:
+                folder.rmdir()

@@ -16,6 +16,8 @@ from tests.datasets import (
     digests,
     flip_a_byte,
     mesh_files,
+    modelnet_hdf5_files,
+    resampled_files,
     shard_paths,
     snapshot,
     write_folder,
@@ -39,6 +41,10 @@ def remedy(output, reason):
     with pytest.raises(PcprepError, match=reason) as refusal:
         require_fresh(output)
     return str(refusal.value).partition("with: ")[2]
+
+
+def printed_remedy(output):
+    return output.partition("with: ")[2].splitlines()[0]
 
 
 def test_status_shows_each_output(cli, prepared):
@@ -132,13 +138,12 @@ def test_repair_rebuilds_a_lost_manifest(cli, prepared, spoil):
     assert digests(prepared) == expected
 
 
-def test_verify_sees_an_edit_that_kept_the_size_and_the_time(cli, prepared):
+def test_an_edit_that_kept_the_size_and_the_time_is_seen(cli, prepared):
     before, status = digests(prepared), MESH.stat()
     MESH.write_bytes(box_off(3, 2, 9, lean=1))
     os.utime(MESH, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert "has changed since it was listed" in cli("voxelize --grid 4", fails=True)
-    assert "bed_0000.off was edited" in cli("verify", fails=True)
-    cli("verify --repair")
+    assert set(states(cli).values()) == {"stale"}
+    cli(printed_remedy(cli("verify", fails=True)))
     assert not digests(prepared).items() & before.items()
 
 
@@ -174,10 +179,10 @@ def test_clean_removes_outputs_by_name_by_state_or_all(cli, prepared):
 
 def test_clean_never_removes_a_users_files_even_inside_the_cache(cli):
     mine = {"fps-8/notes.txt": b"1", "fps-8/shards/mine.json": b"2", "points-1/mine.off": b"3"}
-    dataset = write_folder(Path("cache/download"), mine)
-    write_zip(dataset / "download.zip", mesh_files())
-    before = snapshot(dataset)
-    cli("import cache/download/download.zip")
+    write_zip(Path("download.zip"), mesh_files())
+    cli("import download.zip")
+    dataset = write_folder(Path("cache/download"), mine | {"download.zip": b"4", "repacked-2024.zip": b"5"})
+    before = {path: stamp for path, stamp in snapshot(dataset).items() if len(path.read_bytes()) == 1}
     cli("fps --points 64 --npoint 8")
     cli("clean --all")
     assert snapshot(dataset) == before
@@ -205,3 +210,161 @@ def test_a_disk_that_is_not_mounted_makes_nothing_stale(cli, prepared):
     assert "nothing to do" in cli("clean --stale")
     assert "no shapes were found" in cli("import shapes", fails=True)
     require_fresh(prepared / "fps-32")
+
+
+def empty(*paths):
+    for path in paths:
+        Path(path).write_bytes(b"")
+
+
+def plain_files():
+    return {f"{name}/{name}_{n}.off": box_off(n, len(name), 1) for name in ("bed", "table") for n in range(1, 6)}
+
+
+@pytest.mark.parametrize("line", ["status", "verify", "verify --repair", "fps --npoint 32", "clean --stale"])
+def test_an_empty_record_is_an_error_whose_remedy_works(cli, prepared, line):
+    before = digests(prepared)
+    empty(prepared / "source.json")
+    mend = printed_remedy(cli(line, fails=True))
+    remedy(prepared / "fps-32", "source.json is damaged")
+    cli(mend)
+    cli("verify")
+    assert digests(prepared) == before
+
+
+def test_a_fetched_dataset_with_an_empty_record_is_fetched_again(cli):
+    cli("fetch demo")
+    empty("cache/demo/source.json")
+    cli(printed_remedy(cli("status", fails=True)))
+    assert states(cli) == {"source": "fresh"}
+
+
+def test_importing_over_an_empty_record_keeps_the_settings_or_asks_for_them(cli):
+    write_folder(Path("data"), plain_files())
+    cli("import data --up -y --test-fraction 0.2")
+    cli("resample --points 16")
+    empty("cache/data/source.json")
+    assert "(8 train, 2 test)" in cli("import data")
+    empty(*Path("cache/data").glob("*.json"))
+    assert "--up (the outputs have -y) and --test-fraction" in cli("import data", fails=True)
+    cli("import data --up -y --test-fraction 0.2")
+    require_fresh("cache/data/points-16")
+
+
+@pytest.mark.parametrize("name", ["points-128", "fps-32"])
+def test_repair_rebuilds_an_output_whose_records_are_both_empty(cli, prepared, name):
+    for line in ("resample --points 128 --seed 3", "fps --npoint 32", "voxelize --grid 8"):
+        cli(line)
+    before = digests(prepared)
+    empty(*(prepared / name).glob("*.json"))
+    cli(printed_remedy(cli("status")))
+    assert digests(prepared) == before
+
+
+def test_an_output_whose_settings_are_lost_can_be_made_by_its_command(cli, prepared):
+    before = digests(prepared)
+    empty(*prepared.glob("*/*.json"))
+    assert "run its command again" in cli("verify --repair")
+    for line in ("resample --points 128", "fps --npoint 32", "voxelize --grid 8"):
+        cli(line)
+    assert digests(prepared) == before
+
+
+@pytest.mark.parametrize("line", ["import demo.zip", "fetch demo", "clean --all", "clean --all --dataset demo"])
+@pytest.mark.parametrize("name", ["source.json", "download.zip", "repacked-20240101.zip", "fps-8/manifest.json"])
+def test_a_users_folder_with_our_names_is_left_as_it_is(cli, line, name):
+    write_zip(Path("demo.zip"), mesh_files())
+    write_folder(Path("demo"), {name: b'{"mine": 1}'})
+    before = snapshot(Path()), sorted(Path().rglob("*"))
+    cli(f"{line} --cache .", fails=True)
+    assert (snapshot(Path()), sorted(Path().rglob("*"))) == before
+
+
+def test_a_refused_import_leaves_no_folder(cli):
+    write_folder(Path("data"), {"a.off": b""})
+    cli("import data --cache new/cache", fails=True)
+    assert not Path("new").exists()
+
+
+def test_fetch_refuses_before_it_writes_over_an_import(cli):
+    write_zip(Path("demo.zip"), mesh_files())
+    cli("import demo.zip")
+    shutil.copy("demo.zip", "cache/demo/download.zip")
+    cli("import cache/demo/download.zip --name demo")
+    cli(printed_remedy(cli("fetch demo", fails=True)))
+    cli("fetch demo", fails=True)
+    assert Path("cache/demo/download.zip").read_bytes() == Path("demo.zip").read_bytes()
+
+
+def test_a_cache_with_no_marker_and_no_records_is_still_ours(cli, prepared):
+    (prepared / ".pcprep").unlink()
+    empty(*prepared.glob("*.json"), *prepared.glob("*/*.json"))
+    cli("clean --all")
+    assert not prepared.exists()
+
+
+@pytest.mark.parametrize(
+    ("files", "shapes"),
+    [
+        (mesh_files() | {"README.md": b"Mine", "docs/about.txt": b"Mine"}, "*.off"),
+        (resampled_files(), "*_000?.txt"),
+        (modelnet_hdf5_files(), "*.h5"),
+    ],
+    ids=["folders", "lists", "tables"],
+)
+def test_a_source_with_only_paperwork_left_is_gone(cli, files, shapes):
+    write_folder(Path("data"), files)
+    cli("import data")
+    cli("fps --points 32 --npoint 8")
+    for path in Path("data").rglob(shapes):
+        path.unlink()
+    Path("data/why.txt").write_text("Deleted to save space")
+    assert states(cli) == {"source": "absent", "points-32": "fresh", "fps-8": "fresh"}
+    assert "nothing to do" in cli("fps --npoint 8")
+    assert "nothing to do" in cli("clean --stale")
+
+
+def test_a_source_whose_shapes_were_all_replaced_is_not_gone(cli, prepared):
+    shutil.rmtree("shapes")
+    write_folder(Path("shapes"), plain_files())
+    assert set(states(cli).values()) == {"stale"}
+
+
+def test_stale_outputs_are_cleaned_only_while_most_of_their_shapes_remain(cli, prepared):
+    for name in ("night_stand", "table"):
+        shutil.move(f"shapes/{name}", name)
+    assert cli("clean --stale").count("kept, since most of its shapes are gone") == 3
+    shutil.move("table", "shapes/table")
+    assert cli("clean --stale").count("removed") == 3
+
+
+@pytest.mark.parametrize("carry", [shutil.copytree, shutil.move])
+def test_a_source_beside_its_cache_moves_with_it(cli, carry):
+    write_folder(Path("one/data"), mesh_files())
+    cli("import one/data --cache one/cache")
+    cli("resample --points 16 --cache one/cache")
+    carry("one", "two")
+    require_fresh("two/cache/data/points-16")
+    Path("two/data/bed/train/bed_0000.off").unlink()
+    assert "17 shapes" in cli(remedy("two/cache/data/points-16", "was removed"))
+
+
+@pytest.mark.parametrize("neighbours", [{}, dict.fromkeys(mesh_files(), b"OFF")], ids=["alone", "namesake"])
+def test_a_cache_that_is_moved_alone_finds_its_source_where_it_was(cli, prepared, neighbours):
+    write_folder(Path("away/shapes"), neighbours)
+    shutil.move("cache", "away/cache")
+    require_fresh("away/cache/shapes/fps-32")
+    MESH.unlink()
+    remedy("away/cache/shapes/fps-32", "bed_0000.off was removed")
+
+
+def test_class_folders_swapped_at_equal_sizes_and_times_are_noticed(cli):
+    write_folder(Path("data"), {"a/1.off": box_off(1, 2, 3), "b/1.off": box_off(3, 2, 1)})
+    for path in Path("data").glob("*/*"):
+        os.utime(path, (0, 0))
+    cli("import data")
+    cli("resample --points 16")
+    for old, new in ("ax", "ba", "xb"):
+        Path("data", old).rename(f"data/{new}")
+    cli(remedy("cache/data/points-16", "a/1.off was edited"))
+    cli("verify")
