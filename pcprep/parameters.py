@@ -23,6 +23,7 @@ class Stage(Settings):
 
     name: ClassVar[str]
     version: ClassVar[int]  # Goes up whenever the same parameters would give other arrays.
+    mends: ClassVar[int] = 0  # How many of the latest versions changed only results that were wrong.
     prefix: ClassVar[str]  # Of its outputs' names.
     example: ClassVar[str]  # Options, for its help.
     takes_device: ClassVar[bool] = False
@@ -66,7 +67,8 @@ class Resample(Stage):
     """Sample each shape, and scale it into the unit sphere."""
 
     name = "resample"
-    version = 1
+    version = 2
+    mends = 1
     prefix = "points"
     example = "--points 2048 --estimate-normals"
 

@@ -1,14 +1,21 @@
 """Progress bars, and amounts and names as people read them."""
 
-from tqdm import tqdm
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 
-def progress_bar(title: str, total: int | None, unit: str, done: int = 0) -> tqdm:
+def progress_bar(title: str, total: int | None, unit: str, done: int = 0) -> "tqdm":
     """A bar on standard error, shown only on a terminal. It makes way for the closing line when it ends."""
+    from tqdm import tqdm
+
     return tqdm(desc=title, total=total, initial=done, unit=unit, unit_scale=unit == "B", disable=None, leave=False)
 
 
 def size_text(size: int) -> str:
+    from tqdm import tqdm
+
     return tqdm.format_sizeof(size, "B") if size >= 1000 else f"{size}B"
 
 

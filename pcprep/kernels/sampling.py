@@ -15,10 +15,14 @@ from pcprep.kernels.geometry import checked_faces, corners_of, cross, dot, subtr
 from pcprep.kernels.jit import kernel
 from pcprep.kernels.normals import unit_normals
 from pcprep.kernels.plane_fit import cloud_normals
+from pcprep.kernels.strays import find_strays, squared_distance
 from pcprep.shape import Shape
 
 # Edges at a smaller angle than this are parallel but for rounding, and their normal would be noise.
 _MIN_SINE = 1e-12
+_PICKS_THAT_PROVE_AN_ORDER = 16
+_ORDER_TOLERANCE = 1.02  # Both are of squared distances.
+_UNIT_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,7 @@ class Sample:
         center: (3,) float64, in the source's units.
         scale: The radius, in the source's units.
         is_estimated: Whether the normals come from the points' neighbours.
+        strays: How many stray points were left out.
     """
 
     points: np.ndarray
@@ -40,17 +45,16 @@ class Sample:
     center: np.ndarray
     scale: float
     is_estimated: bool = False
+    strays: int = 0
 
 
-def resample(
-    shape: Shape, count: int, seed: int, *, in_fps_order: bool = False, estimate_normals: bool = False
-) -> Sample:
+def resample(shape: Shape, count: int, seed: int, *, estimate_normals: bool = False) -> Sample:
     """Take `count` points from a shape. They depend on its geometry, `count` and `seed` alone.
 
     A mesh is sampled by area, in random order, so that every prefix is a fair sample too. Its normals follow
-    the winding. A cloud keeps its own points: a long one is thinned at random, or cut to its first points if
-    it is `in_fps_order`, and a short one is repeated. With `estimate_normals`, one that has none gets them from
-    the points that it keeps.
+    the winding. A cloud keeps its own points, less the stray ones: a long one is thinned at random, or cut to its
+    first points if it is in farthest point order, and a short one is repeated. With `estimate_normals`, one that
+    has none gets them from the points that it keeps.
 
     Raises:
         ShapeError: The shape has no points, no extent or no area, or is not finite.
@@ -60,8 +64,9 @@ def resample(
     if len(shape.points) == 0:
         raise ShapeError("the shape has no points")
     source = np.require(shape.points, np.float64, ["C", "W"])
+    strays = 0
     if shape.faces is None:
-        chosen = _choose_points(len(source), count, seed, in_fps_order)
+        chosen, strays = _choose_points(source, count, seed)
         points, origin, unit = _localize(source.take(chosen, axis=0), 0)
         normals = None
         if shape.normals is not None:
@@ -76,9 +81,10 @@ def resample(
     if not 0 < radius * unit < math.inf:
         raise ShapeError("the shape's radius does not fit in float64")
     if is_estimated := estimate_normals and normals is None:
-        normals = cloud_normals(points)  # Not of `stored`, in which a far outlier blurs the rest.
+        normals = cloud_normals(points)
     normals = None if normals is None else _repeat(normals, count)
-    return Sample(_repeat(stored, count), normals, len(points), (origin + centroid) * unit, radius * unit, is_estimated)
+    center = (origin + centroid) * unit
+    return Sample(_repeat(stored, count), normals, len(points), center, radius * unit, is_estimated, strays)
 
 
 def _repeat(rows: np.ndarray, count: int) -> np.ndarray:
@@ -97,11 +103,49 @@ def _random_bits(count: int, seed: int) -> np.ndarray:
     return mix(start + np.arange(1, count + 1, dtype=np.uint64) * 0x9E3779B97F4A7C15)
 
 
+def _choose_points(points: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, int]:
+    """The indices of up to `count` points of a cloud, and the number of stray points that were left out."""
+    strays = find_strays(points)
+    if len(strays) == 0 or _is_published_sample(points):
+        return _thin(points, count, seed), 0
+    kept = np.delete(np.arange(len(points)), strays)
+    return kept[_thin(points.take(kept, axis=0), count, seed)], len(strays)
+
+
+def _is_published_sample(points: np.ndarray) -> bool:
+    """Whether a cloud is a farthest point sample in the unit sphere, as the published ModelNet clouds are.
+
+    Those were drawn from meshes, so their lone points are small parts, and scores are compared on them as they are.
+    """
+    return abs(np.einsum("ij,ij->i", points, points).max() - 1) < _UNIT_TOLERANCE and _starts_in_fps_order(points)
+
+
+def _thin(points: np.ndarray, count: int, seed: int) -> np.ndarray:
+    if len(points) <= count or _starts_in_fps_order(points):
+        return np.arange(min(len(points), count))
+    return _random_subset(len(points), count, seed)
+
+
+@kernel
+def _starts_in_fps_order(points: np.ndarray) -> bool:
+    """Whether each of the first points is the farthest from those before it, but for the rounding of a text file."""
+    if len(points) <= _PICKS_THAT_PROVE_AN_ORDER:
+        return False
+    gaps = np.empty(_PICKS_THAT_PROVE_AN_ORDER)  # gaps[k] is from point k + 1 to the nearest point before it.
+    for row in range(1, len(points)):
+        nearest = np.inf
+        for pick in range(min(row, _PICKS_THAT_PROVE_AN_ORDER)):
+            nearest = min(nearest, squared_distance(points, row, (points[pick, 0], points[pick, 1], points[pick, 2])))
+            if pick + 1 == row:
+                gaps[pick] = nearest
+            elif nearest > _ORDER_TOLERANCE * gaps[pick]:
+                return False
+    return True
+
+
 @lru_cache(maxsize=4)
-def _choose_points(available: int, count: int, seed: int, in_fps_order: bool) -> np.ndarray:
-    """The clouds of a dataset mostly have one length, so one choice serves them all."""
-    if available <= count or in_fps_order:
-        return np.arange(min(available, count))
+def _random_subset(available: int, count: int, seed: int) -> np.ndarray:
+    """`count` distinct indices in random order. The clouds of a dataset mostly have one length, so it is cached."""
     keys = _random_bits(available, seed)
     least = np.argpartition(keys, count)[:count]
     return least[np.argsort(keys[least])]

@@ -15,7 +15,6 @@ class Batch:
 
     size: int
     shape: Callable[[int], Shape]  # A row's shape in the source, with Z up. It may raise ShapeError.
-    in_fps_order: bool
     read: Callable[..., Arrays]  # Those of the named arrays that the parent output has.
     notes: dict[str, int]  # The parent's.
     device: str = "cpu"

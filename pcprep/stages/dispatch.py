@@ -6,7 +6,8 @@ from pathlib import Path
 from pcprep.parameters import Work
 from pcprep.progress import progress_bar
 from pcprep.stages.devices import thread_count
-from pcprep.stages.task import Arrivals, Finished, Task
+from pcprep.stages.task import Finished, Task
+from pcprep.threads import as_finished
 
 # Whatever its size, a shape takes about as long as reading this much more of its file.
 _BYTES_WORTH_A_SHAPE = 200_000
@@ -20,7 +21,7 @@ def run_tasks(tasks: list[Task], title: str, dataset: Path, work: Work) -> list[
 
         arrivals = run_on_cluster(queue, dataset, work.scheduler)
     else:
-        arrivals = _run_on_threads(queue, thread_count(work))
+        arrivals = as_finished(lambda index: (index, queue[index].run()), queue, thread_count(work))
     results = {}
     with progress_bar(title, sum(len(task.ids) for task in tasks), " shapes") as bar, closing(arrivals):
         for index, result in arrivals:
@@ -31,11 +32,3 @@ def run_tasks(tasks: list[Task], title: str, dataset: Path, work: Work) -> list[
 
 def _weight(task: Task) -> int:
     return sum(file.size + _BYTES_WORTH_A_SHAPE for file in task.files)
-
-
-def _run_on_threads(queue: dict[int, Task], jobs: int) -> Arrivals:
-    """Threads are enough: inflating, parsing, the kernels, hashing and writing all release the GIL."""
-    from joblib import Parallel, delayed
-
-    run = delayed(lambda index: (index, queue[index].run()))
-    yield from Parallel(jobs, prefer="threads", return_as="generator_unordered")(map(run, queue))

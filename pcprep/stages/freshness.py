@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 
 from pcprep.errors import PcprepError
-from pcprep.parameters import STAGES
 from pcprep.sources.record import Source, find_source
 from pcprep.sources.scan import changes
+from pcprep.stages.versions import current_version
 from pcprep.store.cache import command
 from pcprep.store.manifest import Manifest, find_manifest, load_manifest
 from pcprep.store.places import Location, Place, place_of
@@ -51,7 +51,7 @@ class Freshness:
 
 
 def _algorithm_changed(manifest: Manifest) -> str | None:
-    changed = [name for name, version in manifest.versions.items() if version != STAGES[name].version]
+    changed = [name for name, version in manifest.versions.items() if version != current_version(name)]
     return f"this release of pcprep has another {changed[0]} algorithm" if changed else None
 
 

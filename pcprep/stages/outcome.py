@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pcprep.progress import counted, size_text, some_of
+from pcprep.progress import counted, printable, size_text, some_of
 from pcprep.store.manifest import Manifest
 
 
@@ -36,7 +36,9 @@ def remarks(manifest: Manifest) -> list[str]:
     if short := manifest.total("short"):
         found.append(f"{counted(short, 'short cloud')} padded by repetition")
     if dropped := manifest.total("dropped"):
-        found.append(f"{counted(dropped, 'NaN point')} left out")
+        found.append(f"{counted(dropped, 'hole or withheld point', 'holes or withheld points')} left out")
+    if strays := manifest.total("strays"):
+        found.append(f"{counted(strays, 'stray point')} left out")
     if estimated := manifest.total("estimated"):
         found.append(f"normals estimated for {counted(estimated, 'cloud')}")
     if (with_normals := manifest.total("with_normals")) and not manifest.has_normals:
@@ -45,5 +47,7 @@ def remarks(manifest: Manifest) -> list[str]:
     if unfilled := manifest.total("unfilled"):
         found.append(f"nothing to fill in {counted(unfilled, 'open or thin mesh', 'open or thin meshes')}")
     if manifest.skipped:
-        found.append(f"{counted(len(manifest.skipped), 'bad file')} skipped ({some_of(list(manifest.skipped))})")
+        found.append(
+            f"{counted(len(manifest.skipped), 'bad file')} skipped ({printable(some_of(list(manifest.skipped)))})"
+        )
     return found

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from xxhash import xxh3_64_intdigest
 
+from pcprep.formats import VERSIONS
 from pcprep.parameters import Resample
 from pcprep.sources.layouts import SPLITS, Entry, suffix_of
 from pcprep.sources.record import Source
@@ -28,9 +29,11 @@ def plan_from_source(source: Source, settings: Resample) -> Iterator[Planned]:
         hashed = sorted((xxh3_64_intdigest(os.fsencode(entry.id)), entry) for entry in entries)
         for group in _divide(hashed, limit, bit=63):
             task = _task(source, group, None)
-            contents = [(f".{suffix_of(file.name)}", file.size, file.crc) for file in task.files]
-            ups = "".join(task.ups) if len(set(task.ups)) > 1 else task.ups[0]
-            yield task, fingerprint(ups, source.in_fps_order, task.ids, task.labels, contents)
+            suffixes = [f".{suffix_of(file.name)}" for file in task.files]
+            contents = [
+                (suffix, VERSIONS[suffix], *file[1:3]) for suffix, file in zip(suffixes, task.files, strict=True)
+            ]
+            yield task, fingerprint(task.ups, task.columns, task.ids, task.labels, contents)
 
 
 def plan_from_parent(source: Source, folder: Path, parent: Manifest) -> Iterator[Planned]:
@@ -63,6 +66,6 @@ def _task(source: Source, entries: list[Entry], parent: tuple[Path, Shard] | Non
         container=source.container,
         files=[source.file_of(entry) for entry in entries],
         ups=[source.up_of(entry) for entry in entries],
-        in_fps_order=source.in_fps_order,
+        columns=source.reading.columns,
         parent=parent,
     )

@@ -24,17 +24,11 @@ def _resample(settings: Resample, batch: Batch) -> Product:
         "scale": np.empty(batch.size, np.float64),
     }
     rejected: dict[int, Exception] = {}
-    kept = meshes = with_normals = estimated = dropped = 0
+    kept = meshes = with_normals = estimated = dropped = strays = 0
     for row in range(batch.size):
         try:
             shape = batch.shape(row)
-            sample = resample(
-                shape,
-                settings.points,
-                settings.seed,
-                in_fps_order=batch.in_fps_order,
-                estimate_normals=settings.estimate_normals,
-            )
+            sample = resample(shape, settings.points, settings.seed, estimate_normals=settings.estimate_normals)
         except ShapeError as error:
             rejected[row] = error.with_traceback(None)  # A traceback would keep the whole file in memory.
             continue
@@ -46,6 +40,7 @@ def _resample(settings: Resample, batch: Batch) -> Product:
         with_normals += sample.normals is not None
         estimated += sample.is_estimated
         dropped += shape.dropped
+        strays += sample.strays
     if with_normals < kept:
         del arrays["normals"]
     counts = arrays["count"][:kept]
@@ -54,6 +49,7 @@ def _resample(settings: Resample, batch: Batch) -> Product:
         "with_normals": with_normals,
         "estimated": estimated,
         "dropped": dropped,
+        "strays": strays,
         "short": int((counts < settings.points).sum()),
         "longest": int(counts.max(initial=0)),
     }

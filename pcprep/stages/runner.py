@@ -10,6 +10,7 @@ from typing import Any
 
 from pcprep import __version__
 from pcprep.errors import PcprepError
+from pcprep.formats import VERSIONS
 from pcprep.parameters import Format, Resample, Stage, Work
 from pcprep.progress import counted, some_of
 from pcprep.sources.record import Source
@@ -22,6 +23,7 @@ from pcprep.store.atomic import UNFINISHED, remove, write_json
 from pcprep.store.cache import RECIPE, SHARDS
 from pcprep.store.hashing import fingerprint
 from pcprep.store.manifest import Manifest, Shard, digest_of, find_manifest
+from pcprep.store.pins import pinned_manifests
 from pcprep.store.shards import SUFFIXES, incomplete_shards
 
 _SHARD_NAME = re.compile(r"\w+-[0-9a-f]{16}\.(zarr|h5|json)")
@@ -59,18 +61,21 @@ class _Build:
     def lineage(self) -> dict[str, Any]:
         """All that decides the output's arrays, as the manifest holds it. The key is its hash."""
         source, settings, parent = self.source, self.settings, self.parent and self.parent.manifest
-        recipe = parent.recipe if parent else {"source": {"up": source.up, "in_fps_order": source.in_fps_order}}
+        recipe = parent.recipe if parent else {"source": _reading_of(source)}
+        readers = {f".{suffix}": VERSIONS[f".{suffix}"] for suffix in source.formats}
         return {
             "stage": settings.name,
             "source_digest": source.digest,
             "parent_digest": parent.digest if parent else source.digest,
             "recipe": recipe | {settings.name: settings.table},
-            "versions": (parent.versions if parent else {}) | {settings.name: settings.version},
+            "versions": (parent.versions if parent else readers) | {settings.name: settings.version},
         }
 
     def is_done(self) -> bool:
         before = self.before
-        if before is None or (before.key, before.format) != (fingerprint(self.lineage), self.format):
+        if before is None or before.format != self.format:
+            return False
+        if any(getattr(before, name) != value for name, value in self.lineage.items()):
             return False
         refused = before.skipped and self.parent is None and self.work.skip_bad is False
         return not refused and (self.output / RECIPE).is_file() and not incomplete_shards(self.output, before)
@@ -78,6 +83,12 @@ class _Build:
     def target(self, split: str, inputs: str) -> Target:
         key = fingerprint(self.settings.name, self.settings.version, self.settings.table, inputs)
         return Target(self.settings, key, self.output / SHARDS / f"{split}-{key[:16]}{SUFFIXES[self.format]}")
+
+
+def _reading_of(source: Source) -> dict[str, Any]:
+    """How the source's files were read, so that `predict` can read others alike. A table's rows are no format."""
+    ups = {f".{suffix}": source.up_of(entry) for suffix, entry in source.formats.items() if ".h5/" not in entry.file}
+    return {"up": source.up, "formats": ups} | ({"columns": source.reading.columns} if source.reading.columns else {})
 
 
 def build(
@@ -108,8 +119,9 @@ def build(
 
 
 def sweep(output: Path, manifest: Manifest | None) -> None:
-    """Remove what pcprep wrote into an output's folder and `manifest` does not name."""
-    named = [output / SHARDS / shard.file for shard in manifest.all_shards] if manifest else []
+    """Remove what pcprep wrote into an output's folder and neither `manifest` nor a run's pin names."""
+    manifests = [*([manifest] if manifest else []), *pinned_manifests(output, tidy=True)]
+    named = [output / SHARDS / shard.file for one in manifests for shard in one.all_shards]
     kept = {*named, *map(receipt_path, named)}
     written = [path for path in (output / SHARDS).glob("*") if _SHARD_NAME.fullmatch(path.name)]
     for path in [*written, *output.glob(UNFINISHED), *(output / SHARDS).glob(UNFINISHED)]:

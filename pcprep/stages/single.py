@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from pcprep import formats
+from pcprep.errors import ShapeError
 from pcprep.kernels.frame import z_up
 from pcprep.parameters import STAGES, Up
 from pcprep.settings import from_table
@@ -13,7 +14,31 @@ from pcprep.shape import Shape
 from pcprep.stages.batch import Batch, compute
 from pcprep.store.shards import Arrays
 
-_PICKS_THAT_PROVE_AN_ORDER = 8
+
+def prepare_file(
+    path: Path, recipe: Mapping[str, Mapping[str, Any]], up: Up | None = None, columns: str | None = None
+) -> tuple[Arrays, Up]:
+    """Return a file's arrays, as `prepare_shape` gives them, and the up axis that was taken.
+
+    A file in a format that the recipe's source had is read as those files were, unless `up` or `columns` is given.
+    """
+    source, suffix = recipe["source"], path.suffix.lower()
+    known = source.get("formats", {})
+    shape = formats.read(path, columns or (source.get("columns") if suffix in known else None))
+    try:
+        up = up or known.get(suffix) or _up_of_another_format(path, {source["up"], *known.values()})
+        return prepare_shape(shape, recipe, up), up
+    except ShapeError as error:
+        raise ShapeError(f"{path}: {error}") from None
+
+
+def _up_of_another_format(path: Path, axes: set[Up]) -> Up:
+    if (up := formats.up_of(path.name)) != "z" or axes == {"z"}:
+        return up
+    raise ShapeError(
+        f"its up axis is not known: the training data had {' and '.join(sorted(axes)).upper()} up, "
+        f"and no {path.suffix} file on record. Give it with --up"
+    )
 
 
 def prepare_shape(shape: Shape, recipe: Mapping[str, Mapping[str, Any]], up: Up = "z") -> Arrays:
@@ -23,9 +48,8 @@ def prepare_shape(shape: Shape, recipe: Mapping[str, Mapping[str, Any]], up: Up 
         ShapeError: The shape cannot be sampled, or does not suit the recipe's voxels.
     """
     upright = z_up(shape, up)
-    in_fps_order = recipe["source"]["in_fps_order"] and _starts_in_fps_order(upright)
     arrays: Arrays = {}
-    batch = Batch(1, lambda _: upright, in_fps_order, lambda *names: {n: arrays[n] for n in names if n in arrays}, {})
+    batch = Batch(1, lambda _: upright, lambda *names: {n: arrays[n] for n in names if n in arrays}, {})
     for name, stage in STAGES.items():
         if name in recipe:
             [product] = compute([from_table(stage, recipe[name], f"the recipe's {name}")], batch)
@@ -33,13 +57,3 @@ def prepare_shape(shape: Shape, recipe: Mapping[str, Mapping[str, Any]], up: Up 
                 raise product.rejected[0]
             arrays, batch = product.arrays, replace(batch, notes=product.notes)
     return arrays
-
-
-def _starts_in_fps_order(shape: Shape) -> bool:
-    """The training set may be in FPS order and this file a scan, whose first points cover only a part."""
-    from pcprep.kernels.fps import farthest_point_sample
-
-    picks = min(_PICKS_THAT_PROVE_AN_ORDER, len(shape.points))
-    if shape.faces is not None or picks == 0:
-        return False
-    return np.array_equal(farthest_point_sample(shape.points - shape.points[0], picks), np.arange(picks))

@@ -62,7 +62,7 @@ class Task:
     container: Path
     files: list[File]
     ups: list[Up]
-    in_fps_order: bool
+    columns: str | None
     parent: tuple[Path, Shard] | None  # The parent's shard, with only the arrays that all its shards have.
     targets: tuple[Target, ...] = ()
     device: str = "cpu"
@@ -88,12 +88,12 @@ class Task:
 
     def _batch(self) -> Batch:
         notes = self.parent[1].notes if self.parent else {}
-        return Batch(len(self.ids), self._shape, self.in_fps_order, partial(self._read_parent, {}), notes, self.device)
+        return Batch(len(self.ids), self._shape, partial(self._read_parent, {}), notes, self.device)
 
     def _shape(self, row: int) -> Shape:
         file = self.files[row]
         try:
-            return z_up(formats.parse(self._read(file), file.name), self.ups[row])
+            return z_up(formats.parse(self._read(file), file.name, self.columns), self.ups[row])
         except FileNotFoundError as error:
             advice = "Put it back, or fetch or import the dataset again"
             raise InputError(f"this stage reads the source, but {error.filename} is gone. {advice}") from None
@@ -130,14 +130,15 @@ class Task:
         receipt = Receipt(arrays=specs, notes=product.notes, rejected=rejected)
         # A file that could not be read as listed may be sound next time, under the same key.
         if not any(isinstance(error, DamagedFileError) for error in product.rejected.values()):
-            write_json(receipt_path(target.path), receipt)
+            write_json(receipt_path(target.path), receipt, sync=False)
         return receipt
 
     def _finish(self, target: Target, receipt: Receipt, reused: bool) -> Finished:
         causes = receipt["rejected"]
         kept = [row for row, name in enumerate(self.ids) if name not in causes]
         ids, labels = [self.ids[row] for row in kept], [self.labels[row] for row in kept]
-        shard = Shard(target.key, target.path.name, ids, labels, receipt["arrays"], receipt["notes"])
+        origins = [f"{self.files[row].crc:08x}{self.files[row].size:x}" for row in kept]
+        shard = Shard(target.key, target.path.name, ids, labels, receipt["arrays"], receipt["notes"], origins)
         named = zip(self.ids, self.files, strict=True)
         return Finished(shard, {name: f"{file.name}: {causes[name]}" for name, file in named if name in causes}, reused)
 

@@ -1,7 +1,7 @@
 """Writing so that a reader, or a rerun after a kill, sees all of a file or none of it.
 
-Nothing is synced: that would make each stage wait for the disk to take gigabytes that can be made again. What
-a power cut spoils fails its checksum, and is rebuilt by `pcprep verify --repair`.
+Records are synced before they take their name. Shards are not: each stage would wait for the disk to take gigabytes
+that can be made again. One that a power cut spoils fails its checksum, and `pcprep verify --repair` rebuilds it.
 
 On a cluster, two machines may write the same shard at once, and one may still be at it when the output is swept.
 So private names are random, a folder that is in place never goes missing, and none is taken apart under its name.
@@ -40,9 +40,17 @@ def replacing(target: Path) -> Iterator[Path]:
         remove(private)
 
 
-def write_json(target: Path, value: Any) -> None:
-    with replacing(target) as private:
-        private.write_text(json.dumps(value), "utf-8")
+def write_json(target: Path, value: Any, *, sync: bool = True) -> None:
+    write_bytes(target, json.dumps(value).encode(), sync=sync)
+
+
+def write_bytes(target: Path, content: bytes, *, sync: bool = True) -> None:
+    """Replace a file whole. With `sync`, a power cut leaves the old content or the new."""
+    with replacing(target) as private, private.open("wb") as file:
+        file.write(content)
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def remove(path: Path) -> None:

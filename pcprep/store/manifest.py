@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
@@ -15,6 +15,7 @@ from pcprep.store.atomic import write_json
 from pcprep.store.cache import MANIFEST, command
 from pcprep.store.hashing import fingerprint
 from pcprep.store.places import Place, SamePlace
+from pcprep.store.upgrade import upgraded
 
 FORMAT_VERSION = 1
 
@@ -43,6 +44,7 @@ class Shard:
     labels: list[int]
     arrays: dict[str, ArraySpec]
     notes: dict[str, int]  # Counts that the stage took as it went, such as of short clouds.
+    origins: list[str] = field(default_factory=list)  # A fingerprint of each shape's file.
 
 
 @dataclass(frozen=True)
@@ -107,10 +109,22 @@ class Manifest:
     def total(self, note: str) -> int:
         return sum(shard.notes.get(note, 0) for shard in self.all_shards)
 
+    def as_json(self) -> dict[str, Any]:
+        shards = {split: [vars(shard) for shard in shards] for split, shards in self.shards.items()}
+        return {"format_version": FORMAT_VERSION, **vars(self), "shards": shards}
+
+    @classmethod
+    def from_json(cls, table: dict[str, Any]) -> "Manifest":
+        table.pop("format_version", None)
+        shards = {split: [Shard(**one) for one in rows] for split, rows in table.pop("shards").items()}
+        manifest = cls(**table, shards=shards)
+        if manifest.digest != digest_of(manifest.classes, shards):
+            raise ValueError("its contents do not match its digest")
+        return manifest
+
     def save(self, output: Path) -> None:
         """Publish the output, in one rename."""
-        shards = {split: [vars(shard) for shard in shards] for split, shards in self.shards.items()}
-        write_json(output / MANIFEST, {"format_version": FORMAT_VERSION, **vars(self), "shards": shards})
+        write_json(output / MANIFEST, self.as_json())
 
 
 def digest_of(classes: list[str], shards: dict[str, list[Shard]]) -> str:
@@ -124,15 +138,10 @@ def load_manifest(output: Place) -> Manifest:
     if not path.is_file():
         raise InputError(f"{output} is not an output of pcprep: it has no {MANIFEST}")
     try:
-        table = read_record(path)
-        shards = {split: [Shard(**one) for one in rows] for split, rows in table.pop("shards").items()}
-        manifest = Manifest(**table, shards=shards)
-        if manifest.digest != digest_of(manifest.classes, shards):
-            raise ValueError("its contents do not match its digest")
+        return Manifest.from_json(upgraded(read_record(path), output))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         repair = command(output.absolute().parent, "verify", "--repair")
         raise DamagedError(f"{path} is damaged ({error}). Mend it with: {repair}") from None
-    return manifest
 
 
 def find_manifest(output: Place) -> Manifest | None:

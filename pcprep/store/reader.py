@@ -31,6 +31,7 @@ class Shards:
 
     Attributes:
         ids: The id of each shape.
+        origins: A fingerprint of each shape's file. It is empty for an output of format 1.
         labels: (n,) int64 indices into `classes`.
         shard_sizes: The number of shapes in each shard, in order.
         homes, rows_at_home: (n,) the shard of each shape, and its row there.
@@ -45,6 +46,7 @@ class Shards:
         self._shards = manifest.shards[split]
         self._names = manifest.array_names
         self.ids = [name for shard in self._shards for name in shard.ids]
+        self.origins = [origin for shard in self._shards for origin in shard.origins]
         self.labels = np.array([label for shard in self._shards for label in shard.labels], np.int64)
         self.shard_sizes = [len(shard.ids) for shard in self._shards]
         self.homes = np.arange(len(self._shards), dtype=np.int32).repeat(self.shard_sizes)

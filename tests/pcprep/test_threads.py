@@ -1,8 +1,9 @@
 import threading
+import time
 
 import pytest
 
-from pcprep.threads import run_in_threads
+from pcprep.threads import as_finished, run_in_threads
 
 
 def test_items_run_at_once_and_come_back_in_order():
@@ -22,3 +23,18 @@ def test_one_job_runs_inline():
 def test_an_error_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         run_in_threads(lambda item: 1 / item, [1, 0, 2], jobs=2)
+
+
+def test_no_call_is_still_running_when_an_error_reaches_the_caller():
+    together, ended = threading.Barrier(2, timeout=30), []
+
+    def write(fails):
+        together.wait()
+        if fails:
+            raise OSError("full")
+        time.sleep(0.3)
+        ended.append(True)
+
+    with pytest.raises(OSError, match="full"):
+        list(as_finished(write, [False, True], jobs=2))
+    assert ended

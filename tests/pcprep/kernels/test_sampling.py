@@ -4,6 +4,7 @@ from itertools import product
 import numpy as np
 import pytest
 
+from pcprep import farthest_point_sample
 from pcprep.errors import InputError, ShapeError
 from pcprep.kernels.sampling import resample
 from pcprep.shape import Shape
@@ -94,9 +95,10 @@ def test_a_long_cloud_is_thinned_at_random_and_keeps_its_normals():
     np.testing.assert_allclose(sample.normals, shape.normals[rows], atol=1e-7)
 
 
-def test_a_cloud_in_fps_order_is_cut():
-    sample = resample(cloud(100), 30, seed=0, in_fps_order=True)
-    assert source_rows(sample, cloud(100)).tolist() == list(range(30))
+def test_a_cloud_in_fps_order_is_cut_though_a_text_file_has_rounded_it():
+    lattice = np.array(list(product(range(9), repeat=3))) / 7  # Full of ties, which rounding breaks.
+    shape = Shape(lattice[farthest_point_sample(lattice, 500)].round(4))
+    assert source_rows(resample(shape, 30, seed=0), shape).tolist() == list(range(30))
 
 
 def test_a_short_cloud_is_repeated_and_keeps_its_true_count():

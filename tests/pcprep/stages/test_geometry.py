@@ -46,7 +46,7 @@ def test_the_holes_of_scans_are_counted(cli):
     holed = cloud(1)
     holed[:5] = np.nan
     import_files(cli, {"scan/train/a.npy": npy(holed), "scan/train/b.npy": npy(holed[2:])})
-    assert "8 NaN points left out" in cli("resample --points 16")
+    assert "8 holes or withheld points left out" in cli("resample --points 16")
 
 
 def test_a_solid_is_stored_as_runs_and_open_meshes_are_counted(cli):
@@ -62,7 +62,7 @@ def test_a_solid_is_stored_as_runs_and_open_meshes_are_counted(cli):
 def test_a_cloud_has_no_solid(cli):
     import_files(cli, BOXES | {"scan/train/bare.npy": npy(cloud(1))})
     assert "bare.npy: it is a cloud" in cli("voxelize --mode solid", fails=True)
-    recipe = {"source": {"in_fps_order": False}, "resample": {}, "voxelize": {"mode": "solid"}}
+    recipe = {"source": {}, "resample": {}, "voxelize": {"mode": "solid"}}
     with pytest.raises(ShapeError, match="it is a cloud"):
         prepare_shape(pcprep.Shape(cloud(1)), recipe)
 

@@ -125,7 +125,7 @@ def test_one_shape_alone_is_prepared_as_in_its_shard(prepared, output):
 
 
 def test_one_shape_is_cut_to_a_prefix_only_if_it_is_in_fps_order():
-    recipe = {"source": {"up": "z", "in_fps_order": True}, "resample": {"points": 50, "seed": 0}}
+    recipe = {"source": {"up": "z"}, "resample": {"points": 50, "seed": 0}}
     points = cloud(1, 500)
     ordered, scanned = points[farthest_point_sample(points, 500)], points[points[:, 1].argsort()]
     np.testing.assert_allclose(prepare_shape(Shape(ordered), recipe)["center"][0], ordered[:50].mean(axis=0))

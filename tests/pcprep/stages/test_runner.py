@@ -179,19 +179,20 @@ def test_a_member_damaged_in_its_zip_is_tried_again_in_a_sound_copy(cli):
 
 
 @pytest.mark.parametrize("format", ["zarr", "hdf5"])
-@pytest.mark.parametrize(("method", "room"), [("write_bytes", 3), ("write_text", 5)])
-def test_a_full_disk_loses_nothing(cli, prepared, monkeypatch, format, method, room):
-    before, write, writes = digests(prepared), getattr(Path, method), []
+@pytest.mark.parametrize("room", [3, 6])
+def test_a_full_disk_loses_nothing(cli, prepared, monkeypatch, format, room):
+    before, open_file, writes = digests(prepared), Path.open, []
 
-    def fill_up(path, content, *encoding):
-        writes.append(path)
-        write(path, content if len(writes) <= room else content[:5], *encoding)
-        if len(writes) > room:
+    def fill_up(path, mode="r", *arguments, **options):
+        writes.extend([path] * ("w" in mode))
+        if "w" in mode and len(writes) > room:
+            path.touch()
             raise OSError(errno.ENOSPC, "full")
+        return open_file(path, mode, *arguments, **options)
 
     line = f"resample --points 128 --seed 1 --format {format} --jobs 1"
     with monkeypatch.context() as full:
-        full.setattr(Path, method, fill_up)
+        full.setattr(Path, "open", fill_up)
         assert "No space left on device: 'cache/shapes/points-128" in cli(line, fails=True)
     assert digests(prepared) == before
     assert not list(prepared.rglob(".unfinished-*"))
