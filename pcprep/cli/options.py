@@ -15,6 +15,7 @@ import click
 from click.core import ParameterSource
 
 from pcprep.errors import PcprepError
+from pcprep.progress import printable
 from pcprep.settings import alternatives
 
 Command = Callable[..., Any]
@@ -29,12 +30,20 @@ class Group(click.Group):
         except BrokenPipeError:
             raise  # Click ends quietly when the reader of a pipe has gone.
         except (PcprepError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(_for_terminal(str(error))) from error
+        except MemoryError as error:
+            advice = "Lower --jobs, or the size of what was asked for"
+            raise click.ClickException(f"out of memory ({str(error) or 'no more could be had'}). {advice}") from error
+
+
+def _for_terminal(message: str) -> str:
+    """The message with any terminal codes and undecodable bytes of users' names written as escapes."""
+    return "\n".join(map(printable, message.split("\n")))
 
 
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(record.getMessage(), err=True)
+        click.echo(_for_terminal(record.getMessage()), err=True)
 
 
 def set_up_process(*packages: str) -> None:

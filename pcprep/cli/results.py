@@ -9,6 +9,7 @@ from pcprep.cli.options import options_from
 from pcprep.cli.places import cache_option, dataset_option, points_option
 from pcprep.errors import InputError
 from pcprep.parameters import Reading, Voxelize, Work
+from pcprep.report.signature import default_path
 from pcprep.store.cache import choose_dataset, datasets
 
 Given = dict[str, Any]
@@ -17,7 +18,7 @@ Given = dict[str, Any]
 @click.command(epilog="Example: pcprep show chair_0001 --out chair.png")
 @click.argument("shape", metavar="ID|FILE")
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="The picture.  [default: <ID>.png]")
-@options_from(Reading, "reading", only=("up",))
+@options_from(Reading, "reading", only=("up", "columns"))
 @options_from(Voxelize, "voxels", only=("grid", "mode", "voxel_size"), repeat=("grid",))
 @dataset_option
 @cache_option
@@ -34,28 +35,28 @@ def show(shape: str, out: Path | None, reading: Given, voxels: Given, dataset: s
     file, extra = Path(shape), Voxelize.variants(voxels) if voxels else []
     found = datasets(cache, dataset)
     if file.is_file():
-        out = _ending_in(".png", out or Path(f"{file.stem}.png"))
-        plate = plate_of_file(file, reading.get("up"), found[0] if len(found) == 1 else None, extra)
+        out = _ending_in(".png", out or default_path(file.stem, ".png"))
+        plate = plate_of_file(file, Reading(**reading), found[0] if len(found) == 1 else None, extra)
     elif not found:
         raise InputError(f"{shape} is not a file, and {cache} has no dataset in which it could be an id")
     elif reading:
-        raise InputError(f"{shape} is not a file, and --up is only for files. A dataset gets its axis from `import`")
+        raise InputError(
+            f"{shape} is not a file, and --{min(reading)} is only for files. A dataset gets it from `import`"
+        )
     else:
-        out = _ending_in(".png", out or Path(f"{file_stem(shape)}.png"))
+        out = _ending_in(".png", out or default_path(file_stem(shape), ".png"))
         plate = plate_of_id(shape, choose_dataset(cache, dataset), extra)
     save_picture(plate, out)
     click.echo(f"{out}: {', '.join(panel.title for panel in plate.panels)}")
 
 
 @click.command(epilog="Example: pcprep report --out modelnet40.html")
-@click.option(
-    "--out", type=click.Path(dir_okay=False, path_type=Path), default="report.html", show_default=True, help="The page."
-)
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="The page.  [default: report.html]")
 @points_option
 @options_from(Work, "work", only=("jobs", "skip_bad"))
 @dataset_option
 @cache_option
-def report(out: Path, points: int | None, work: Given, dataset: str | None, cache: Path) -> None:
+def report(out: Path | None, points: int | None, work: Given, dataset: str | None, cache: Path) -> None:
     """Write one HTML page about a dataset.
 
     It has the class balance, identical shapes that are in more than one split, short and skipped shapes, and a
@@ -63,7 +64,8 @@ def report(out: Path, points: int | None, work: Given, dataset: str | None, cach
     """
     from pcprep.report.page import write_report
 
-    click.echo(write_report(choose_dataset(cache, dataset), _ending_in(".html", out), points, Work(**work)))
+    out = _ending_in(".html", out or default_path("report", ".html"))
+    click.echo(write_report(choose_dataset(cache, dataset), out, points, Work(**work)))
 
 
 @click.command(epilog="Example: pcprep export --out dgcnn/data/modelnet40_ply_hdf5_2048")

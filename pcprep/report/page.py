@@ -10,11 +10,13 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pcprep import __version__
+from pcprep.errors import InputError
 from pcprep.parameters import Work
 from pcprep.progress import counted, size_text, some_of
 from pcprep.report.findings import Findings, clouds_of
 from pcprep.report.render import BLUE, OVERSAMPLING, palette, render
 from pcprep.report.scene import Camera
+from pcprep.report.signature import SIGNATURE
 from pcprep.shape import Shape
 from pcprep.stages import pipeline
 from pcprep.stages.freshness import Freshness
@@ -46,6 +48,11 @@ def write_report(dataset: Path, path: Path, points: int | None, work: Work) -> W
     outputs = fresh_outputs(Freshness(dataset))
     if not any(output.has_points for output in outputs):
         outputs.insert(0, note_built(pipeline.resample(dataset, pipeline.choose_points(dataset, points), work)))
+    if points is not None:
+        sizes = sorted({output.manifest.resampling.points for output in outputs if output.has_points})
+        if points not in sizes:
+            raise InputError(f"{dataset} has nothing made from points-{points}. Leave out --points, or give {sizes[0]}")
+        outputs = [output for output in outputs if output.manifest.resampling.points == points]
     findings = Findings(outputs)
     # A file name that is not valid text must not stop the report.
     path.write_text(_page(dataset.resolve().name, findings), "utf-8", errors="replace")
@@ -68,6 +75,7 @@ def _page(name: str, findings: Findings) -> str:
     }
     return environment.get_template("page.html").render(
         name=name,
+        signature=SIGNATURE,
         version=__version__,
         findings=findings,
         seen=_seen_in_training(findings),

@@ -11,7 +11,7 @@ import numpy as np
 from pcprep import formats
 from pcprep.errors import InputError, ShapeError
 from pcprep.kernels.frame import z_up
-from pcprep.parameters import Fps, Resample, Stage, Up, Voxelize
+from pcprep.parameters import Fps, Reading, Resample, Stage, Voxelize
 from pcprep.progress import counted
 from pcprep.report.render import BLUE, COLOURS, GREY, ORANGE
 from pcprep.report.scene import Cubes, Subject
@@ -56,14 +56,14 @@ class Plate:
     frame: Frame
 
 
-def plate_of_file(path: Path, up: Up | None, dataset: Path | None, extra: Sequence[Stage] = ()) -> Plate:
+def plate_of_file(path: Path, reading: Reading, dataset: Path | None, extra: Sequence[Stage] = ()) -> Plate:
     """A file as the outputs of `dataset` would hold it, or else as the default settings would."""
-    chosen = up or formats.up_of(path.name)
-    note = f"{chosen.upper()} is {'up' if up else 'taken to be up'}"
+    chosen = reading.up or formats.up_of(path.name)
+    note = f"{chosen.upper()} is {'up' if reading.up else 'taken to be up'}"
     log.info("%s: %s", path, note)
-    shape = z_up(formats.read(path), chosen)
+    shape = z_up(formats.read(path, reading.columns), chosen)
     manifests = [output.manifest for output in _drawable(Freshness(dataset))] if dataset else []
-    recipe = manifests[0].recipe if manifests else _default_recipe(in_fps_order=False)
+    recipe = manifests[0].recipe if manifests else _default_recipe()
     derived = [manifest.settings for manifest in manifests if manifest.stage != "resample"]
     try:
         frame, panels = _preview(shape, recipe, [*derived, *extra, *_lacking([*derived, *extra])])
@@ -102,12 +102,14 @@ def _with_source(
     source: Source, entry: Entry, holders: list[Stored], extra: Sequence[Stage]
 ) -> tuple[Frame, list[Panel]]:
     file = source.file_of(entry)
-    shape = z_up(formats.parse(read_file(source.container, file), file.name), source.up_of(entry))
+    shape = z_up(
+        formats.parse(read_file(source.container, file), file.name, source.reading.columns), source.up_of(entry)
+    )
     cached = [output.manifest.settings for output in holders]
     wanted = [settings for settings in (*extra, *_lacking([*cached, *extra])) if settings not in cached]
     frame, panels = _stored(entry.id, holders, with_points=False) if holders else (None, [])
     if wanted or frame is None:
-        recipe = holders[0].manifest.recipe if holders else _default_recipe(source.in_fps_order)
+        recipe = holders[0].manifest.recipe if holders else _default_recipe()
         frame, previews = _preview(shape, recipe, wanted)
         panels += [panel._replace(note=f"{panel.note}; not cached") for panel in previews]
     return frame, [_source_panel(shape), *panels]
@@ -144,8 +146,8 @@ def _preview(shape: Shape, recipe: Recipe, wanted: Sequence[Stage]) -> tuple[Fra
     return frame, panels
 
 
-def _default_recipe(in_fps_order: bool) -> Recipe:
-    return {"source": {"in_fps_order": in_fps_order}, "resample": Resample().table}
+def _default_recipe() -> Recipe:
+    return {"source": {}, "resample": Resample().table}
 
 
 def _lacking(present: Sequence[Stage]) -> list[Stage]:

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 from font_roboto import Roboto, RobotoMedium
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from pcprep.report.panels import Plate
 from pcprep.report.render import COLOURS, OVERSAMPLING, palette, render
 from pcprep.report.scene import Camera
+from pcprep.report.signature import SIGNATURE
 
 PANEL_PIXELS = 420
 MAX_COLUMNS = 5
@@ -21,7 +22,9 @@ _INK, _FAINT_INK, _PAPER = 0, 19, _TONES - 1
 
 
 def save_picture(plate: Plate, path: Path) -> None:
-    draw_plate(plate).save(path, "PNG")
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("Software", SIGNATURE)
+    draw_plate(plate).save(path, "PNG", pnginfo=notes)
 
 
 def draw_plate(plate: Plate) -> Image.Image:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from pcprep.parameters import Reading
 from pcprep.report.panels import plate_of_file, plate_of_id
 from pcprep.report.picture import PANEL_PIXELS
 from tests.datasets import box_off, cloud, npy, snapshot
@@ -42,7 +43,7 @@ def test_a_file_needs_no_cache_and_stands_upright(cli):
 
 def test_a_file_is_drawn_as_the_cache_would_hold_it(prepared):
     stored = plate_of_id("table_0004", prepared).panels
-    made = plate_of_file(Path("shapes/table/test/table_0004.off"), None, prepared).panels
+    made = plate_of_file(Path("shapes/table/test/table_0004.off"), Reading(), prepared).panels
     assert [panel[:2] for panel in made] == [panel[:2] for panel in stored]
     assert np.array_equal(made[1].subject.points, stored[1].subject.points)
     assert np.array_equal(made[2].subject.occupied, stored[2].subject.occupied)
@@ -95,3 +96,19 @@ def test_names_are_drawn_as_they_are(cli, monkeypatch):
 def test_a_mistake_is_one_line(cli, prepared, line, message):
     [error] = cli(line, fails=True).splitlines()
     assert message in error
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "other"), [("show a.off", "a.png", "a-2.png"), ("report", "report.html", "report-2.html")]
+)
+def test_a_default_name_replaces_our_own_file_and_never_the_users(cli, prepared, line, name, other):
+    Path("a.off").write_bytes(box_off(1, 2, 3))
+    assert [cli(line).split(":")[0] for _ in range(2)] == [name, name]
+    Path(name).write_text("mine")
+    assert [cli(line).split(":")[0] for _ in range(2)] == [other, other]
+    assert Path(name).read_text() == "mine"
+
+
+def test_a_report_on_points_that_were_never_made_is_refused(cli, prepared):
+    assert "nothing made from points-7. Leave out --points, or give 128" in cli("report --points 7", fails=True)
+    assert "18 shapes" in cli("report --points 128")
