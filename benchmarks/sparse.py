@@ -44,7 +44,7 @@ def _against_spconv(output: Path) -> Iterator[Row]:
     ours, theirs = textbook.Trainer(model), textbook.Trainer(SpconvNet(model))
     contests = {
         f"One submanifold layer of {WIDTH} channels, with its search and gradients": {
-            "ours": lambda: our_layer(features, Sites.of(voxels)[0].neighbours()).sum().backward(),
+            "ours": lambda: our_layer(features, Sites.of(voxels)[0].neighbors()).sum().backward(),
             "theirs": lambda: their_layer(as_spconv(voxels, features)).features.sum().backward(),
         },
         "Train sparsevoxnet": {

@@ -22,11 +22,11 @@ def farthest_points(points: Tensor, count: int) -> Tensor:
     return picks
 
 
-def neighbours(points: Tensor, centres: Tensor, ball: Ball) -> Tensor:
-    squared = (centres**2).sum(2)[:, :, None] + (points**2).sum(2)[:, None] - 2 * centres @ points.mT
+def neighbors(points: Tensor, centers: Tensor, ball: Ball) -> Tensor:
+    squared = (centers**2).sum(2)[:, :, None] + (points**2).sum(2)[:, None] - 2 * centers @ points.mT
     beyond = points.shape[1]
     indices = torch.where(squared > ball.radius**2, beyond, torch.arange(beyond, device=points.device))
-    indices = indices.sort(2).values[:, :, : ball.neighbours]
+    indices = indices.sort(2).values[:, :, : ball.nsample]
     return torch.where(indices == beyond, indices[:, :, :1], indices)
 
 
@@ -43,22 +43,22 @@ def shared_mlp(channels: int, widths: tuple[int, ...], convolution=nn.Conv2d, no
 
 
 class Level(nn.Module):
-    def __init__(self, channels: int, centres: int, balls: list[Ball]) -> None:
+    def __init__(self, channels: int, centers: int, balls: list[Ball]) -> None:
         super().__init__()
-        self.centres, self.balls = centres, balls
+        self.centers, self.balls = centers, balls
         self.mlps = nn.ModuleList(shared_mlp(channels, ball.widths) for ball in balls)
         self.out_channels = 3 + sum(ball.widths[-1] for ball in balls)
 
     def forward(self, points: Tensor, features: Tensor | None) -> tuple[Tensor, Tensor]:
-        centres = pick(points, farthest_points(points, min(self.centres, points.shape[1])))
+        centers = pick(points, farthest_points(points, min(self.centers, points.shape[1])))
         pooled = []
         for ball, mlp in zip(self.balls, self.mlps, strict=True):
-            indices = neighbours(points, centres, ball)
-            members = pick(points, indices) - centres[:, :, None]
+            indices = neighbors(points, centers, ball)
+            members = pick(points, indices) - centers[:, :, None]
             if features is not None:
                 members = torch.cat([members, pick(features, indices)], 3)
             pooled.append(mlp(members.permute(0, 3, 2, 1)).max(2).values)  # (B, C, K, S) -> (B, C, S)
-        return centres, torch.cat(pooled, 1).mT
+        return centers, torch.cat(pooled, 1).mT
 
 
 class PointNet2(nn.Module):

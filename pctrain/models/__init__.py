@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal
 
-from pcprep.errors import InputError
+from pcprep import InputError
 
 if TYPE_CHECKING:
     from torch import nn

@@ -6,22 +6,21 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from pcprep.kernels.ball_query import ball_query
-from pcprep.kernels.fps import farthest_point_sample
 from pctrain.models.pooled_mlp import PooledMLP
+from pctrain.ops import ball_query, farthest_point_sample
 
 
 @dataclass(frozen=True)
 class Ball:
-    """One scale of grouping: up to `neighbours` points within `radius`, and the widths of their MLP."""
+    """One scale of grouping: up to `nsample` points within `radius`, and the widths of their MLP."""
 
     radius: float
-    neighbours: int
+    nsample: int
     widths: Sequence[int]
 
 
 class SetAbstraction(nn.Module):
-    """One level of PointNet++: describe each centre by its balls, one for each scale."""
+    """One level of PointNet++: describe each center by its balls, one for each scale."""
 
     def __init__(self, channels: int, *balls: Ball) -> None:
         super().__init__()
@@ -29,19 +28,19 @@ class SetAbstraction(nn.Module):
         self.mlps = nn.ModuleList(PooledMLP(channels, ball.widths) for ball in balls)
         self.out_channels = 3 + sum(ball.widths[-1] for ball in balls)
 
-    def forward(self, cloud: Tensor, centres: Tensor) -> Tensor:
+    def forward(self, cloud: Tensor, centers: Tensor) -> Tensor:
         """(B, N, channels) and (B, S, 3) -> (B, S, out_channels). Both clouds begin with their coordinates."""
-        points, described = cloud[..., :3].detach(), [centres]
+        points, described = cloud[..., :3], [centers]
         for ball, mlp in zip(self.balls, self.mlps, strict=True):
-            neighbours = ball_query(points, centres.detach(), ball.radius, ball.neighbours, check_finite=False)
-            described.append(mlp(cloud, centres, neighbours))
+            neighbors = ball_query(points, centers, ball.radius, ball.nsample)
+            described.append(mlp(cloud, centers, neighbors))
         return torch.cat(described, 2)
 
 
-def farthest_centres(cloud: Tensor, count: int) -> Tensor:
+def farthest_centers(cloud: Tensor, count: int) -> Tensor:
     """(B, N, channels) -> (B, min(count, N), 3), in the order picked: a later level takes a prefix of them."""
     points = cloud[..., :3]
-    picks = farthest_point_sample(points.detach(), min(count, points.shape[1]), check_finite=False)
+    picks = farthest_point_sample(points, torch.sym_min(count, points.shape[1]))
     return points.gather(1, picks[..., None].expand(-1, -1, 3))
 
 

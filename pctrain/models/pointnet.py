@@ -51,7 +51,7 @@ class PointNet(nn.Module):
         matrix = self.input_transform(cloud) if self.input_transform else None
         with torch.autocast(cloud.device.type, enabled=False):  # Geometry stays in float32.
             if matrix is not None:  # Normals turn with their points.
-                cloud = (cloud.reshape(len(cloud), -1, 3) @ matrix).view(cloud.shape)
+                cloud = (cloud.reshape(cloud.shape[0], -1, 3) @ matrix).view(cloud.shape)
             features = self.first(cloud.flatten(0, 1))
         features = self.second(features).unflatten(0, cloud.shape[:2])  # (B, N, 64)
         if self.feature_transform:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from pctrain.models.layers import Ball, SetAbstraction, farthest_centres, head
+from pctrain.models.layers import Ball, SetAbstraction, farthest_centers, head
 from pctrain.models.pooled_mlp import PooledMLP
 
 SINGLE_SCALE = [Ball(0.2, 32, (64, 64, 128))], [Ball(0.4, 64, (128, 128, 256))]
@@ -16,7 +16,7 @@ MULTI_SCALE = (
 
 
 class PointNet2(nn.Module):
-    """Balls around 512 centres, then around 128, then the whole cloud. (B, N, channels) -> logits."""
+    """Balls around 512 centers, then around 128, then the whole cloud. (B, N, channels) -> logits."""
 
     def __init__(self, num_classes: int, channels: int = 3, levels: Sequence[list[Ball]] = SINGLE_SCALE) -> None:
         super().__init__()
@@ -26,14 +26,14 @@ class PointNet2(nn.Module):
         self.head = head(1024, num_classes)
 
     def forward(self, cloud: Tensor) -> Tensor:
-        centres = farthest_centres(cloud, 512)
-        cloud = self.fine(cloud, centres)
-        cloud = self.coarse(cloud, centres[:, :128])
+        centers = farthest_centers(cloud, 512)
+        cloud = self.fine(cloud, centers)
+        cloud = self.coarse(cloud, centers[:, :128])
         return self.head(self.whole(cloud))
 
 
 class PointNet2MSG(PointNet2):
-    """Three balls of different radii around every centre."""
+    """Three balls of different radii around every center."""
 
     def __init__(self, num_classes: int, channels: int = 3) -> None:
         super().__init__(num_classes, channels, MULTI_SCALE)
@@ -42,8 +42,8 @@ class PointNet2MSG(PointNet2):
 class PointNet2MRG(nn.Module):
     """Each region is described twice: from the level below, and straight from the raw points.
 
-    The paper gives the raw branch 512 centres, which cannot be joined to the other branch's 64, so both use those
-    64. It gives no neighbour counts: these are the ones that the other two forms use at the same radius and density.
+    The paper gives the raw branch 512 centers, which cannot be joined to the other branch's 64, so both use those
+    64. It gives no neighbor counts: these are the ones that the other two forms use at the same radius and density.
     """
 
     def __init__(self, num_classes: int, channels: int = 3) -> None:
@@ -56,7 +56,7 @@ class PointNet2MRG(nn.Module):
         self.head = head(512 + 1024, num_classes)
 
     def forward(self, cloud: Tensor) -> Tensor:
-        centres = farthest_centres(cloud, 512)
-        regions = self.coarse(self.fine(cloud, centres), centres[:, :64])
-        regions = torch.cat([regions, self.raw_coarse(cloud, centres[:, :64])[..., 3:]], 2)
+        centers = farthest_centers(cloud, 512)
+        regions = self.coarse(self.fine(cloud, centers), centers[:, :64])
+        regions = torch.cat([regions, self.raw_coarse(cloud, centers[:, :64])[..., 3:]], 2)
         return self.head(torch.cat([self.raw_whole(cloud), self.whole(regions)], 1))

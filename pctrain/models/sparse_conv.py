@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from pcprep.kernels.intrinsics import LANES
+from pcprep.simd import LANES
 from pctrain.data.voxels import SparseVoxels
-from pctrain.fused import sparse
+from pctrain.ops.cpu import sparse
 
 TAPS = 27
 
@@ -44,7 +44,7 @@ class Sites:
     """The occupied cells of a batch, as sorted keys.
 
     A key packs the shape's place and x, y and z, in fields with room for one more cell on either side. So a
-    neighbour's key is a fixed step away, and no step wraps into another row or shape.
+    neighbor's key is a fixed step away, and no step wraps into another row or shape.
     """
 
     keys: Tensor
@@ -64,22 +64,22 @@ class Sites:
         x, y, z = (self.keys // side**power % side - 1 for power in (2, 1, 0))
         return torch.stack([self.keys // side**3, x, y, z])
 
-    def neighbours(self) -> Taps:
-        """For a submanifold convolution, whose outputs are these same sites."""
+    def neighbors(self) -> Taps:
+        """The taps of a submanifold convolution, whose outputs are these same sites."""
         return Taps(self._around(self.keys), len(self.keys), is_submanifold=True)
 
     def halved(self) -> tuple["Sites", Taps]:
-        """For stride 2 and padding 1. A coarse cell is occupied if one of its eight fine cells is."""
+        """The sites and taps of stride 2 and padding 1. A coarse cell is occupied if one of its eight fine cells is."""
         cells, grid = self.cells(), math.ceil(self.grid / 2)
         coarse = Sites(_pack(cells[0], cells[1:] // 2, grid).unique(), grid)
         cells = coarse.cells()
         return coarse, Taps(self._around(_pack(cells[0], cells[1:] * 2, self.grid)), len(self.keys), False)
 
-    def _around(self, centres: Tensor) -> Tensor:
-        """Neighbours along z are adjacent in the keys, so one search serves three taps."""
+    def _around(self, centers: Tensor) -> Tensor:
+        """The table of the 27 cells around each key. Cells along z have adjacent keys, so one search serves three."""
         side = self.grid + 2
         steps = [(dx * side + dy) * side - 1 for dx, dy in product((-1, 0, 1), repeat=2)]
-        return (sparse.find_taps if centres.is_cpu else _find_taps)(self.keys, centres, steps)
+        return (sparse.find_taps if centers.is_cpu else _find_taps)(self.keys, centers, steps)
 
 
 def _pack(shape: Tensor, coordinates: Tensor, grid: int) -> Tensor:
@@ -88,7 +88,7 @@ def _pack(shape: Tensor, coordinates: Tensor, grid: int) -> Tensor:
 
 
 class SparseConv(nn.Module):
-    """`conv3d` with padding 1 and no bias, at the output cells of `taps`. It runs in float32."""
+    """`conv3d` with padding 1 and no bias, at the output cells of `taps`. It ignores autocast."""
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
@@ -102,7 +102,7 @@ class SparseConv(nn.Module):
 
 
 class _Convolve(torch.autograd.Function):
-    """Autograd would keep a gathered copy of the features for each tap; this keeps none."""
+    """The convolution and its gradients. Plain autograd would keep a gathered copy of the features for each tap."""
 
     @staticmethod
     def forward(ctx: Any, features: Tensor, weight: Tensor, taps: Taps) -> Tensor:
@@ -118,10 +118,10 @@ class _Convolve(torch.autograd.Function):
         return grad_features, _correlate(features, grad, ctx.taps.table), None
 
 
-def _find_taps(keys: Tensor, centres: Tensor, steps: list[int]) -> Tensor:
-    """`sparse.find_taps` for any device, without a wait for it."""
+def _find_taps(keys: Tensor, centers: Tensor, steps: list[int]) -> Tensor:
+    """`sparse.find_taps` in plain torch. It never makes the host wait for the device."""
     # CUDA stages a host tensor at once. MPS would read it later, when it may have been freed.
-    first = centres + torch.tensor(steps).to(keys.device, non_blocking=keys.is_cuda)[:, None]  # (9, outputs)
+    first = centers + torch.tensor(steps).to(keys.device, non_blocking=keys.is_cuda)[:, None]  # (9, outputs)
     place, lines = torch.searchsorted(keys, first), []
     padded = functional.pad(keys, (0, 1), value=-1)  # So that a search may end past the last.
     for dz in range(3):

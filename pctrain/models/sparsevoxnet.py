@@ -20,7 +20,7 @@ class Halving(nn.Module):
         self.strided, self.strided_norm = SparseConv(width, next_width), nn.BatchNorm1d(next_width)
 
     def forward(self, sites: Sites, features: Tensor) -> tuple[Sites, Tensor]:
-        features = self.same_norm(self.same(features, sites.neighbours())).relu_()
+        features = self.same_norm(self.same(features, sites.neighbors())).relu_()
         coarse, taps = sites.halved()
         return coarse, self.strided_norm(self.strided(features, taps)).relu_()
 
@@ -42,6 +42,7 @@ class SparseVoxNet(nn.Module):
         if isinstance(voxels, Tensor):
             voxels = SparseVoxels.from_dense(voxels)
         sites, features = Sites.of(voxels)
+        features = features.to(self.head.weight.dtype)
         for level in self.levels:
             sites, features = level(sites, features)
         shape = sites.cells()[0, :, None].expand_as(features)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from pcprep.errors import InputError
+from pcprep import InputError
 from pctrain.models.layers import dense
 
 SMALLEST_GRID = 9

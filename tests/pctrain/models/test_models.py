@@ -22,7 +22,7 @@ def test_a_point_model_is_the_textbook_network(name):
     for own, other in zip(of_kind(ours, nn.Linear), of_kind(theirs, nn.Linear, nn.Conv1d, nn.Conv2d), strict=True):
         nn.init.normal_(own.weight, std=own.in_features**-0.5)  # The T-Nets start at zero, which would hide them.
         other.load_state_dict({key: value.view_as(getattr(other, key)) for key, value in own.state_dict().items()})
-    # Sixty-fourths make both ways of measuring a distance exact, so that both find the same neighbours.
+    # Sixty-fourths make both ways of measuring a distance exact, so that both find the same neighbors.
     clouds = torch.randint(-40, 40, (2, 160, 3)) / 64
     for name, module in [*ours.named_modules(), *theirs.named_modules()]:
         if name.endswith("head"):
@@ -43,7 +43,7 @@ def test_voxnet_is_the_textbook_network():
 
 @pytest.mark.parametrize("normals", [False, True])
 @pytest.mark.parametrize("name", POINT_MODELS)
-def test_a_point_model_learns_from_fewer_points_than_it_has_centres(name, normals):
+def test_a_point_model_learns_from_fewer_points_than_it_has_centers(name, normals):
     model = build_model(name, 5, normals=normals)
     logits = model(torch.rand(3, 20, 6 if normals else 3))
     logits.square().sum().backward()

@@ -1,34 +1,36 @@
 import copy
+from unittest.mock import patch
 
 import pytest
 import torch
 from torch.nn import functional
 
 from pcprep import PcprepError, ball_query
-from pctrain.fused import rows
 from pctrain.models.pooled_mlp import PooledMLP
+from pctrain.ops import grouping
+from pctrain.ops.cpu import edges
 
 CASES = {
     "ordinary": {},
     "no features": {"features": 0},
     "two layers": {"widths": (16, 24)},
-    "four layers of odd widths": {"widths": (7, 33, 5, 19), "points": 37, "centres": 11, "neighbours": 5},
+    "four layers of odd widths": {"widths": (7, 33, 5, 19), "points": 37, "centers": 11, "neighbors": 5},
     "a batch of two": {"clouds": 2},
     "balls with one point": {"radius": 0.12},
     "full balls": {"radius": 10.0},
-    "one neighbour": {"neighbours": 1},
+    "one neighbor": {"neighbors": 1},
     "duplicate points": {"copies": 2},
     "far from the origin": {"offset": 1000.0},
-    "whole clouds": {"centres": None},
-    "whole clouds across tiles": {"centres": None, "points": 301, "clouds": 5},
+    "whole clouds": {"centers": None},
+    "whole clouds across tiles": {"centers": None, "points": 301, "clouds": 5},
 }
 
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    """Groups then straddle tiles, and a batch has several shares."""
-    monkeypatch.setattr(rows, "TILE_BYTES", 1)
-    monkeypatch.setattr(rows, "MIN_ROWS", 101)
+    """Groups then straddle tiles, and a batch has several spans."""
+    monkeypatch.setattr(edges, "TILE_BYTES", 1)
+    monkeypatch.setattr(edges, "MIN_ROWS", 101)
 
 
 def example(
@@ -37,8 +39,8 @@ def example(
     features=5,
     clouds=3,
     points=64,
-    centres=24,
-    neighbours=12,
+    centers=24,
+    neighbors=12,
     radius=0.7,
     copies=1,
     offset=0.0,
@@ -55,32 +57,32 @@ def example(
             norm.running_var.uniform_(0.5, 2)
     cloud = (torch.rand(clouds, points // copies, 3 + features) * 2 - 1).repeat(1, copies, 1)
     cloud[..., :3] += offset
-    if centres is None:
+    if centers is None:
         return layer, (cloud,)
-    chosen = cloud[:, :centres, :3].clone()
-    return layer, (cloud, chosen, ball_query(cloud[..., :3], chosen, radius, neighbours))
+    chosen = cloud[:, :centers, :3].clone()
+    return layer, (cloud, chosen, ball_query(cloud[..., :3], chosen, radius, neighbors))
 
 
-def textbook(layer, cloud, centres=None, neighbours=None):
+def textbook(layer, cloud, centers=None, neighbors=None):
     """The definition: every member of every group goes through every layer."""
     members = cloud[:, None]
-    if centres is not None:
-        members = cloud[torch.arange(len(cloud))[:, None, None], neighbours]
-        members = members - functional.pad(centres, (0, cloud.shape[2] - 3))[:, :, None]
+    if centers is not None:
+        members = cloud[torch.arange(len(cloud))[:, None, None], neighbors]
+        members = members - functional.pad(centers, (0, cloud.shape[2] - 3))[:, :, None]
     for linear, norm in zip(layer.linears, layer.norms, strict=True):
         members = norm(linear(members).flatten(0, 2)).relu().unflatten(0, members.shape[:3])
     pooled = members.max(2).values
-    return pooled[:, 0] if centres is None else pooled
+    return pooled[:, 0] if centers is None else pooled
 
 
 def plain(layer, *arguments):
-    layer._can_fuse = lambda *_: False
-    return layer(*arguments)
+    with patch.object(grouping, "_can_fuse", return_value=False):
+        return layer(*arguments)
 
 
 def fused(layer, *arguments):
-    layer._plain = None
-    return layer(*arguments)
+    with patch.object(grouping, "plain_grouped_max", None):
+        return layer(*arguments)
 
 
 def outcome(form, layer, arguments, dtype=torch.float32):
@@ -115,11 +117,9 @@ def test_float32_training_matches_the_definition_in_float64(case, form):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_layers_match_the_plain_form(seed):
     torch.manual_seed(seed)
-    depth, features, centres, neighbours = (
-        int(torch.randint(*span, ())) for span in [(2, 5), (0, 9), (3, 40), (2, 20)]
-    )
+    depth, features, centers, neighbors = (int(torch.randint(*span, ())) for span in [(2, 5), (0, 9), (3, 40), (2, 20)])
     widths = torch.randint(6, 70, (depth,)).tolist()
-    layer, arguments = example(widths=widths, features=features, centres=centres, neighbours=neighbours, seed=seed)
+    layer, arguments = example(widths=widths, features=features, centers=centers, neighbors=neighbors, seed=seed)
     found = errors(outcome(fused, layer, arguments), outcome(plain, layer, arguments))
     assert max(found.values()) < 1e-4, found
 
@@ -181,11 +181,11 @@ def test_a_step_repeats_bit_for_bit_and_leaves_the_thread_count_alone():
     assert torch.get_num_threads() == threads
 
 
-def test_neighbours_that_do_not_fit_the_cloud_are_refused():
-    layer, (cloud, centres, neighbours) = example()
-    for wrong in None, neighbours[:, 1:], neighbours[1:], neighbours - 1, neighbours + 1:
-        with pytest.raises(PcprepError, match="neighbours"):
-            layer(cloud, centres, wrong)
+def test_neighbors_that_do_not_fit_the_cloud_are_refused():
+    layer, (cloud, centers, neighbors) = example()
+    for wrong in None, neighbors[:, 1:], neighbors[1:], neighbors - 1, neighbors + 1:
+        with pytest.raises(PcprepError, match="neighbors"):
+            layer(cloud, centers, wrong)
 
 
 def test_a_value_that_is_not_finite_is_not_hidden():

@@ -5,9 +5,9 @@ from torch.overrides import TorchFunctionMode
 
 from pctrain import build_model
 from pctrain.data.voxels import SparseVoxels
-from pctrain.fused import sparse
 from pctrain.models import sparse_conv
 from pctrain.models.sparse_conv import Sites, SparseConv
+from pctrain.ops.cpu import sparse
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -17,7 +17,7 @@ def test_sparse_convolution_equals_the_dense_one_at_occupied_cells(grid, density
     torch.manual_seed(grid)
     occupied = (torch.rand(3, grid, grid, grid) < density).float()
     sites, _ = Sites.of(SparseVoxels.from_dense(occupied))
-    outputs, taps = (sites, sites.neighbours()) if stride == 1 else sites.halved()
+    outputs, taps = (sites, sites.neighbors()) if stride == 1 else sites.halved()
     coarse = functional.max_pool3d(occupied, min(grid, stride), ceil_mode=True)
     assert torch.equal(outputs.cells().T, coarse.nonzero())
 
@@ -36,9 +36,9 @@ def test_sparse_convolution_equals_the_dense_one_at_occupied_cells(grid, density
 def test_the_search_for_other_devices_finds_the_same_taps(density, monkeypatch):
     torch.manual_seed(0)
     sites, _ = Sites.of(SparseVoxels.from_dense((torch.rand(2, 7, 7, 7) < density).float()))
-    tables = [sites.neighbours().table, sites.halved()[1].table]
+    tables = [sites.neighbors().table, sites.halved()[1].table]
     monkeypatch.setattr(sparse, "find_taps", sparse_conv._find_taps)
-    torch.testing.assert_close([sites.neighbours().table, sites.halved()[1].table], tables)
+    torch.testing.assert_close([sites.neighbors().table, sites.halved()[1].table], tables)
 
 
 def test_a_device_other_than_cuda_gets_no_copy_that_could_outlive_its_source():
@@ -52,7 +52,7 @@ def test_a_device_other_than_cuda_gets_no_copy_that_could_outlive_its_source():
 
     sites = Sites(torch.arange(5, device="meta"), grid=4)
     with RecordCopies():
-        sites.neighbours()
+        sites.neighbors()
     assert non_blocking == [False]
 
 

@@ -11,7 +11,7 @@ import torch
 from llvmlite import ir
 from numba import types
 
-from pcprep.kernels.intrinsics import LANES, Vector, intrinsic
+from pcprep.simd import LANES, Vector, intrinsic
 
 _STORAGE: dict[torch.dtype, np.dtype] = {torch.float32: np.dtype(np.float32), torch.bfloat16: np.dtype(np.uint16)}
 _CACHE_LINE = 64
@@ -57,14 +57,15 @@ def get(typing: Any, array: Any, row: Any, channel: Any) -> Any:
 
 @intrinsic
 def put(typing: Any, array: Any, row: Any, channel: Any, vector: Any) -> Any:
-    """The inverse of `get`. It rounds to the nearest bfloat16, with ties away from zero."""
+    """Write `vector` where `get` reads it. bfloat16 is rounded to the nearest, with ties away from zero."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         *place, lanes = arguments
         if array.dtype == types.uint16:
             bits = builder.bitcast(lanes, _words)
-            rounded = builder.lshr(builder.add(bits, _words(0x8000)), _words(16))
-            lanes = builder.trunc(rounded, ir.VectorType(ir.IntType(16), LANES))
+            is_number = builder.fcmp_ordered("==", lanes, lanes)  # Rounding a NaN's bits could carry them over to zero.
+            rounded = builder.select(is_number, builder.add(bits, _words(0x8000)), bits)
+            lanes = builder.trunc(builder.lshr(rounded, _words(16)), ir.VectorType(ir.IntType(16), LANES))
         builder.store(lanes, _address(context, builder, array, *place), align=2)
 
     return types.void(array, types.intp, types.intp, vector), generate

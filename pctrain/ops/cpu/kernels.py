@@ -1,4 +1,4 @@
-"""Everything between the matrix products, as single passes over one tile of rows.
+"""The steps between the matrix products of the grouped maximum, as single passes over one tile of rows.
 
 Arrays are (rows, width), in float32 or bfloat16, and the width is a multiple of LANES. A tile begins at row
 `start`. Arrays that describe rows, such as `repeats`, cover the whole batch.
@@ -12,17 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import uintp
 
-from pcprep.kernels.intrinsics import LANES, inlined, splat, where
-from pcprep.kernels.jit import kernel
-from pctrain.fused.precision import get, put
+from pcprep.simd import LANES, inlined, kernel, splat, where
+from pctrain.ops.cpu.precision import get, put
 
 Array = np.ndarray
-SCALE, SHIFT = 0, 1
-"""The rows of an `affine` array."""
-_BLOCK_ROWS = 32
+SCALE, SHIFT = 0, 1  # The rows of an `affine` array.
+_BLOCK_ROWS = 32  # So many rows stay in the L1 cache while a kernel goes through their channels.
 
 
-class Source(NamedTuple):
+class Terms(NamedTuple):
     """A layer's rows before batch norm: row r is `values[point[r]] - anchors[group[r]]`.
 
     So the first layer's rows never exist in memory. Rows that are stored are the case with nothing to subtract.
@@ -40,8 +38,8 @@ def _add(array: Array, row: int, channel: int, vector: Any) -> None:
 
 
 @inlined
-def _end_of_group(groups: Array, first: int, stop: int) -> int:
-    """Or of as many of its rows as stay in the nearest cache while their channels are gone through."""
+def _end_of_block(groups: Array, first: int, stop: int) -> int:
+    """The end of the block that begins at row `first`: up to `_BLOCK_ROWS` rows of one group, before `stop`."""
     end, stop = first + 1, min(stop, first + _BLOCK_ROWS)
     while end < stop and groups[uintp(end)] == groups[uintp(first)]:
         end += 1
@@ -49,12 +47,12 @@ def _end_of_group(groups: Array, first: int, stop: int) -> int:
 
 
 @kernel
-def moments(source: Source, repeats: Array, start: int, stop: int) -> Array:
+def moments(terms: Terms, repeats: Array, start: int, stop: int) -> Array:
     """(2, width): the sum of the rows, and of their squares."""
-    values, anchors, points, groups = source
+    values, anchors, points, groups = terms
     sums, first = np.zeros((2, values.shape[1]), np.float32), start
     while first < stop:
-        end = _end_of_group(groups, first, stop)
+        end = _end_of_block(groups, first, stop)
         for channel in range(0, values.shape[1], LANES):
             anchor = get(anchors, groups[first], channel)
             total = squares = splat(np.float32(0))
@@ -69,14 +67,15 @@ def moments(source: Source, repeats: Array, start: int, stop: int) -> Array:
 
 
 @inlined
-def _through_moments(grad_sums: Any, value: Any, repeat: np.float32) -> Any:
+def _moments_gradient(grad_sums: Any, value: Any, repeat: np.float32) -> Any:
+    """The gradient of a row's `value`, from those of the sum and the sum of squares."""
     return splat(repeat) * (grad_sums[0] + (value + value) * grad_sums[1])
 
 
 @kernel
 def gathered_moments_backward(
     grad_sums: Array,
-    source: Source,
+    terms: Terms,
     repeats: Array,
     start: int,
     stop: int,
@@ -84,15 +83,15 @@ def gathered_moments_backward(
     grad_anchors: Array,
 ) -> None:
     """Add what reaches the first layer's terms through `moments` to their gradients."""
-    values, anchors, points, groups = source
+    values, anchors, points, groups = terms
     first = start
     while first < stop:
-        group, end = groups[first], _end_of_group(groups, first, stop)
+        group, end = groups[first], _end_of_block(groups, first, stop)
         for channel in range(0, values.shape[1], LANES):
             anchor, grad_anchor = get(anchors, group, channel), get(grad_anchors, group, channel)
             grads = get(grad_sums, 0, channel), get(grad_sums, 1, channel)
             for row in range(uintp(first), uintp(end)):
-                grad = _through_moments(grads, get(values, points[row], channel) - anchor, repeats[row])
+                grad = _moments_gradient(grads, get(values, points[row], channel) - anchor, repeats[row])
                 _add(grad_values, points[row], channel, grad)
                 grad_anchor = grad_anchor - grad
             put(grad_anchors, group, channel, grad_anchor)
@@ -108,41 +107,41 @@ def stored_moments_backward(
         repeat = repeats[row]
         for channel in range(0, out.shape[1], LANES):
             grads = get(grad_sums, 0, channel), get(grad_sums, 1, channel)
-            more = _through_moments(grads, get(values, row, channel), repeat)
+            more = _moments_gradient(grads, get(values, row, channel), repeat)
             put(out, row - start, channel, get(grad, row, channel) + more)
 
 
 @kernel
-def activate(source: Source, affine: Array, centre: Array, start: int, out: Array) -> None:
-    """`relu(rows * scale + shift) - centre`."""
-    values, anchors, points, groups = source
+def activate(terms: Terms, affine: Array, mean: Array, start: int, out: Array) -> None:
+    """`relu(rows * scale + shift) - mean`."""
+    values, anchors, points, groups = terms
     zero = splat(np.float32(0))
     for row in range(start, start + len(out)):
         point, group = points[row], groups[row]
         for channel in range(0, out.shape[1], LANES):
             value = get(values, point, channel) - get(anchors, group, channel)
             normalized = value * get(affine, SCALE, channel) + get(affine, SHIFT, channel)
-            put(out, row - start, channel, max(zero, normalized) - get(centre, 0, channel))
+            put(out, row - start, channel, max(zero, normalized) - get(mean, 0, channel))
 
 
 @kernel
 def activate_backward(
     grad: Array,
-    source: Source,
+    terms: Terms,
     affine: Array,
     start: int,
     grad_values: Array,
     grad_anchors: Array | None = None,
 ) -> Array:
-    """Pass a tile's gradient on to its source, and return that of `affine`.
+    """Pass a tile's gradient on to its terms, and return that of `affine`.
 
-    Stored rows have no `grad_anchors`, and get their gradient once. The first layer's terms collect theirs.
+    Stored rows have no `grad_anchors`, and get their gradient once. The first layer's terms have theirs summed.
     """
-    values, anchors, points, groups = source
+    values, anchors, points, groups = terms
     grad_affine, zero = np.zeros_like(affine), splat(np.float32(0))
     first, stop = start, start + len(grad)
     while first < stop:
-        group, end = groups[first], _end_of_group(groups, first, stop)
+        group, end = groups[first], _end_of_block(groups, first, stop)
         for channel in range(0, grad.shape[1], LANES):
             scale, shift = get(affine, SCALE, channel), get(affine, SHIFT, channel)
             anchor, grad_scale, grad_shift = get(anchors, group, channel), zero, zero
@@ -163,7 +162,7 @@ def activate_backward(
 
 
 @kernel
-def weigh(tile: Array, repeats: Array, start: int) -> Array:
+def weigh_rows(tile: Array, repeats: Array, start: int) -> Array:
     """Return the (1, width) sum of the rows, and scale them so that `tile.T @ tile` counts the repeats too."""
     total = np.zeros((1, tile.shape[1]), np.float32)
     for row in range(len(tile)):
@@ -176,7 +175,7 @@ def weigh(tile: Array, repeats: Array, start: int) -> Array:
 
 
 @kernel
-def weigh_backward(product: Array, offset: Array, repeats: Array, start: int, out: Array) -> None:
+def weigh_rows_backward(product: Array, offset: Array, repeats: Array, start: int, out: Array) -> None:
     """`repeats * (product + offset)`."""
     for row in range(len(out)):
         repeat = splat(repeats[start + row])
@@ -185,25 +184,26 @@ def weigh_backward(product: Array, offset: Array, repeats: Array, start: int, ou
 
 
 @kernel
-def pool(tile: Array, groups: Array, start: int, direction: Array, best: Array, winner: Array) -> None:
+def pool(tile: Array, groups: Array, start: int, signs: Array, best: Array, winner: Array) -> None:
     """Update each group's extreme value, and the first row that has it. A group may begin in an earlier tile.
 
-    A channel's `direction` is 1 for the maximum, -1 for the minimum, and 0 for the first row.
+    A channel's sign is 1 for the maximum, -1 for the minimum, and 0 for the first row. A NaN makes the extreme NaN.
     """
     first, stop = start, start + len(tile)
     while first < stop:
-        group, end = groups[first], _end_of_group(groups, first, stop)
+        group, end = groups[first], _end_of_block(groups, first, stop)
         for channel in range(0, tile.shape[1], LANES):
             held, holder = get(tile, first - start, channel), splat(np.int32(first))
             if first > 0 and groups[first - 1] == group:
                 held, holder = get(best, group, channel), get(winner, group, channel)
-            sign = get(direction, 0, channel)
-            highest = held * sign
+            sign = get(signs, 0, channel)
+            highest, total = held * sign, held
             for row in range(first, end):
                 value = get(tile, row - start, channel)
                 wins, highest = highest < value * sign, max(value * sign, highest)
+                total = total + value  # A comparison drops a NaN, and a sum keeps it.
                 held, holder = where(wins, value, held), where(wins, splat(np.int32(row)), holder)
-            put(best, group, channel, held)
+            put(best, group, channel, where(total == total, held, total))
             put(winner, group, channel, holder)
         first = end
 

@@ -12,21 +12,24 @@ import torch
 from numba import uintp
 from torch import Tensor
 
-from pcprep.kernels.intrinsics import LANES, inlined, load, multiply_add, splat, store
-from pcprep.kernels.jit import kernel
-from pctrain.fused.precision import as_array
-from pctrain.fused.workers import map_on_cores
+from pcprep.simd import LANES, inlined, kernel, load, multiply_add, splat, store
+from pctrain.ops.cpu.precision import as_array
+from pctrain.ops.cpu.threads import map_on_threads
 
 Array = np.ndarray
 
-_TILE = 192  # Outputs that go through all taps together. Their rows and their neighbours' stay in cache.
+_TILE = 192  # Outputs that go through all taps together. Their rows and their neighbors' stay in cache.
 _ROWS = 3  # Sums that advance together. With AVX2 they fill twelve of the sixteen registers.
 
 
-def find_taps(keys: Tensor, centres: Tensor, steps: list[int]) -> Tensor:
-    """The table of the three consecutive keys from each `centre + step`. `keys` and `centres` are sorted."""
-    table = np.empty((len(steps), 3, len(centres)), np.int32)
-    list(map_on_cores(lambda line: _walk(keys.numpy(), centres.numpy(), steps[line], table[line]), range(len(steps))))
+def find_taps(keys: Tensor, centers: Tensor, steps: list[int]) -> Tensor:
+    """The table of the three consecutive keys from each `center + step`. `keys` and `centers` are sorted."""
+    table = np.empty((len(steps), 3, len(centers)), np.int32)
+    list(
+        map_on_threads(
+            lambda line: _match_keys(keys.numpy(), centers.numpy(), steps[line], table[line]), range(len(steps))
+        )
+    )
     return torch.from_numpy(table).flatten(0, 1)
 
 
@@ -35,14 +38,14 @@ def convolve(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
     result = features.new_empty(table.shape[1], weight.shape[2])
     strips = weight.unflatten(2, (-1, LANES)).transpose(1, 2)  # (27, width / LANES, channels, LANES)
     arrays = as_array(features), as_array(strips), as_array(table), as_array(result)
-    list(map_on_cores(lambda span: _convolve(*arrays, *span), _spans(len(result))))
+    list(map_on_threads(lambda span: _convolve(*arrays, *span), _spans(len(result))))
     return result
 
 
 def correlate(features: Tensor, grad: Tensor, table: Tensor) -> Tensor:
     """(inputs, channels) and (outputs, width) -> (27, channels, width), the gradient of the weights."""
     arrays = as_array(features), as_array(grad), as_array(table)
-    strips = reduce(np.add, map_on_cores(lambda span: _correlate(*arrays, *span), _spans(len(grad))))
+    strips = reduce(np.add, map_on_threads(lambda span: _correlate(*arrays, *span), _spans(len(grad))))
     return torch.from_numpy(strips).transpose(1, 2).flatten(2)
 
 
@@ -52,10 +55,11 @@ def _spans(outputs: int) -> list[tuple[int, int]]:
 
 
 @kernel
-def _walk(keys: Array, centres: Array, step: int, lines: Array) -> None:
+def _match_keys(keys: Array, centers: Array, step: int, lines: Array) -> None:
+    """Fill three lines of a table, by one merge of the two sorted arrays."""
     count, place = len(keys), 0
-    for output in range(len(centres)):
-        first = centres[output] + step
+    for output in range(len(centers)):
+        first = centers[output] + step
         while place < count and keys[uintp(place)] < first:
             place += 1
         row = place
@@ -114,7 +118,7 @@ def _correlate(features: Array, grad: Array, table: Array, start: int, stop: int
 
 @inlined
 def _list_pairs(line: Array, start: int, stop: int, absent: int, sources: Array, targets: Array) -> int:
-    """List one tap's input and output rows. Every one is written and few are kept, which needs no branch."""
+    """List one tap's input and output rows, and return their count. Absent ones are overwritten, to save a branch."""
     pairs = 0
     for output in range(start, stop):
         source = line[uintp(output)]
@@ -125,7 +129,7 @@ def _list_pairs(line: Array, start: int, stop: int, absent: int, sources: Array,
 
 @inlined
 def _three_from(first: int, count: int) -> tuple:
-    """Past the end, the last index again: its sum is then made twice alike, and stored twice."""
+    """Three indices from `first` on, clamped below `count`. A repeated one only computes and stores a sum twice."""
     return uintp(first), uintp(min(first + 1, count - 1)), uintp(min(first + 2, count - 1))
 
 

@@ -12,7 +12,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def map_on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`map`, in order, on as many threads as torch may use."""
     threads = torch.get_num_threads()
     if threads == 1 or len(items) == 1:
@@ -25,7 +25,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     all_started = threading.Barrier(threads)
 
     def go_single_threaded(_: int) -> None:
-        torch.get_num_threads()  # A thread's first use of torch resets its count, so get that over with.
+        torch.get_num_threads()  # A thread's first use of torch resets its count, so that must come first.
         torch.set_num_threads(1)
         all_started.wait()
 

@@ -1,0 +1,158 @@
+"""The grouped maximum: a shared MLP on every edge from a center to a neighbor, then each center's maximum.
+
+This file has the definition, and the algebra of the fused form. That is ordinary tensor code between the operators
+of `sweeps.py`, so it serves any device, and autograd derives batch norm's backward pass by itself.
+
+Batch norm and ReLU are monotone in each channel. So the fused form pools the last layer first, for the maximum or
+the minimum as the sign of the scale says, and normalizes only what is left.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pctrain.ops import sweeps
+from pctrain.ops.linear import matmul
+from pctrain.ops.sweeps import Tensors
+
+Norms = Sequence[Any]  # Of BatchNorm1d, whose annotations allow for missing statistics, which these always have.
+
+
+def grouped_max(per_point: Tensor, per_center: Tensor, neighbors: Tensor, weights: Tensors, norms: Norms) -> Tensor:
+    """Take each edge through the layers, and return each center's maximum. A NaN in a group comes through.
+
+    An edge from center `s` to point `n` starts as `per_point[n] - per_center[s]`. Batch norm and ReLU follow, and
+    then a product, batch norm and ReLU for each weight. The products follow autocast.
+
+    Args:
+        per_point: (B, N, C).
+        per_center: (B, S, C).
+        neighbors: (B, S, K) int64 indices into N.
+        weights: The (out, in) matrices of the layers after the first.
+        norms: Every layer's `BatchNorm1d`. Those in training mode have their running statistics updated.
+
+    Returns:
+        (B, S, the last width).
+    """
+    if not _can_fuse(per_point, neighbors, norms):
+        return plain_grouped_max(per_point, per_center, neighbors, weights, norms)
+    device = per_point.device.type
+    is_bfloat16 = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.bfloat16
+    dtype = torch.bfloat16 if is_bfloat16 else torch.float32
+    fused = _with_batch_statistics if norms[0].training else _with_running_statistics
+    with torch.autocast(device, enabled=False):
+        weights = [_pad(_pad(weight.T).T) for weight in weights]
+        pooled = fused(_pad(per_point), _pad(per_center), neighbors, weights, norms, dtype)
+    return pooled[..., : norms[-1].num_features]
+
+
+def plain_grouped_max(
+    per_point: Tensor, per_center: Tensor, neighbors: Tensor, weights: Tensors, norms: Norms
+) -> Tensor:
+    """`grouped_max` in plain torch: the reference, and the form for all that is not fused."""
+    rows = norms[0](sweeps.gather_rows(per_point, per_center, neighbors).flatten(0, 2)).relu_()  # (B * S * K, C)
+    for weight, norm in zip(weights, norms[1:], strict=True):
+        rows = norm(functional.linear(rows, weight)).relu_()
+    return rows.unflatten(0, neighbors.shape).max(2).values
+
+
+def _can_fuse(per_point: Tensor, neighbors: Tensor, norms: Norms) -> bool:
+    """Whether the sweeps apply. A single layer has no product to fuse, and frozen statistics no backward sweep."""
+    training = [norm.training for norm in norms]
+    return (
+        per_point.device.type in sweeps.DEVICES
+        and per_point.dtype == torch.float32
+        and len(norms) > 1
+        and neighbors.numel() > 1
+        and (all(training) or not (any(training) or torch.is_grad_enabled()))
+    )
+
+
+def _with_batch_statistics(
+    per_point: Tensor, per_center: Tensor, neighbors: Tensor, weights: Tensors, norms: Norms, dtype: torch.dtype
+) -> Tensor:
+    """Normalize by the batch's statistics, with one sweep a layer, and update the running ones.
+
+    Batch norm ignores a constant added to a channel. So every layer's rows are kept roughly centered, `offset`
+    below their true values, and neither bfloat16 nor a sum of squares loses a small variance beside a large mean.
+    """
+    (clouds, centers, _), count = neighbors.shape, neighbors.numel()
+    edges, sample = _list_edges(neighbors, per_point.shape[1])
+    terms = [per_point.flatten(0, 1), per_center.flatten(0, 1)]
+    offset = _rows_at(sample, edges, terms).mean(0)
+    terms = [terms[0], terms[1] + offset]
+    moments = sweeps.first_moments(edges, terms, dtype)
+    for depth, weight in enumerate(weights):
+        affine = _batch_affine(norms[depth], moments, count, offset)
+        mean = _normalize(_rows_at(sample, edges, terms), affine.detach()).mean(0)
+        offset = weight.detach() @ mean
+        layer = edges, terms, affine, mean, weight, dtype
+        if depth < len(weights) - 1:
+            rows, moments = sweeps.hidden_layer(*layer)
+            terms = [rows]
+    pooled, total, gram, _ = sweeps.pooled_layer(*layer, _sign(norms[-1]), clouds * centers)
+    # The sum of (A w)^2 over the rows is w' (A' A) w.
+    spread = matmul(weight, gram.T)
+    moments = torch.stack([weight @ total, (spread * weight).sum(1)])
+    return _normalize(pooled, _batch_affine(norms[-1], moments, count, offset)).unflatten(0, (clouds, centers))
+
+
+def _with_running_statistics(
+    per_point: Tensor, per_center: Tensor, neighbors: Tensor, weights: Tensors, norms: Norms, dtype: torch.dtype
+) -> Tensor:
+    """Fold the running statistics into a scale and a shift, so that one sweep serves all layers."""
+    *affines, last = [_affine(norm, norm.running_mean, norm.running_var) for norm in norms]
+    pooled = sweeps.frozen_layers(per_point, per_center, neighbors, affines, weights, _sign(norms[-1]), dtype)
+    return _normalize(pooled, last)
+
+
+def _list_edges(neighbors: Tensor, points: int) -> tuple[Tensors, Tensor]:
+    """The `edges` of the sweeps, and the indices of a sample of their rows."""
+    *per_row, bounds, sample = sweeps.list_edges(neighbors, points)
+    # Cutting off the unused rows saves memory. A compiler needs fixed shapes, and a GPU would have to be waited for.
+    if neighbors.is_cpu and not torch.compiler.is_compiling():
+        per_row = [tensor[: int(bounds[-1])] for tensor in per_row]
+    return [*per_row, bounds], sample
+
+
+def _rows_at(sample: Tensor, edges: Tensors, terms: Tensors) -> Tensor:
+    """The rows with these indices, in float32 and with no gradient."""
+    if len(terms) == 1:
+        return terms[0].detach().index_select(0, sample).float()
+    point, group = (indices.index_select(0, sample) for indices in edges[:2])
+    return terms[0].detach().index_select(0, point) - terms[1].detach().index_select(0, group)
+
+
+def _batch_affine(norm: Any, moments: Tensor, count: int, offset: Tensor) -> Tensor:
+    """The affine map for `count` rows with these moments. The running statistics take them in, `offset` higher."""
+    mean, mean_square = moments[:, : norm.num_features] / count
+    variance = (mean_square - mean * mean).clamp_min(0)
+    norm.num_batches_tracked.add_(1)
+    momentum = 1 / norm.num_batches_tracked if norm.momentum is None else norm.momentum
+    norm.running_mean.lerp_(mean.detach() + offset[: norm.num_features], momentum)
+    norm.running_var.lerp_(variance.detach() * (count / (count - 1)), momentum)
+    return _affine(norm, mean, variance)
+
+
+def _affine(norm: Any, mean: Tensor, variance: Tensor) -> Tensor:
+    """Batch norm as a scale and a shift, (2, width)."""
+    scale = norm.weight * torch.rsqrt(variance + norm.eps)
+    return _pad(torch.stack([scale, norm.bias - mean * scale]))
+
+
+def _normalize(rows: Tensor, affine: Tensor) -> Tensor:
+    """`relu(rows * scale + shift)`."""
+    return torch.addcmul(affine[1], rows, affine[0]).relu_()
+
+
+def _sign(norm: Any) -> Tensor:
+    return _pad(norm.weight.detach().sign())
+
+
+def _pad(tensor: Tensor) -> Tensor:
+    """Add channels of zeros, up to a width that the sweeps take."""
+    missing = -tensor.shape[-1] % sweeps.WIDTH_MULTIPLE
+    return functional.pad(tensor, (0, missing)) if missing else tensor
