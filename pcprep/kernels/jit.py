@@ -1,6 +1,7 @@
 """The one way in which CPU kernels are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -20,7 +21,11 @@ def kernel(function: Function) -> Function:
     # Numba watches only a kernel's own file, and would go on running the old code of a helper that was edited.
     # It names its cache files after the function.
     function.__qualname__ += f"_{_stamp(Path(function.__code__.co_filename).parent)}"
-    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    if not numba.config.DISABLE_JIT:
+        with suppress(RuntimeError):  # Numba found no folder that it can write, so each process compiles for itself.
+            compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 @cache
