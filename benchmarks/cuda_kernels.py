@@ -10,7 +10,7 @@ import torch
 from benchmarks.harness import Row
 from benchmarks.mesh_clouds import mesh_clouds
 from pcprep import ball_query, farthest_point_sample
-from pcprep.kernels.devices import require_device
+from pcprep.kernels.devices import backend_for, require_device
 
 # Clouds, points and picks: all of ModelNet40, a training step, and the tiled kernel.
 FPS_SIZES = [(12_311, 10_000, 1_024), (32, 1_024, 512), (128, 100_000, 1_024)]
@@ -20,6 +20,8 @@ BALL_SIZES = [(32, 1_024, 512, 0.2, 32), (32, 512, 128, 0.4, 64)]
 
 def run(data: Path) -> Iterator[Row]:
     require_device("cuda")
+    if backend_for(torch.empty(0, device="cuda")) != "triton":
+        raise AssertionError("the Triton kernels failed their check, so the times would be those of plain torch")
     for batch, size, npoint in FPS_SIZES:
         yield _time_fps(_clouds(data, batch, size), npoint)
     for batch, size, balls, radius, nsample in BALL_SIZES:

@@ -1,19 +1,26 @@
 """The device, the precision and the allocator that a run uses."""
 
 import ctypes
+import logging
 import platform
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from pcprep.errors import PcprepError
-from pcprep.kernels.devices import require_device
+from pcprep.kernels.devices import device_fault, require_device
 from pctrain.ranks import Ranks
 from pctrain.settings import Hardware
 
+log = logging.getLogger(__name__)
+
+# The allocators of the CPU, of MPS and of CUDA's libraries raise a plain RuntimeError.
+_OUT_OF_MEMORY = re.compile("DefaultCPUAllocator|bad_alloc|out of memory|_ALLOC_FAILED")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
 
@@ -26,6 +33,7 @@ class Machine:
 
     @classmethod
     def choose(cls, hardware: Hardware, *, training: bool) -> "Machine":
+        """Settle what is on auto, and check the device before any work is done."""
         ranks = Ranks.launched()
         name = _best_device(ranks) if hardware.device == "auto" else hardware.device
         if name == "cuda" and ranks.count > 1:
@@ -39,8 +47,8 @@ class Machine:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
 
     def exact_convolutions(self) -> AbstractContextManager[object]:
-        """cuDNN may otherwise round float32 to TF32, in ways that depend on the batch size."""
-        return torch.backends.cudnn.flags(True, allow_tf32=False) if self.device.type == "cuda" else nullcontext()
+        """Keep cuDNN from rounding float32 to TF32, which it does in ways that depend on the batch size."""
+        return _ieee_convolutions() if self.device.type == "cuda" else nullcontext()
 
     def seed(self, seed: int) -> None:
         """Seed this device alone. `torch.manual_seed` visits every back end, which takes half a millisecond."""
@@ -73,9 +81,12 @@ def has_bfloat16(device: torch.device) -> bool:
 
 @contextmanager
 def advice_on_memory() -> Iterator[None]:
+    """Turn running out of memory, on a GPU or on the host, into one message."""
     try:
         yield
-    except torch.OutOfMemoryError as error:
+    except (MemoryError, RuntimeError) as error:
+        if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error))):
+            raise
         raise PcprepError("the device ran out of memory. Lower --batch-size or --npoint") from error
 
 
@@ -91,6 +102,35 @@ def keep_freed_memory() -> None:
 
 
 def _best_device(ranks: Ranks) -> str:
-    if torch.cuda.is_available():
-        return "cuda"
-    return "mps" if torch.backends.mps.is_available() and ranks.count == 1 else "cpu"
+    """CUDA if it works, and otherwise the CPU, with the reason logged."""
+    if ranks.count > 1 and torch.cuda.is_available():
+        return "cuda"  # Ranks must agree, so one whose GPU fails stops with an error.
+    if torch.backends.mps.is_available():
+        log.info("using the CPU: Apple's GPU is untested, and is used only with --device mps")
+        return "cpu"
+    if fault := device_fault("cuda"):
+        log.log(logging.WARNING if torch.cuda.device_count() else logging.INFO, "using the CPU: %s", fault)
+        return "cpu"
+    return "cuda"
+
+
+@contextmanager
+def _ieee_convolutions() -> Iterator[None]:
+    """Use `fp32_precision`, since `allow_tf32` and `cudnn.flags` raise in a program that has set it.
+
+    The convolutions' own switch is set only if it overrides cuDNN's: its default cannot be put back.
+    """
+    cudnn: Any = torch.backends.cudnn
+    with ExitStack() as stack:
+        for switch in cudnn, cudnn.conv:
+            if cudnn.conv.fp32_precision != "ieee":
+                stack.callback(_restore_precision, switch, switch.fp32_precision)
+                switch.fp32_precision = "ieee"
+        yield
+
+
+def _restore_precision(switch: Any, precision: str) -> None:
+    """A switch that had its value from a wider one goes on following that."""
+    switch.fp32_precision = "none"
+    if switch.fp32_precision != precision:
+        switch.fp32_precision = precision

@@ -1,38 +1,52 @@
-"""FPS and ball query in ordinary torch operations, for MPS and for CUDA without Triton."""
+"""FPS and ball query in ordinary torch operations, for MPS and for CUDA where Triton does not work."""
 
 import torch
 
-_PAIRS_AT_ONCE = 2**23  # Of a centre and a point. This bounds ball query's temporaries.
+_PAIRS_AT_ONCE = 2**23  # Of a point and a pick or a centre. This bounds the temporaries, to about 300 MB.
 
 
 def sample_clouds(clouds: torch.Tensor, counts: torch.Tensor, picks: torch.Tensor, start: int) -> None:
     """Write the first `min(counts[b], npoint)` of `picks[b]`, for clouds (B, N, 3) and picks (B, npoint)."""
-    padding = torch.arange(clouds.shape[1], device=clouds.device) >= counts[:, None]
-    nearest = torch.full_like(clouds[..., 0], torch.inf).masked_fill(padding, -1)  # (B, N)
-    pick = picks.new_full((len(clouds), 1), start)
-    for done in range(picks.shape[1]):
-        picks[:, done] = pick[:, 0]
-        picked = clouds.gather(1, pick[..., None].expand(-1, -1, 3))  # (B, 1, 3)
-        nearest = torch.fmin(nearest, _squared_distance(clouds, picked)).scatter_(1, pick, -1)
-        pick = nearest.argmax(1, keepdim=True)  # The first of equals, as torch documents.
+    for part in _parts(len(clouds), clouds.shape[1]):
+        planes = _planes(clouds[part])  # (3, b, N)
+        padding = torch.arange(clouds.shape[1], device=clouds.device) >= counts[part, None]
+        nearest = torch.full_like(planes[0], torch.inf).masked_fill_(padding, -1)  # (b, N)
+        picked = [picks.new_full((len(nearest), 1), start)]
+        for _ in range(picks.shape[1] - 1):
+            last = planes.gather(2, picked[-1].expand(3, -1, -1))  # (3, b, 1)
+            nearest = torch.fmin(nearest, _squared_distance(planes, last)).scatter_(1, picked[-1], -1)
+            picked.append(nearest.argmax(1, keepdim=True))  # The first of equals, as torch documents.
+        picks[part] = torch.cat(picked, 1)
 
 
 def query_clouds(clouds: torch.Tensor, centers: torch.Tensor, neighbors: torch.Tensor, limit: float) -> None:
     """Fill neighbors (B, S, nsample) for clouds (B, N, 3), centers (B, S, 3) and a squared radius `limit`."""
-    batch, size, _ = clouds.shape
-    ordinals = torch.arange(1, neighbors.shape[2] + 1, dtype=torch.int32, device=clouds.device)
-    step = max(_PAIRS_AT_ONCE // (batch * size), 1)
-    for some_centers, some_neighbors in zip(centers.split(step, 1), neighbors.split(step, 1), strict=True):
-        distances = _squared_distance(clouds[:, None], some_centers[:, :, None])  # (B, step, N)
-        found = (distances <= limit).cumsum(2, dtype=torch.int32)
-        # A ball's k-th point is where its running count reaches k; N if it never does.
-        inside = torch.searchsorted(found, ordinals.expand_as(some_neighbors).contiguous())
-        padding = distances.clamp(min=limit).argmin(2, keepdim=True)  # The first inside, or else the nearest.
-        some_neighbors.copy_(torch.where(inside < size, inside, padding))
+    (batch, balls, nsample), size = neighbors.shape, clouds.shape[1]
+    ordinals = torch.arange(1, nsample + 1, dtype=torch.int32, device=clouds.device)
+    for part in _parts(batch, balls * size):
+        planes = _planes(clouds[part])[:, :, None]  # (3, b, 1, N)
+        for some in _parts(balls, size):
+            distances = _squared_distance(planes, _planes(centers[part, some])[..., None])  # (b, s, N)
+            found = (distances <= limit).cumsum(2, dtype=torch.int32)
+            # A ball's k-th point is where its running count reaches k; N if it never does.
+            inside = torch.searchsorted(found, ordinals.expand(*found.shape[:2], -1).contiguous())
+            padding = distances.clamp_(min=limit).argmin(2, keepdim=True)  # The first inside, or else the nearest.
+            neighbors[part, some] = torch.where(inside < size, inside, padding)
+
+
+def _parts(count: int, pairs_each: int) -> list[slice]:
+    step = max(_PAIRS_AT_ONCE // pairs_each, 1)
+    return [slice(first, first + step) for first in range(0, count, step)]
+
+
+def _planes(points: torch.Tensor) -> torch.Tensor:
+    """(B, N, 3) -> (3, B, N), so that every later operation reads memory in order."""
+    return points.permute(2, 0, 1).contiguous()
 
 
 def _squared_distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    """Each operation is a kernel of its own, so none is fused or reordered, and autocast touches none."""
+    """For x, y and z along the first axis. Each operation is a kernel of its own, so none is fused or reordered, and
+    autocast touches none."""
     difference = a - b
-    xx, yy, zz = (difference * difference).unbind(-1)
-    return (xx + yy) + zz
+    xx, yy, zz = difference.mul_(difference)
+    return (xx + yy).add_(zz)

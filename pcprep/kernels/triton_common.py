@@ -11,10 +11,13 @@ import triton.language as tl
 
 # Without this, Triton fuses multiplies into adds, and near-ties fall otherwise than on the CPU.
 EXACT = {"enable_fp_fusion": False}
+_MOST_THREADS = 1024  # In one program, on NVIDIA's GPUs and on AMD's.
 
 
 def launch(kernel: Any, programs: int, clouds: torch.Tensor, /, *arguments: object, **options: int) -> None:
     """Run `kernel` on the GPU that holds `clouds`. Triton itself would take the current one."""
+    warp_size = 64 if torch.version.hip else 32
+    options["num_warps"] = min(options["num_warps"], _MOST_THREADS // warp_size)
     with torch.cuda.device_of(clouds):
         kernel[(programs,)](clouds, *arguments, **options, **EXACT)
 

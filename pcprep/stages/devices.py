@@ -35,12 +35,12 @@ def thread_count(work: Work) -> int:
 
 def own_device(device: str) -> str:
     """What `device` means to this worker: plain "cuda" is a GPU of its own, as far as the GPUs go round."""
-    require_usable(Work(device=device))
-    if device != "cuda" or is_interpreted(device):
-        return device
-    with _SEATING:
-        seat, _ = _take_seat()
-    return f"cuda:{seat % _gpu_count()}"
+    if device == "cuda" and not is_interpreted(device) and (gpus := _gpu_count()):
+        with _SEATING:
+            seat, _ = _take_seat()
+        device = f"cuda:{seat % gpus}"
+    require_usable(Work(device=device))  # Only now, or every worker would start CUDA on the first GPU.
+    return device
 
 
 def _gpu_count() -> int:

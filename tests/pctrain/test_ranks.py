@@ -140,7 +140,7 @@ def as_sixth_of_eight(monkeypatch):
 
 
 def test_a_rank_takes_its_own_gpu_and_refuses_a_shared_one(as_sixth_of_eight, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr("pctrain.hardware.require_device", lambda name: None)
     assert Machine.choose(Hardware("cuda"), training=False).device == torch.device("cuda:1")
     with pytest.raises(PcprepError, match="cannot share cuda:0"):
         ranks.Ranks.at_work_on(torch.device("cuda:0"))
