@@ -7,8 +7,9 @@ import numpy as np
 
 from pcprep.errors import InputError
 from pcprep.kernels.ball_query_cpu import choose_kernel
-from pcprep.kernels.batches import as_batch, as_integer, as_points, in_kind, read_only, share_out
+from pcprep.kernels.batches import as_batch, as_float32, as_integer, checked_points, in_kind, read_only, share_out
 from pcprep.kernels.devices import backend_for, is_tensor
+from pcprep.kernels.origin import about_origin, is_wide
 
 _SECONDS_A_PAIR = 2e-10
 
@@ -28,7 +29,8 @@ def ball_query(
     An empty ball gets the nearest point, the lowest index among equals.
 
     Args:
-        points: (N, 3) or (B, N, 3), a NumPy array or a tensor on any device. Rounded to float32.
+        points: (N, 3) or (B, N, 3), a NumPy array or a tensor on any device. Rounded to float32, after a
+            cloud of float64 or wide integers that is far from the origin has been moved to it, with its centres.
         centers: (S, 3) or (B, S, 3), of the same kind and device.
         radius: Zero or more.
         nsample: One or more; it may exceed N.
@@ -43,7 +45,7 @@ def ball_query(
         >>> ball_query([[0, 0, 0], [5, 0, 0], [1, 0, 0]], [[1, 0, 0]], radius=1, nsample=3)
         array([[0, 2, 0]])
     """
-    points, centers = as_points(points, "points", check_finite), as_points(centers, "centers", check_finite)
+    points, centers = checked_points(points, "points"), checked_points(centers, "centers")
     _check_pair(points, centers)
     nsample = as_integer(nsample, "nsample", least=1)
     if not (isinstance(radius, Real) and float(radius) >= 0):
@@ -51,6 +53,9 @@ def ball_query(
     with np.errstate(over="ignore"):
         limit = np.float32(np.float64(radius) ** 2)
 
+    if is_wide(points) or is_wide(centers):
+        points, centers = about_origin(points), about_origin(centers, anchor=points)
+    points, centers = as_float32(points, "points", check_finite), as_float32(centers, "centers", check_finite)
     if backend_for(points) == "numba":
         neighbors = _query_on_cpu(as_batch(points), as_batch(centers), limit, nsample, jobs)
     else:
@@ -59,8 +64,8 @@ def ball_query(
 
 
 def _check_pair(points: Any, centers: Any) -> None:
-    places = [f"a tensor on {array.device}" if is_tensor(array) else "an array" for array in (points, centers)]
-    if places[0] != places[1]:
+    if is_tensor(points) != is_tensor(centers) or (is_tensor(points) and points.device != centers.device):
+        places = [f"a tensor on {array.device}" if is_tensor(array) else "an array" for array in (points, centers)]
         raise InputError(f"points is {places[0]} but centers is {places[1]}; they must be alike")
     if points.shape[:-2] != centers.shape[:-2]:
         raise InputError(f"points {tuple(points.shape)} and centers {tuple(centers.shape)} differ in batch size")

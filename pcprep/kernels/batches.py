@@ -16,8 +16,8 @@ MAX_POINTS = 2**29  # The kernels address a cloud's 3 N coordinates in int32.
 _INTEGERS = (int, np.integer)
 
 
-def as_points(points: Any, name: str, check_finite: bool) -> Any:
-    """`points`, (N, 3) or (B, N, 3), as a C-contiguous float32 array or tensor, copied only if need be."""
+def checked_points(points: Any, name: str) -> Any:
+    """`points` as an array or a tensor of real numbers, (N, 3) or (B, N, 3), in their own type."""
     if not is_tensor(points):
         points = np.asarray(points)
     if points.ndim not in (2, 3) or points.shape[-1] != 3:
@@ -26,7 +26,11 @@ def as_points(points: Any, name: str, check_finite: bool) -> Any:
         raise InputError(f"{name} has {points.shape[-2]:,} points in a cloud; the limit is {MAX_POINTS:,}")
     if points.is_complex() if is_tensor(points) else points.dtype.kind not in "fiu":
         raise InputError(f"{name} must hold real numbers, not {points.dtype}")
+    return points
 
+
+def as_float32(points: Any, name: str, check_finite: bool) -> Any:
+    """`points` as a C-contiguous float32 array or tensor, copied only if need be."""
     if is_tensor(points):
         points = points.detach().float().contiguous()
     elif points.dtype != np.float32 or not points.flags.c_contiguous:
@@ -76,6 +80,11 @@ def in_kind(result: np.ndarray, like: Any) -> Any:
     import torch
 
     return torch.from_numpy(result)
+
+
+def beside(tensor: Any, array: np.ndarray) -> Any:
+    """`array` on the device of `tensor`. CUDA stages pageable memory at once, so there is no need to wait."""
+    return in_kind(array, like=tensor).to(tensor.device, non_blocking=tensor.is_cuda)
 
 
 def share_out(work: Callable[[slice], None], size: int, cost: float, jobs: int | None, like: Any) -> None:

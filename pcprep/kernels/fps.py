@@ -5,9 +5,19 @@ from typing import Any
 import numpy as np
 
 from pcprep.errors import InputError
-from pcprep.kernels.batches import as_batch, as_integer, as_points, in_kind, read_only, share_out
+from pcprep.kernels.batches import (
+    as_batch,
+    as_float32,
+    as_integer,
+    beside,
+    checked_points,
+    in_kind,
+    read_only,
+    share_out,
+)
 from pcprep.kernels.devices import backend_for, is_tensor
 from pcprep.kernels.fps_cpu import sample_clouds
+from pcprep.kernels.origin import about_origin, is_wide
 
 _SECONDS_A_POINT = 5e-8
 
@@ -27,7 +37,8 @@ def farthest_point_sample(
     index, and no index is picked twice. Every prefix of the result is the result for a smaller `npoint`.
 
     Args:
-        points: (N, 3) or (B, N, 3), a NumPy array or a tensor on any device. Rounded to float32.
+        points: (N, 3) or (B, N, 3), a NumPy array or a tensor on any device. Rounded to float32, after a
+            cloud of float64 or wide integers that is far from the origin has been moved to it.
         npoint: How many to pick, from 0 to N.
         start: The index of the first pick.
         counts: (B,) true lengths of padded clouds. A cloud shorter than `npoint` gets its `count` picks, then
@@ -43,7 +54,7 @@ def farthest_point_sample(
         >>> farthest_point_sample([[0, 0, 0], [1, 0, 0], [4, 0, 0], [9, 0, 0]], 3)
         array([0, 3, 2])
     """
-    points = as_points(points, "points", check_finite)
+    points = checked_points(points, "points")
     clouds = as_batch(points)
     batch, size, _ = clouds.shape
     npoint, start = as_integer(npoint, "npoint", least=0), as_integer(start, "start", least=0)
@@ -54,6 +65,7 @@ def farthest_point_sample(
     if npoint and start >= shortest:
         raise InputError(f"start is {start:,}, but a cloud has only {shortest:,} points")
 
+    clouds = as_float32(about_origin(clouds, lengths) if is_wide(clouds) else clouds, "points", check_finite)
     if backend_for(clouds) == "numba":
         picks = _sample_on_cpu(clouds, lengths, npoint, start, jobs)
     else:
@@ -95,16 +107,11 @@ def _sample_on_device(clouds: Any, counts: np.ndarray, npoint: int, start: int) 
 
     picks = clouds.new_empty((len(clouds), npoint), dtype=torch.int64)
     if picks.numel():
-        sample_clouds(clouds, _beside(clouds, counts), picks, start)
+        sample_clouds(clouds, beside(clouds, counts), picks, start)
     return picks
 
 
 def _repeat_short(picks: Any, counts: np.ndarray) -> Any:
     """`picks[b, j % counts[b]]`."""
     steps = np.arange(picks.shape[1]) % counts[:, None]
-    return picks.gather(1, _beside(picks, steps)) if is_tensor(picks) else np.take_along_axis(picks, steps, 1)
-
-
-def _beside(tensor: Any, array: np.ndarray) -> Any:
-    """`array` on the device of `tensor`. CUDA stages pageable memory at once, so there is no need to wait."""
-    return in_kind(array, like=tensor).to(tensor.device, non_blocking=tensor.is_cuda)
+    return picks.gather(1, beside(picks, steps)) if is_tensor(picks) else np.take_along_axis(picks, steps, 1)

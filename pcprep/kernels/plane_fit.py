@@ -11,7 +11,7 @@ import numpy as np
 from numba import uintp
 from numpy import uint64
 
-from pcprep.kernels.batches import as_batch, as_integer, as_points, in_kind, share_out
+from pcprep.kernels.batches import as_batch, as_float32, as_integer, checked_points, in_kind, share_out
 from pcprep.kernels.devices import is_tensor
 from pcprep.kernels.geometry import Vector, cross, dot
 from pcprep.kernels.intrinsics import LANES, inlined, splat
@@ -48,7 +48,7 @@ def estimate_normals(points: Any, neighbors: int = NEIGHBORS, *, jobs: int | Non
         array([0., 0., 1.], dtype=float32)
     """
     neighbors = as_integer(neighbors, "neighbors", least=3)
-    shape = as_points(points, "points", check_finite=True).shape
+    shape = as_float32(checked_points(points, "points"), "points", check_finite=True).shape
     # Not that float32 copy, which would blur survey coordinates.
     clouds = as_batch(np.asarray(points.detach().cpu().double() if is_tensor(points) else points))
     normals = np.empty(clouds.shape, np.float32)

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from triton.compiler import ASTSource
 
 from pcprep import ball_query, farthest_point_sample
 from pcprep.kernels import ball_query_triton, fps_triton
+from pcprep.kernels.devices import require_device
 from pcprep.kernels.triton_common import EXACT
 from tests.pcprep.kernels.backends import needs_cuda
 
@@ -38,7 +40,7 @@ KERNELS = {
 
 def test_the_interpreter_passes_the_tests_of_every_backend():
     # Triton chooses its interpreter when it is imported, so this takes a new process.
-    files = [Path(__file__).with_name(name) for name in ("test_fps.py", "test_ball_query.py")]
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("fps", "ball_query", "origin", "triton_check")]
     command = [
         sys.executable,
         "-m",
@@ -87,6 +89,14 @@ def test_kernels_compile_with_nothing_fused_and_nothing_spilled(name, capability
     assert "STACK:0 " in usage
 
 
+@pytest.mark.parametrize(("hip", "warp_size"), [(None, 32), ("6.4", 64)])
+def test_the_largest_launch_has_as_many_threads_as_the_gpu_allows(monkeypatch, hip, warp_size):
+    monkeypatch.setattr(torch.version, "hip", hip)
+    monkeypatch.setattr(fps_triton, "sample_tiled", kernel := MagicMock())
+    fps_triton.sample_clouds(torch.zeros(1, 20_000, 3), torch.ones(1), torch.zeros(1, 1), 0)
+    assert kernel[1].call_args.kwargs["num_warps"] * warp_size == 1024
+
+
 def test_the_blocks_on_chip_cover_every_size():
     for size in range(1, fps_triton.MAX_ON_CHIP + 1):
         options = fps_triton.on_chip_options(size)
@@ -96,6 +106,7 @@ def test_the_blocks_on_chip_cover_every_size():
 @needs_cuda
 def test_unchecked_calls_never_wait_for_the_gpu():
     clouds = torch.rand(4, 100, 3, device="cuda")
+    require_device("cuda")  # The check at first use does wait.
     torch.cuda.set_sync_debug_mode("error")
     try:
         farthest_point_sample(clouds, 10, check_finite=False)
