@@ -9,6 +9,7 @@ _MODULE_OF = {
     "Execution": "pctrain.settings",
     "Hardware": "pctrain.settings",
     "PooledMLP": "pctrain.models.pooled_mlp",
+    "PredictionError": "pctrain.classifier",
     "ShardLoader": "pctrain.data.loader",
     "Testing": "pctrain.settings",
     "Training": "pctrain.settings",
@@ -23,6 +24,7 @@ __all__ = [
     "Execution",
     "Hardware",
     "PooledMLP",
+    "PredictionError",
     "ShardLoader",
     "Testing",
     "Training",
@@ -34,7 +36,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from pctrain.classifier import load
+    from pctrain.classifier import PredictionError, load
     from pctrain.data.loader import ShardLoader
     from pctrain.evaluation import evaluate
     from pctrain.fitting import fit, resume

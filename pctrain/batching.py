@@ -1,5 +1,8 @@
 """A run's training loader, and the rules by which a resumed run gets the batches that it would have had."""
 
+import re
+from pathlib import Path
+
 from pcprep.errors import InputError
 from pcprep.progress import counted
 from pcprep.store.reader import Shards
@@ -23,7 +26,8 @@ def first_loader(
         raise InputError(f"{data.path} holds other data on another rank's machine. Give all the same shards")
     least = min(ranks.gather(bytes_in(budget) or default_budget(ranks.count)))  # So that all choose one order.
     loader = _loader(data, settings, machine, ranks, ranks.count, least, None)
-    return loader, Data(data.address, data.digest, data.manifest.recipe, loader.order, loader.window, ranks.count)
+    address, made = _absolute(data.address), data.manifest
+    return loader, Data(address, data.digest, made.recipe, loader.order, loader.window, ranks.count, made.versions)
 
 
 def resumed_loader(data: Shards, run: Run, machine: Machine, ranks: Ranks) -> ShardLoader:
@@ -42,6 +46,12 @@ def resumed_loader(data: Shards, run: Run, machine: Machine, ranks: Ranks) -> Sh
             f"Raise --memory-budget from {run.execution.memory_budget}"
         )
     return loader
+
+
+def _absolute(address: str) -> str:
+    """With the local path that ends `file://cache` or `zip://cache::cache.zip` made absolute."""
+    local = r"(^file://|::(?:file://)?)(?![\w+.-]+(?:://|::))(.+)"
+    return re.sub(local, lambda found: found[1] + str(Path(found[2]).expanduser().absolute()), address)
 
 
 def _loader(

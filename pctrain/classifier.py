@@ -2,29 +2,31 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pcprep import formats
-from pcprep.errors import InputError, ShapeError
-from pcprep.parameters import Up
-from pcprep.progress import counted, progress_bar
-from pcprep.sources.files import is_hidden
-from pcprep.sources.folders import may_be_shape
-from pcprep.stages import prepare_shape
+from pcprep.errors import InputError, PcprepError, ShapeError
+from pcprep.parameters import Reading, Up
+from pcprep.progress import counted, printable, progress_bar
+from pcprep.stages.single import prepare_file
+from pcprep.stages.versions import require_reproducible
 from pcprep.store.shards import Arrays
 from pcprep.threads import run_in_threads, usable_cores
 from pctrain.checkpoint import load_weights
 from pctrain.data.order import batch_slices
 from pctrain.data.tables import Batch, Form, send
+from pctrain.files import find_files
 from pctrain.hardware import Machine, advice_on_memory
 from pctrain.learner import model_input
 from pctrain.models import architecture, build_model
+from pctrain.outputs import own_data
 from pctrain.run import DivergedError, PathLike, Run
 from pctrain.settings import Hardware, Training
 
@@ -46,6 +48,18 @@ class Prediction:
         return next(iter(self.probabilities))
 
 
+class PredictionError(ShapeError):
+    """Some files could not be classified. `failures` has the cause for each, and `predictions` the others' answers."""
+
+    def __init__(self, failures: dict[str, str], predictions: list[Prediction]) -> None:
+        super().__init__(failures, predictions)
+        self.failures, self.predictions = failures, predictions
+
+    def __str__(self) -> str:
+        lines = [printable(f"  {file}: {cause}") for file, cause in self.failures.items()]
+        return "\n".join([f"{counted(len(lines), 'file')} could not be classified:", *lines])
+
+
 @dataclass(frozen=True)
 class Classifier:
     run: Run
@@ -56,28 +70,48 @@ class Classifier:
     def classes(self) -> list[str]:
         return self.run.classes
 
-    def predict(self, *paths: PathLike, up: Up | None = None) -> list[Prediction]:
-        """Classify meshes and clouds. A folder stands for the shapes in and below it, less hidden files and READMEs.
+    @advice_on_memory()
+    def predict(self, *paths: PathLike, up: Up | None = None, columns: str | None = None) -> list[Prediction]:
+        """Classify meshes and clouds. A folder stands for the files in and below it, less hidden ones and paperwork.
 
-        Without `up`, a file has the up axis that its format prescribes, or else Z.
+        Without `up` and `columns`, a file is read as the training files of its format were.
+
+        Raises:
+            PredictionError: Some files cannot be used. It has the answers for all the others.
         """
-        files = list(_files(paths))
-        if up is None:
-            for axis, count in Counter(formats.up_of(file.name) for file in files).items():
-                log.info("%s is taken to be up in %s", axis.upper(), counted(count, "file"))
-        predictions = []
+        prepare = partial(self._prepare, recipe=self._recipe, reading=Reading(up=up, columns=columns))
+        files, failures = find_files(map(Path, paths))
+        predictions: list[Prediction] = []
+        axes: Counter[str] = Counter()
+
+        def attempt(file: Path) -> tuple[Arrays, Up] | None:
+            try:
+                return prepare(file)
+            except (InputError, OSError) as error:
+                failures[str(file)] = getattr(error, "strerror", None) or str(error).removeprefix(f"{file}: ")
+                return None
+
         with progress_bar("predict", len(files), " files") as bar:
             for start in range(0, len(files), _FILES_AT_A_TIME):
                 some = files[start : start + _FILES_AT_A_TIME]
-                for file, probabilities in zip(some, self._logits_of(some, up).softmax(1).tolist(), strict=True):
+                outcomes = zip(some, run_in_threads(attempt, some, usable_cores()), strict=True)
+                good = [(file, *outcome) for file, outcome in outcomes if outcome]
+                shares = self._logits_of([arrays for _, arrays, _ in good]).softmax(1).tolist() if good else []
+                for (file, _, axis), probabilities in zip(good, shares, strict=True):
                     ranked = sorted(zip(self.classes, probabilities, strict=True), key=lambda pair: -pair[1])
                     predictions.append(Prediction(str(file), dict(ranked)))
+                    axes[axis] += 1
                 bar.update(len(some))
+        for name, count in axes.items() if up is None else ():
+            log.info("%s is taken to be up in %s", name.upper(), counted(count, "file"))
+        if failures:
+            raise PredictionError(dict(sorted(failures.items())), predictions)
         return predictions
 
-    def logits(self, file: PathLike, up: Up | None = None) -> Tensor:
+    def logits(self, file: PathLike, up: Up | None = None, columns: str | None = None) -> Tensor:
         """(classes,) for one file: the mean over the stored rotations, if the run's recipe has any."""
-        return self._logits_of([Path(file)], up)[0]
+        arrays, _ = self._prepare(Path(file), self._recipe, Reading(up=up, columns=columns))
+        return self._logits_of([arrays])[0]
 
     def batch_logits(self, batch: Batch) -> Tensor:
         """(B, classes) float32."""
@@ -91,27 +125,32 @@ class Classifier:
                 "Train again with a lower --learning-rate"
             )
 
-    def _logits_of(self, files: Sequence[Path], up: Up | None) -> Tensor:
-        """(files, classes), on the host."""
+    @cached_property
+    def _recipe(self) -> dict[str, dict[str, Any]]:
+        """The run's recipe, if this release can follow it. Older runs have its formats only in their data."""
+        recipe, versions = self.run.data.recipe, self.run.data.versions
+        require_reproducible(versions or dict.fromkeys(recipe.keys() - {"source"}, 1))
+        if "formats" not in recipe["source"]:
+            with suppress(PcprepError, OSError):
+                return recipe | {"source": own_data(self.run).manifest.recipe["source"]}
+        return recipe
+
+    def _logits_of(self, prepared: list[Arrays]) -> Tensor:
+        """(shapes, classes), on the host."""
         settings = self.run.training
-        prepared = run_in_threads(lambda file: self._prepare(file, up), files, usable_cores())
         table = Form(settings.npoint, settings.normals, self.run.data.grid).table(prepared, self.machine.device)
-        rows, views = np.divmod(np.arange(len(files) * table.views), table.views)
+        rows, views = np.divmod(np.arange(len(prepared) * table.views), table.views)
         parts = batch_slices(len(rows), min(settings.batch_size, _LARGEST_BATCH))
         logits = torch.cat([self.batch_logits(table.take(rows[part], views[part])) for part in parts])
-        logits = logits.unflatten(0, (len(files), table.views)).mean(1).cpu()
+        logits = logits.unflatten(0, (len(prepared), table.views)).mean(1).cpu()
         self.require_finite(logits.numpy())
         return logits
 
-    def _prepare(self, file: Path, up: Up | None) -> Arrays:
-        shape = formats.read(file)
-        try:
-            arrays = prepare_shape(shape, self.run.data.recipe, up or formats.up_of(file.name))
-            if self.run.training.normals and "normals" not in arrays:
-                raise ShapeError("the run was trained with normals, and this cloud has none")
-        except ShapeError as error:
-            raise ShapeError(f"{file}: {error}") from None
-        return arrays
+    def _prepare(self, file: Path, recipe: dict[str, dict[str, Any]], reading: Reading) -> tuple[Arrays, Up]:
+        arrays, up = prepare_file(file, recipe, reading.up, reading.columns)
+        if self.run.training.normals and "normals" not in arrays:
+            raise ShapeError(f"{file}: the run was trained with normals, and this cloud has none")
+        return arrays, up
 
 
 @advice_on_memory()
@@ -134,14 +173,3 @@ def module_of(run: Run, given: nn.Module | None) -> nn.Module:
 def new_module(name: str, num_classes: int, settings: Training, grid: int | None) -> nn.Module:
     own = {setting: getattr(settings, setting) for setting in architecture(name).settings}
     return build_model(name, num_classes, normals=settings.normals, **own, **{"grid": grid} if grid else {})
-
-
-def _files(paths: Iterable[PathLike]) -> Iterator[Path]:
-    for path in map(Path, paths):
-        if not path.is_dir():
-            yield path
-            continue
-        shapes = (file for file in path.rglob("*") if may_be_shape(file.name) and file.is_file())
-        if not (found := sorted(file for file in shapes if not is_hidden(file.relative_to(path).as_posix()))):
-            raise InputError(f"{path} holds no file that can be read: {', '.join(formats.SUFFIXES)}")
-        yield from found

@@ -8,13 +8,14 @@ import os
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
+from click.core import ParameterSource
 
 from pcprep import __version__
 from pcprep.cli.options import Group, options_from, set_up_process
-from pcprep.parameters import Up
+from pcprep.parameters import Reading, Up
 from pcprep.settings import from_table
 from pctrain import text
 from pctrain.models import MODELS
@@ -141,17 +142,31 @@ def test(
 @main.command(epilog="Example: pctrain predict runs/pointnet2-1 chair.off scans/")
 @click.argument("run", type=_path)
 @click.argument("files", type=_path, nargs=-1, required=True)
-@click.option("--up", type=click.Choice(["y", "z"]), help="The files' up axis.  [default: the format's, or else z]")
+@click.option("--up", type=click.Choice(get_args(Up)), help="The files' up axis.  [default: as in training]")
+@options_from(Reading, "reading", only=("columns",))
 @click.option("--top", type=click.IntRange(1), default=3, show_default=True, help="Classes to print for a file.")
 @_hardware
 @_json
-def predict(run: Path, files: tuple[Path, ...], up: Up | None, top: int, hardware: Given, as_json: bool) -> None:
+def predict(
+    run: Path, files: tuple[Path, ...], up: Up | None, reading: Given, top: int, hardware: Given, as_json: bool
+) -> None:
     """Classify meshes, clouds or folders of them, prepared by the run's own recipe."""
-    from pctrain import load
+    if as_json and click.get_current_context().get_parameter_source("top") != ParameterSource.DEFAULT:
+        raise click.UsageError("--json gives every class, so --top would have no effect")
 
-    predictions = load(run, hardware=Hardware(**hardware)).predict(*files, up=up)
+    from pctrain.classifier import PredictionError, load
+
+    try:
+        _print_predictions(load(run, hardware=Hardware(**hardware)).predict(*files, up=up, **reading), top, as_json)
+    except PredictionError as error:
+        _print_predictions(error.predictions, top, as_json)
+        raise
+
+
+def _print_predictions(predictions: list[Any], top: int, as_json: bool) -> None:
     listed = [{"file": one.file, "class": one.label, "probabilities": one.probabilities} for one in predictions]
-    click.echo(json.dumps(listed) if as_json else text.predictions(predictions, top))
+    if as_json or predictions:
+        click.echo(json.dumps(listed) if as_json else text.predictions(predictions, top))
 
 
 @main.command(epilog="Example: pctrain compare runs/* --plot curves.png")

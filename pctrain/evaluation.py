@@ -1,23 +1,28 @@
 """Classify every shape of a split once, in a way that repeats at any batch size."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import torch
 
+from pcprep.errors import InputError
 from pcprep.store.places import Location
-from pcprep.store.reader import Shards
+from pcprep.store.reader import Shards, open_shards
 from pctrain.classifier import Classifier
 from pctrain.data.augment import Dice, augment, random_rotations, rotate
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.data.tables import Batch
 from pctrain.hardware import advice_on_memory
-from pctrain.outputs import compatible_output, own_output
+from pctrain.outputs import compatible_output, own_data
 from pctrain.ranks import ALONE, Ranks
 from pctrain.scores import Scores
+from pctrain.seen import trained_on
 from pctrain.settings import Testing, bytes_in, refuse_rotated_voxels
+
+log = logging.getLogger(__name__)
 
 
 @advice_on_memory()
@@ -26,6 +31,7 @@ def evaluate(
 ) -> Scores:
     """Test on the data that the run was trained on, or on other data with the same classes under `shards`.
 
+    Shapes that the run was trained on are left out of any split but "train".
     With `together`, torchrun's ranks share the work. Each must then call this, and each gets the whole result.
     """
     ranks = Ranks.at_work_on(classifier.machine.device) if together else ALONE
@@ -34,8 +40,14 @@ def evaluate(
         refuse_rotated_voxels(testing.rotate)
     if testing.seed:
         testing.require_use_for_seed()
-    output = own_output(run) if shards is None else compatible_output(run, shards)
-    return score(classifier, plain_loader(classifier, output, testing, ranks=ranks), testing, ranks)
+    data = own_data(run) if shards is None else open_shards(compatible_output(run, shards), testing.split)
+    seen = trained_on(run, Shards(data.path, data.manifest, testing.split))
+    if seen is None:
+        log.warning("this run has no record of its shapes, and its data is gone: it may have been trained on these")
+    elif seen.all():
+        raise InputError(f"{run.folder} was trained on every shape of the {testing.split} split of {data.path}")
+    loader = plain_loader(classifier, data, testing, None if seen is None else ~seen, ranks)
+    return replace(score(classifier, loader, testing, ranks), left_out=None if seen is None else int(seen.sum()))
 
 
 def plain_loader(

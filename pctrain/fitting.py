@@ -14,6 +14,7 @@ from pcprep.errors import InputError
 from pcprep.progress import printable
 from pcprep.recipe import Recipe
 from pcprep.store.lock import holding
+from pcprep.store.pins import pin, unpin
 from pcprep.store.places import Location
 from pcprep.store.reader import Shards, open_shards
 from pctrain.batching import first_loader, resumed_loader
@@ -27,9 +28,10 @@ from pctrain.hardware import Machine, advice_on_memory, keep_freed_memory
 from pctrain.learner import Learner
 from pctrain.loop import Metrics, train
 from pctrain.models import Takes, architecture
-from pctrain.outputs import own_output, training_output
+from pctrain.outputs import own_data, training_output
 from pctrain.ranks import Ranks
-from pctrain.run import RESULT, PathLike, Run, new_folder
+from pctrain.run import PIN, RESULT, PathLike, Run, new_folder
+from pctrain.seen import save_shapes
 from pctrain.settings import Execution, Hardware, Testing, Training, refuse_idle, refuse_rotated_voxels
 
 log = logging.getLogger(__name__)
@@ -90,6 +92,7 @@ def fit(
         raise InputError(f"{run.model} gives {width} logits a shape, but {data.path} has {len(run.classes)} classes")
     run = replace(run, folder=ranks.on_first(new_folder, out, name))
     ranks.on_first(run.save)
+    ranks.on_first(save_shapes, run, data)
     return _carry_out(replace(live, run=run), loader, ranks, observers)
 
 
@@ -108,7 +111,7 @@ def resume(
     record = replace(record, execution=execution or record.execution)
     machine, observers = Machine.choose(record.execution, training=True), _with_tensorboard(observers, record.execution)
     ranks = Ranks.at_work_on(machine.device)
-    loader = resumed_loader(open_shards(own_output(record, shards)), record, machine, ranks)
+    loader = resumed_loader(own_data(record, shards), record, machine, ranks)
     torch.manual_seed(seed_for(record.training.seed, Purpose.WEIGHTS))  # For a run that has no checkpoint yet.
     module = module_of(record, model).to(machine.device)
     return _carry_out(Classifier(record, module, machine), loader, ranks, observers)
@@ -149,6 +152,7 @@ def _carry_out(live: Classifier, loader: ShardLoader, ranks: Ranks, observers: S
 
     learner = Learner(model, run.takes, run.training, machine, run.training.epochs * len(loader), ranks)
     with _lock(run.folder, ranks):
+        ranks.on_first(pin, data, run.folder / PIN)
         for metrics in train(run, learner, loader, _validation(live, data, testing, ranks)):
             for observe in observers if ranks.is_first else ():
                 observe(run, metrics)
@@ -158,6 +162,7 @@ def _carry_out(live: Classifier, loader: ShardLoader, ranks: Ranks, observers: S
     classifier = Classifier(run, model.eval(), Machine.choose(Hardware(str(machine.device)), training=False))
     if test_loader is not None:
         ranks.on_first(run.write_json, RESULT, score(classifier, test_loader, testing, ranks).as_json())
+    ranks.on_first(unpin, run.folder / PIN)
     return classifier
 
 

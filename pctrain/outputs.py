@@ -6,8 +6,11 @@ from pcprep.errors import InputError
 from pcprep.progress import printable, some_of
 from pcprep.recipe import Recipe
 from pcprep.stages.freshness import require_fresh
+from pcprep.store.cache import MANIFEST
 from pcprep.store.manifest import Manifest, find_manifest, load_manifest
+from pcprep.store.pins import pinned_manifest
 from pcprep.store.places import Location, Place, place_of
+from pcprep.store.reader import Shards
 from pcprep.store.select import choose_output
 from pctrain.models import Takes
 from pctrain.recipes import output_of, require_made_by
@@ -28,20 +31,24 @@ def training_output(takes: Takes, shards: Location, recipe: Recipe | None) -> Pl
     return output
 
 
-def own_output(run: Run, shards: Location | None = None) -> Place:
-    """The very data that the run was trained on: where it was then, or under `shards` if it has moved.
+def own_data(run: Run, shards: Location | None = None) -> Shards:
+    """The train split of the very data that the run was trained on: where it was, or under `shards` if it has moved.
 
-    It may be stale. To rebuild it would leave the run with nothing to go on from.
+    It may be stale, or be an earlier version of the output that the run has pinned.
     """
-    if shards is None and find_manifest(place_of(run.data.path)) is None:
+    output = place_of(run.data.path) if shards is None else _choose_like(run, shards)
+    manifest = find_manifest(output)
+    if manifest is None or manifest.digest != run.data.digest:
+        manifest = pinned_manifest(output, run.data.digest) or manifest
+    if manifest is None and shards is None and not (output / MANIFEST).is_file():
         raise InputError(f"{run.folder} was trained on {run.data.path}, which is gone. Name the data with --shards")
-    output = _choose_like(run, shards or run.data.path)
-    if load_manifest(output).digest != run.data.digest:
+    manifest = manifest or load_manifest(output)  # Says how it is damaged.
+    if manifest.digest != run.data.digest:
         raise InputError(
             f"{output} is not the data that {run.folder} was trained on: its digest is not {run.data.digest}. "
             "To test on other data, name it with `pctrain eval --shards`"
         )
-    return output
+    return Shards(output, manifest, "train")
 
 
 def compatible_output(run: Run, shards: Location) -> Place:

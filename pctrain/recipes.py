@@ -1,6 +1,7 @@
 """The output that a recipe describes, and the check that it holds the recipe's data."""
 
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 from pcprep.errors import InputError
@@ -8,9 +9,9 @@ from pcprep.parameters import Reading
 from pcprep.progress import printable
 from pcprep.recipe import Origin, Recipe
 from pcprep.sources.catalogue import look_up
-from pcprep.sources.record import Source, find_source
-from pcprep.store.cache import command, is_dataset
-from pcprep.store.manifest import find_manifest, load_manifest
+from pcprep.sources.record import Receipt, Spare, find_source
+from pcprep.store.cache import SOURCE, command, is_dataset
+from pcprep.store.manifest import find_manifest, load_manifest, read_record
 from pcprep.store.places import Place
 
 
@@ -39,11 +40,12 @@ def require_made_by(recipe: Recipe, output: Place) -> None:
     for name, digest in digests.items():
         if (pinned := recipe.digests.get(name, digest)) != digest:
             raise InputError(
-                f"{output}: {name} has the digest {digest}, but {recipe.path} pins {pinned}. {_remedy(recipe, dataset)}"
+                f"{output}: {name} has the digest {digest}, but {recipe.path} pins {pinned}. "
+                f"If this data is meant, change the pin. If not: {_remedy(recipe, dataset)}"
             )
-    source = find_source(dataset)  # type: ignore[arg-type]  # An address is read as a path is.
+    source = _source_of(dataset)
     if source and source.digest == manifest.source_digest:
-        if difference := _difference(recipe.source, source):
+        if difference := _difference(recipe.source, source, dataset.name):
             cause = printable(f"{output} is not the data of {recipe.path}: {difference}")
             raise InputError(f"{cause}. {_remedy(recipe, dataset)}")
     elif not digests.keys() & recipe.digests.keys():
@@ -53,10 +55,22 @@ def require_made_by(recipe: Recipe, output: Place) -> None:
         )
 
 
-def _difference(origin: Origin, source: Source) -> str | None:
+def _source_of(dataset: Place) -> Spare | None:
+    """What a dataset's record says of its source. A copy in an object store may have none."""
+    if isinstance(dataset, Path):
+        source = find_source(dataset)
+        return source.spare if source else None
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        table = read_record(dataset / SOURCE)
+        receipt = table["receipt"] and Receipt(*table["receipt"])
+        return Spare(table["location"], Reading(**table["reading"]), table["digest"], receipt)
+    return None
+
+
+def _difference(origin: Origin, source: Spare, dataset: str) -> str | None:
     """How a dataset's source differs from a recipe's table `[source]`, if it does."""
-    if not (_is_at(Path(origin.path), source) if origin.path else _is_fetched(origin, source)):
-        return f"it comes from {source.origin}, not from {origin.path or origin.fetch}"
+    if not (_is_at(Path(origin.path), Path(source.location)) if origin.path else _is_fetched(origin, source, dataset)):
+        return f"it comes from {source.location}, not from {origin.path or origin.fetch}"
     reading = origin.reading if origin.path else Reading(subset=look_up(str(origin.fetch)).subset)
     for name, wanted in vars(reading).items():
         if (wanted or None) != ((found := getattr(source.reading, name)) or None):  # An unset seed is 0.
@@ -64,13 +78,12 @@ def _difference(origin: Origin, source: Source) -> str | None:
     return None
 
 
-def _is_at(path: Path, source: Source) -> bool:
+def _is_at(path: Path, found: Path) -> bool:
     """On a machine that has the cache but not the files, only their folder's name can be compared."""
-    found = Path(source.location) if Path(source.location).is_absolute() else Path(str(source.origin))
     return path.resolve() == found.resolve() if path.exists() or found.exists() else path.name == found.name
 
 
-def _is_fetched(origin: Origin, source: Source) -> bool:
+def _is_fetched(origin: Origin, source: Spare, dataset: str) -> bool:
     """`pcprep fetch NAME` may have been given another checksum, so a dataset of that name passes with any."""
     if source.receipt is None:
         return False
@@ -78,7 +91,7 @@ def _is_fetched(origin: Origin, source: Source) -> bool:
         return source.receipt.checksum == f"sha256:{origin.sha256.lower()}"
     known = [checksum for mirror in look_up(str(origin.fetch)).mirrors for checksum in mirror.checksums]
     is_generated = not known and source.receipt.checksum.startswith("generated")
-    return source.dataset.name == origin.fetch or is_generated or source.receipt.checksum in known
+    return dataset == origin.fetch or is_generated or source.receipt.checksum in known
 
 
 def _remedy(recipe: Recipe, dataset: Place) -> str:

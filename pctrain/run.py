@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import count
 from pathlib import Path
 from statistics import NormalDist
@@ -14,13 +14,14 @@ from typing import Any
 
 from pcprep.errors import InputError, PcprepError
 from pcprep.settings import from_table
-from pcprep.store.atomic import replacing
+from pcprep.store.atomic import write_bytes
 from pctrain.models import Takes
 from pctrain.settings import Execution, Training
 
 FORMAT_VERSION = 1
 RECORD, METRICS, RESULT = "run.json", "metrics.jsonl", "test.json"
 WEIGHTS, BEST, CHECKPOINT = "weights.safetensors", "best.safetensors", "checkpoint.safetensors"
+SHAPES, PIN = "shapes.safetensors", ".unfinished"
 SIGNIFICANCE = 0.05
 """The most that the chance may be of keeping an earlier epoch, when none is truly better than the last."""
 
@@ -36,6 +37,7 @@ class Data:
     """The output that a run was trained on. With `recipe`, a raw file can be prepared in the same way.
 
     `order`, `window` and `ranks` are the loader's at the start, from which a resumed run gets the same batches.
+    `versions` are those of the stages and the readers that made it.
     """
 
     path: str
@@ -44,6 +46,7 @@ class Data:
     order: str = "global"
     window: int = 0
     ranks: int = 1
+    versions: dict[str, int] = field(default_factory=dict)
 
     @property
     def grid(self) -> int | None:
@@ -129,10 +132,7 @@ class Run:
 
     def write(self, name: str, content: bytes) -> None:
         """Replace a file whole. It is synced first, since hours of training cannot be made again cheaply."""
-        with replacing(self.folder / name) as private, private.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+        write_bytes(self.folder / name, content)
 
 
 @contextmanager

@@ -11,13 +11,17 @@ WORST_SHOWN = 10
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """`logits` and `voted_logits` are (shapes, classes), in the order of `ids` and `labels`."""
+    """`logits` and `voted_logits` are (shapes, classes), in the order of `ids` and `labels`.
+
+    `left_out` counts the split's other shapes, which the run was trained on. It is None where that cannot be told.
+    """
 
     classes: list[str]
     ids: list[str]
     labels: np.ndarray
     logits: np.ndarray
     voted_logits: np.ndarray | None = None
+    left_out: int | None = 0
 
     @cached_property
     def confusion(self) -> np.ndarray:
@@ -69,4 +73,4 @@ class Scores:
         if voted := self.voted:
             figures |= {"voted_accuracy": voted.accuracy, "voted_class_accuracy": voted.class_accuracy}
         details = {"classes": self.classes, "confusion": self.confusion.tolist(), "worst": self.worst()}
-        return figures | {"per_class": self.per_class} | details
+        return figures | {"left_out": self.left_out, "per_class": self.per_class} | details

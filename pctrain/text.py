@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
-from pcprep.progress import printable
+from pcprep.progress import counted, printable
 
 if TYPE_CHECKING:
     from pctrain.classifier import Prediction
@@ -48,6 +48,10 @@ def scores(scores: "Scores", confusion: bool) -> str:
             table(("id", "class", "predicted", "margin"), worst),
         ]
     parts.append(_accuracy(scores.as_json()))
+    if scores.left_out is None:
+        parts[-1] += ", some of which may have been trained on"
+    elif scores.left_out:
+        parts[-1] += f"; left out {counted(scores.left_out, 'shape')} that the run was trained on"
     if voted := scores.voted:
         parts[-1] += f"\nvoted {_accuracy(voted.as_json())}"
     return "\n\n".join(parts)

@@ -112,6 +112,14 @@ def test_a_run_records_an_address_and_finds_its_data_there_again(prepared, cli, 
     assert json.loads(cli("pctrain eval run --json"))["confusion"] == Run.open("run").result()["confusion"]
 
 
+@pytest.mark.parametrize("address", ["file://cache", "zip://cache::cache.zip", "zip://cache::file://cache.zip"])
+def test_a_run_on_a_relative_address_finds_its_data_from_another_folder(prepared, cli, monkeypatch, address):
+    shutil.make_archive("cache", "zip", base_dir="cache")
+    cli(f"pctrain fit sparsevoxnet --epochs 1 --shards {address} --out run")
+    monkeypatch.chdir("run")
+    assert "on 6 shapes" in cli("pctrain eval .")
+
+
 def test_tensorboard_gets_each_epoch(prepared, cli):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -168,6 +176,7 @@ def test_the_shipped_recipes_have_valid_training_settings(cli, path):
         ("fit voxnet --jitter 0.1 --scale 1 2", "--jitter, --scale would have no effect on voxnet"),
         ("fit pointnet2 --no-input-transform", "--input-transform would have no effect"),
         ("fit pointnet --mirror", "--mirror would have no effect"),
+        ("predict cache shapes --json --top 3", "--top would have no effect"),
         ("eval cache --seed 0", "--votes"),
         ("fit pointnet2 --memory-budget plenty", "a size such as 8GB"),
         ("fit --resume cache", "not a run of pctrain"),

@@ -7,6 +7,7 @@ import torch
 
 import pcprep
 import pctrain
+from pcprep.stages.single import prepare_file
 from pctrain import Execution, Testing, Training
 from pctrain.evaluation import plain_loader, score
 from pctrain.scores import Scores
@@ -76,25 +77,18 @@ def test_a_folder_gets_the_probabilities_that_its_files_get_one_by_one(classifie
         assert one.probabilities == pytest.approx(alone, abs=1e-6)
 
 
-def test_a_file_has_its_format_s_up_axis_unless_one_is_given(classifier, tmp_path, monkeypatch):
-    said = []
-    monkeypatch.setattr("pctrain.classifier.log.info", lambda text, *values: said.append(text % values))
-    monkeypatch.setattr("pcprep.formats.up_of", lambda name: "y" if name == "a.off" else "z")
-    for name in "a.off", "b.off":
-        (tmp_path / name).write_bytes(box_off(2, 9, 4, lean=2))
-    assumed, y, z = ([one.probabilities for one in classifier.predict(tmp_path, up=up)] for up in (None, "y", "z"))
-    assert assumed == [y[0], z[1]] != z
-    assert said == ["Y is taken to be up in 1 file", "Z is taken to be up in 1 file"]
-
-
-def test_other_units_and_an_offset_give_close_probabilities(classifier, tmp_path):
+def test_other_units_and_an_offset_give_the_same_arrays(classifier, tmp_path):
     (tmp_path / "a.off").write_bytes(box_off(4, 6, 5, lean=2))
+    (tmp_path / "needle.off").write_bytes(box_off(1, 1, 50))
     lines = box_off(4, 6, 5, lean=2).decode().splitlines()
     lines[2:10] = [" ".join(str(float(value) * 25.4 + 1e6) for value in line.split()) for line in lines[2:10]]
     (tmp_path / "b.off").write_text("\n".join(lines))
-    original, moved = classifier.predict(tmp_path)
-    assert moved.label == original.label
-    assert moved.probabilities == pytest.approx(original.probabilities, abs=0.01)
+    name = "points" if classifier.run.takes == "points" else "cells"
+    original, moved, needle = (
+        prepare_file(tmp_path / file, classifier.run.data.recipe)[0][name] for file in ("a.off", "b.off", "needle.off")
+    )
+    np.testing.assert_allclose(moved, original, atol=1e-5)
+    assert needle.shape != original.shape or not np.allclose(needle, original, atol=0.1)
 
 
 def test_a_run_on_rotated_voxels_votes_over_them_in_evaluation_and_in_prediction(prepared, cli, tmp_path):

@@ -18,7 +18,7 @@ from pctrain.hardware import Machine
 from pctrain.learner import Learner
 from pctrain.run import Run
 from pctrain.scores import Scores
-from tests.datasets import flip_a_byte, snapshot
+from tests.datasets import flip_a_byte, shard_paths, snapshot
 from tests.pctrain.own_modules import Mean, Penalized
 
 QUICK = Training(epochs=3, batch_size=6, npoint=16)
@@ -80,6 +80,21 @@ def test_a_resumed_run_keeps_its_options_and_its_data_though_the_source_has_chan
     Path("shapes/bed/train/bed_0000.off").unlink()
     assert "accuracy" not in cli("pctrain fit --resume cut")
     assert weights(Path("cut")) == weights(Path("whole"))
+
+
+def test_a_run_whose_output_is_rebuilt_ends_on_the_shards_that_it_began_with(prepared, cli, before_step):
+    whole = pctrain.fit(Penalized(), prepared, QUICK, out="whole", execution=CPU).run
+    before_step[1] = lambda _: signal.raise_signal(signal.SIGINT)
+    with pytest.raises(loop.InterruptedRunError):
+        pctrain.fit(Penalized(), prepared, QUICK, out="cut", execution=CPU)
+    old = shard_paths(prepared / "fps-32")
+    cli("resample --points 128 --seed 1")
+    cli("fps --npoint 32")
+    cut = pctrain.resume("cut", Penalized()).run
+    assert (weights(cut.folder), cut.result()) == (weights(whole.folder), whole.result())
+    cli("resample --points 128 --seed 2")
+    cli("fps --npoint 32")
+    assert not any(path.exists() for path in old)
 
 
 def test_a_module_with_the_wrong_number_of_outputs_is_refused_before_training(boxes, tmp_path):

@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import fsspec
 import pytest
 
 from pcprep import PcprepError
@@ -40,6 +41,22 @@ def test_an_edited_source_is_refused_until_the_printed_remedy_is_run(cli, source
             training_output("points", shards, recipe(source))
     cli(str(refusal.value).rpartition("with: ")[2])
     assert training_output("points", "cache", recipe(source)) == Path("cache/mine/fps-8")
+
+
+def test_a_copy_in_an_object_store_is_checked_too(tmp_path):
+    fsspec.filesystem("memory").put("cache", place := f"memory://{tmp_path.name}/cache", recursive=True)
+    assert training_output("points", place, recipe()).name == "fps-8"
+    with pytest.raises(PcprepError, match="its seed is not set"):
+        training_output("points", place, recipe(f"{SOURCE}\nseed = 7"))
+
+
+def test_a_fetched_dataset_passes_for_itself_alone(cli):
+    Path("demo.toml").write_text('[source]\nfetch = "demo"\nname = "x"\n[resample]\npoints = 8\n[fps]\nnpoint = 4')
+    cli("run demo.toml")
+    assert training_output("points", "cache", load_recipe("demo.toml")) == Path("cache/x/fps-4")
+    Path("demo.toml").write_text(Path("demo.toml").read_text().replace('"demo"', '"modelnet10"'))
+    with pytest.raises(PcprepError, match="not from modelnet10"):
+        training_output("points", "cache", load_recipe("demo.toml"))
 
 
 def test_imported_files_do_not_pass_for_a_fetched_dataset():
