@@ -15,6 +15,7 @@ from pcprep.store.cache import published_outputs
 from pcprep.store.manifest import load_manifest
 
 CLASSES = ["bed", "night_stand", "table"]
+NAMED_NORMALS = "x,y,z,nx,ny,nz"
 BOX_FACES = ["0 1 3 2", "4 6 7 5", "0 4 5 1", "2 3 7 6", "0 2 6 4", "1 5 7 3"]
 
 
@@ -41,12 +42,16 @@ def cloud(seed, count=64, normals=False):
 
 
 def npy(array):
+    """Six columns are saved with names, since unnamed normals of 0,1,0 may as well be green."""
+    if np.shape(array)[1:] == (6,):
+        array = np.rec.fromarrays(array.T, names=NAMED_NORMALS)
     np.save(buffer := io.BytesIO(), array)
     return buffer.getvalue()
 
 
 def txt(array):
-    np.savetxt(buffer := io.BytesIO(), array, fmt="%.6f", delimiter=",")
+    header = NAMED_NORMALS if np.shape(array)[1:] == (6,) else ""
+    np.savetxt(buffer := io.BytesIO(), array, fmt="%.6f", delimiter=",", header=header)
     return buffer.getvalue()
 
 

@@ -1,6 +1,11 @@
-"""The bytes of one file -> one shape. A format is a module with `parse(data) -> Shape`, and a line below."""
+"""The bytes of one file -> one shape. A format is a module with `parse(data) -> Shape`, and a line below.
+
+A format whose columns have no names also takes the user's: `parse(data, names)`.
+"""
 
 import os
+import re
+from collections.abc import Sequence
 from importlib import import_module
 
 import numpy as np
@@ -32,16 +37,23 @@ _MODULE_OF = {
     ".xyz": "pcprep.formats.txt",
 }
 _WITH_UNNAMED_COLUMNS = {".csv", ".npy", ".npz", ".pts", ".txt", ".xyz"}
+_TABLE_ROW = re.compile(r"\.h5/\d+\.npy$")
 _UP_OF: dict[str, Up] = {".glb": "y"}
 SUFFIXES = tuple(_MODULE_OF)
 VERSIONS = dict.fromkeys(SUFFIXES, 1) | dict.fromkeys(set(SUFFIXES) - {".obj", ".off", ".stl"}, 2)
 """Each reader's version, which goes up whenever a file would give another shape. Cache keys and runs hold it."""
 
 
-def read(path: str | os.PathLike[str], columns: str | None = None) -> Shape:
+def read(path: str | os.PathLike[str], columns: str | Sequence[str] | None = None) -> Shape:
     """Read a mesh or a point cloud, in the file's own units and axes.
 
+    Args:
+        path: The file. Its suffix gives the format.
+        columns: A name for each column of a text cloud or an array, as in `"_,x,y,z,nx,ny,nz"`, where `_` skips one.
+            They override a header. Formats that name their own fields ignore them.
+
     Raises:
+        InputError: `columns` cannot describe a cloud.
         ShapeError: The file is not a usable shape. The message names the file and the cause.
         OSError: The file cannot be opened.
     """
@@ -54,12 +66,16 @@ def read(path: str | os.PathLike[str], columns: str | None = None) -> Shape:
         raise ShapeError(f"{file}: {error}") from None
 
 
-def parse(data: bytes, name: str, columns: str | None = None) -> Shape:
+def parse(data: bytes, name: str, columns: str | Sequence[str] | None = None) -> Shape:
     """The shape in `data`, in the format that the suffix of `name` gives. A ShapeError has the cause only."""
     _require_readable(name, len(data))
+    names = [] if columns is None else check_columns(columns).split(",")
     module = import_module(_MODULE_OF[_suffix(name)])
     with np.errstate(all="ignore"):  # What overflows is refused below, with a better message.
-        shape: Shape = module.parse(data)
+        if _TABLE_ROW.search(name):
+            shape: Shape = module.parse_table_row(data)
+        else:
+            shape = module.parse(data, names) if takes_columns(name) else module.parse(data)
     if len(shape.points) == 0:
         raise ShapeError("the file has no points")
     return without_holes(shape)

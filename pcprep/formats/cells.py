@@ -58,7 +58,7 @@ def scan_rows(
             if not parted:
                 return row, position, undecided
             if slot < 0:
-                end = _skip_cell(text, position, separator)
+                end = _skip_cell(text, position, separator, cell == len(slots) - 1)
                 if end == position and separator == BLANKS:
                     return row, position, undecided
             else:
@@ -115,9 +115,18 @@ def _find_cells(text: np.ndarray, position: int, keyword: np.ndarray, separator:
         if len(keyword):
             if spells(text, position, keyword) and ends_word(byte_at(text, position + len(keyword))):
                 return position
-        elif not ends_row(byte_at(text, _skip_empty_cells(text, position, separator))):
+        elif _has_cells(text, position, separator):
             return position
         position = skip_line(text, position)
+
+
+@scanning
+def _has_cells(text: np.ndarray, position: int, separator: int) -> bool:
+    """Whether a line holds more than empty cells and a comment. In `,#7,1,2,3`, the `#` opens a cell."""
+    end = _skip_empty_cells(text, position, separator)
+    if byte_at(text, end) != _HASH:
+        return not ends_row(byte_at(text, end))
+    return end > _skip_padding(text, position, separator) and not ends_word(byte_at(text, end + 1))
 
 
 @scanning
@@ -154,8 +163,11 @@ def _skip_nan(text: np.ndarray, start: int) -> int:
 
 
 @scanning
-def _skip_cell(text: np.ndarray, position: int, separator: int) -> int:
-    """The end of a cell with any text in it. A `#` is text here, as in `#ff0000`, unless a blank comes before it."""
+def _skip_cell(text: np.ndarray, position: int, separator: int, is_last: bool) -> int:
+    """The end of a cell with any text in it, as in `#ff0000` or `Target #1`.
+
+    A `#` opens a comment only after a blank in the row's last cell, or as a word of its own between blanks.
+    """
     while byte_at(text, position) == _QUOTE:
         position += 1
         while byte_at(text, position) != _QUOTE:
@@ -164,11 +176,14 @@ def _skip_cell(text: np.ndarray, position: int, separator: int) -> int:
             position += 1
         position += 1
     if separator == BLANKS:
-        return skip_word(text, position)
+        end = skip_word(text, position)
+        while byte_at(text, end) == _HASH and (end > position or not ends_word(byte_at(text, end + 1))):
+            end = skip_word(text, end + 1)
+        return end
     after_blank = False
     while byte_at(text, position) != separator:
         byte = byte_at(text, position)
-        if ends_row(byte) and (byte != _HASH or after_blank):
+        if ends_row(byte) and (byte != _HASH or (after_blank and is_last)):
             break
         position, after_blank = position + 1, is_blank(byte)
     return position

@@ -10,7 +10,7 @@ import numpy as np
 from trimesh.exchange.gltf import load_glb
 
 from pcprep.errors import ShapeError
-from pcprep.formats.columns import side_by_side
+from pcprep.formats.glb_pose import TYPE_OF, VALUES_OF, Poser, Table, mapped
 from pcprep.formats.library import blaming_the_file
 from pcprep.formats.limits import require_modest_count, require_modest_expansion, require_room
 from pcprep.kernels.geometry import require_indices
@@ -19,8 +19,7 @@ from pcprep.shape import Shape
 MAX_PARTS = 1_000_000
 _START = struct.Struct("<4sIII4s")  # The magic word, the version, the length, and the first chunk's length and type.
 _POINTS, _TRIANGLES, _FAN = 0, 4, 6
-_VALUES_OF = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4, "MAT2": 4, "MAT3": 9, "MAT4": 16}
-_BYTES_OF = {5120: 1, 5121: 1, 5122: 2, 5123: 2, 5125: 4, 5126: 4}
+_LINES = (1, 2, 3)
 # trimesh would give zeros for the first three, and one copy for the last.
 _UNSUPPORTED = {
     "KHR_draco_mesh_compression",
@@ -28,8 +27,6 @@ _UNSUPPORTED = {
     "KHR_meshopt_compression",
     "EXT_mesh_gpu_instancing",
 }
-
-Table = dict[str, Any]
 
 
 @dataclass
@@ -48,21 +45,37 @@ class _Spliced:
         return self.position
 
 
+@dataclass
+class _Part:
+    """One use of a primitive: the arrays that trimesh read, its node, and its (4, 4) place in the world."""
+
+    arrays: Table
+    mesh: Table
+    primitive: Table
+    node: Table
+    place: np.ndarray
+
+
 def parse(data: bytes) -> Shape:
     """If any part has faces, the parts that are only points are passed over. Lines always are."""
     with blaming_the_file("GLB"):
-        scene = load_glb(cast(Any, _geometry_only(data)), skip_materials=True)
-        parts = [(part, matrix) for part, matrix in _placed_parts(scene) if "entities" not in part]
-        parts = [(part, matrix) for part, matrix in parts if "faces" in part] or parts
+        header, rest = _read_header(data)
+        scene = load_glb(cast(Any, _geometry_only(header, rest)), skip_materials=True)
+        place_of = {scene["base_frame"]: np.eye(4)}
+        for edge in scene["graph"]:  # It lists a parent before its children.
+            place_of[edge["frame_to"]] = place_of[edge["frame_from"]] @ edge["matrix"]
+        parts = list(_placed_parts(header, scene, place_of))
+        parts = [part for part in parts if "faces" in part.arrays] or parts
         if not parts:
             raise ShapeError("the file has no points")
-        require_modest_count(sum(len(part["vertices"]) for part, _ in parts), "points")
-        require_modest_count(sum(len(part.get("faces", ())) for part, _ in parts), "faces")
-        return _join([_moved(part, matrix) for part, matrix in parts])
+        require_modest_count(sum(len(part.arrays["vertices"]) for part in parts), "points")
+        require_modest_count(sum(len(part.arrays.get("faces", ())) for part in parts), "faces")
+        poser = Poser(header, rest, place_of)
+        return _join([_posed(part, poser) for part in parts])
 
 
-def _geometry_only(data: bytes) -> _Spliced:
-    """The file again, once its counts are checked, with all but positions, normals and indices taken out."""
+def _read_header(data: bytes) -> tuple[Table, memoryview]:
+    """The JSON chunk, with its counts checked and without lines, and the bytes after it."""
     magic, version, length, json_length, kind = _START.unpack_from(data)
     if (magic, version, kind) != (b"glTF", 2, b"JSON"):
         raise ShapeError("not a GLB file of glTF version 2")
@@ -71,12 +84,18 @@ def _geometry_only(data: bytes) -> _Spliced:
     _require_self_contained(header, len(data))
     _require_modest_tree(header)
     for mesh in header.get("meshes", []):
-        mesh["primitives"] = [_bare(part, header) for part in mesh["primitives"] if "POSITION" in part["attributes"]]
-    for node in header.get("nodes", []):
-        node.pop("camera", None)  # trimesh would lose what hangs from a camera.
-    text = json.dumps(header).encode()
-    start = _START.pack(magic, version, length, len(text), kind)
-    return _Spliced(start + text, memoryview(data)[_START.size + json_length :])
+        parts = [part for part in mesh["primitives"] if "POSITION" in part["attributes"]]
+        mesh["primitives"] = [part for part in parts if part.get("mode") not in _LINES]
+    return header, memoryview(data)[_START.size + json_length :]
+
+
+def _geometry_only(header: Table, rest: memoryview) -> _Spliced:
+    """The file again, with all but positions, normals and indices taken out."""
+    meshes = [{"primitives": [_bare(part, header) for part in mesh["primitives"]]} for mesh in header.get("meshes", [])]
+    # trimesh would lose what hangs from a camera. It calls a node without a name by its index.
+    nodes = [{key: node[key] for key in node.keys() - {"camera", "name"}} for node in header.get("nodes", [])]
+    text = json.dumps(header | {"meshes": meshes, "nodes": nodes}).encode()
+    return _Spliced(_START.pack(b"glTF", 2, _START.size + len(text) + len(rest), len(text), b"JSON") + text, rest)
 
 
 def _require_self_contained(header: Table, size: int) -> None:
@@ -89,7 +108,7 @@ def _require_self_contained(header: Table, size: int) -> None:
     require_modest_expansion(sum(abs(view["byteLength"]) for view in views), size)
     expanded = 0
     for accessor in header.get("accessors", []):
-        count, each = abs(accessor["count"]), _VALUES_OF[accessor["type"]] * _BYTES_OF[accessor["componentType"]]
+        count, each = abs(accessor["count"]), VALUES_OF[accessor["type"]] * TYPE_OF[accessor["componentType"]].itemsize
         if "bufferView" in accessor:
             require_room(count, "values", each, min(views[accessor["bufferView"]]["byteLength"], size))
         expanded += count * each
@@ -118,38 +137,44 @@ def _bare(part: Table, header: Table) -> Table:
     return {"mode": mode, "attributes": kept, **indices}
 
 
-def _placed_parts(scene: Table) -> Iterator[tuple[Table, np.ndarray]]:
-    """Each part with its (4, 4) float64 place in the world. The graph lists a parent before its children."""
+def _placed_parts(header: Table, scene: Table, place_of: dict[str, np.ndarray]) -> Iterator[_Part]:
+    """The parts of the default scene, or all of the file's if it has no scene."""
+    primitives = [(mesh, primitive) for mesh in header.get("meshes", []) for primitive in mesh["primitives"]]
+    source_of = dict(zip(scene["geometry"], primitives, strict=True))
+    node_of = {str(index): node for index, node in enumerate(header.get("nodes", []))}
     if not scene["graph"]:
-        yield from ((part, np.eye(4)) for part in scene["geometry"].values())
-    place_of = {scene["base_frame"]: np.eye(4)}
+        yield from (_Part(arrays, *source_of[name], {}, np.eye(4)) for name, arrays in scene["geometry"].items())
     for edge in scene["graph"]:
-        place = place_of[edge["frame_to"]] = place_of[edge["frame_from"]] @ edge["matrix"]
-        if "geometry" in edge:
-            yield scene["geometry"][edge["geometry"]], place
+        if name := edge.get("geometry"):
+            # Each primitive of a mesh that has several gets a frame of its own, below the node's.
+            node = node_of.get(edge["frame_to"]) or node_of[edge["frame_from"]]
+            yield _Part(scene["geometry"][name], *source_of[name], node, place_of[edge["frame_to"]])
 
 
-def _moved(part: Table, place: np.ndarray) -> Shape:
-    points, faces = part["vertices"].astype(np.float64), part.get("faces")
-    normals = part.get("vertex_normals", part.get("vertex_colors"))
+def _posed(part: _Part, poser: Poser) -> Shape:
+    """A part in the world: morphed, and then moved by its skin's joints or else by its node."""
+    points, faces = part.arrays["vertices"].astype(np.float64), part.arrays.get("faces")
+    normals = part.arrays.get("vertex_normals", part.arrays.get("vertex_colors"))
     if points.shape[1:] != (3,) or (normals is not None and normals.shape != points.shape):
         raise ShapeError("a part does not have three numbers for each position and normal")
-    linear = place[:3, :3]
-    if not np.array_equal(place, np.eye(4)):
-        points = _mapped(points, linear) + place[:3, 3]
+    weights = part.node.get("weights", part.mesh.get("weights", []))
+    points = poser.morphed(points, "POSITION", part.primitive, weights)
     if normals is not None:
-        normals = _mapped(normals, np.linalg.pinv(linear).T)
+        normals = poser.morphed(normals, "NORMAL", part.primitive, weights)
+    if "skin" in part.node and "JOINTS_0" in part.primitive["attributes"]:
+        points, normals, mirrored = poser.skinned(points, normals, part.primitive, part.node["skin"])
+    else:
+        linear = part.place[:3, :3]
+        if not np.array_equal(part.place, np.eye(4)):
+            points = mapped(points, linear) + part.place[:3, 3]
+        normals = None if normals is None else mapped(normals, np.linalg.pinv(linear).T)
+        mirrored = np.linalg.det(linear) < 0
+    if normals is not None:
         normals /= np.sqrt(np.einsum("ni,ni->n", normals, normals))[:, None]
     if faces is not None:
         require_indices(faces, len(points))
-        mirrored = np.linalg.det(linear) < 0
         faces = (faces[:, ::-1] if mirrored else faces).astype(np.int32, order="C")
     return Shape(points, faces, normals)
-
-
-def _mapped(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """`vectors @ matrix.T` without BLAS, whose rounding depends on the CPU."""
-    return side_by_side([vectors[:, 0] * x + vectors[:, 1] * y + vectors[:, 2] * z for x, y, z in matrix])
 
 
 def _join(parts: list[Shape]) -> Shape:

@@ -16,7 +16,8 @@ from pcprep.shape import Shape
 
 _RECORD_COUNT = struct.Struct("<100xI")
 _RECORD_HEADER_BYTES = 54
-_ONLY_XYZ = laspy.DecompressionSelection.base().decompress_z()
+_XYZ_AND_FLAGS = laspy.DecompressionSelection.base().decompress_z().decompress_flags()
+_FLAGS_BYTE = 15
 _UNCHUNKED = b"\1\0"
 _BLOCK_POINTS = 1 << 20
 # The threads of lazrs do not survive a fork, and a child that asked for them would wait for ever.
@@ -28,7 +29,7 @@ def parse(data: bytes) -> Shape:
     with blaming_the_file("LAS"):
         if data.startswith(b"LASF"):  # laspy would loop over any number of records.
             require_room(_RECORD_COUNT.unpack_from(data)[0], "header records", _RECORD_HEADER_BYTES, len(data))
-        reader = laspy.LasReader(io.BytesIO(data), read_evlrs=False, decompression_selection=_ONLY_XYZ)
+        reader = laspy.LasReader(io.BytesIO(data), read_evlrs=False, decompression_selection=_XYZ_AND_FLAGS)
         header = reader.header
         require_modest_count(header.point_count, "points")
         if header.point_count == 0:
@@ -46,18 +47,25 @@ def parse(data: bytes) -> Shape:
 
 
 def _scaled(records: bytes | np.ndarray, start: int, count: int, header: laspy.LasHeader) -> np.ndarray:
-    """Every kind of record opens with X, Y and Z."""
+    """The records' coordinates, with NaN for withheld points, which the specification counts as deleted."""
     steps = np.ndarray((count, 3), "<i4", records, start, (header.point_format.size, 4))
+    flags = np.ndarray(count, np.uint8, records, start + _FLAGS_BYTE, (header.point_format.size,))
+    # LAS 1.0 has no such flag, and the point formats from 6 on keep it in another bit.
+    withheld = 0 if header.version.minor == 0 else 0x80 if header.point_format.id < 6 else 0x04
     points = np.empty((count, 3))
-    _scale(steps, header.scales, header.offsets, points)
+    _scale(steps, flags, withheld, header.scales, header.offsets, points)
     return points
 
 
 @kernel
-def _scale(steps: np.ndarray, scales: np.ndarray, offsets: np.ndarray, points: np.ndarray) -> None:
+def _scale(
+    steps: np.ndarray, flags: np.ndarray, withheld: int, scales: np.ndarray, offsets: np.ndarray, points: np.ndarray
+) -> None:
     for row in range(len(points)):
         for axis in range(3):
             points[row, axis] = steps[row, axis] * scales[axis] + offsets[axis]
+        if flags[row] & withheld:
+            points[row, 0] = np.nan
 
 
 def _checked_chunks(data: bytes, header: laspy.LasHeader) -> list[int]:

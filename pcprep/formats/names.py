@@ -8,10 +8,10 @@ from pcprep.errors import InputError, ShapeError
 
 _UNIT = re.compile(r"[(\[][^()\[\]]*[)\]]|[_ /](?:[mck]?m|ft|in)$")
 _POINT_NAMES = ("{axis}", "{axis}coord", "{axis}coordinate", "{axis}pos", "pos{axis}", "position{axis}", "point{axis}")
-_NORMAL_NAMES = ("n{axis}", "normal{axis}", "{axis}normal", "normals{number}")
+_NORMAL_NAMES = ("n{axis}", "normal{axis}", "norm{axis}", "{axis}normal", "normals{number}")
 _ROLE_OF = {
     name.format(axis=axis, number=number): first + number
-    for first, names in ((0, (*_POINT_NAMES, "points{number}")), (3, _NORMAL_NAMES))
+    for first, names in ((0, (*_POINT_NAMES, "p{axis}", "points{number}")), (3, _NORMAL_NAMES))
     for name in names
     for number, axis in enumerate("xyz")
 }
@@ -43,6 +43,24 @@ def named_columns(names: Sequence[str]) -> list[int]:
     if any(roles.count(role) != 1 for role in wanted):
         raise ShapeError(f"expected one column each for x, y and z, found {', '.join(map(repr, names[:20]))}")
     return [roles.index(role) for role in wanted]
+
+
+def given_columns(names: Sequence[str], width: int) -> list[int]:
+    """Like `named_columns`, for the names that the user gave to a table of `width` columns."""
+    if len(names) != width:
+        raise ShapeError(
+            f"--columns names {len(names)} columns, and the file has {width}. Name each, with _ to skip one"
+        )
+    return named_columns(names)
+
+
+def suggestion(width: int, axes: int = 0, normals: int | None = None) -> str:
+    """The `--columns` option for a table with x in column `axes`, and nx in column `normals`."""
+    names = ["_"] * width
+    names[axes : axes + 3] = "xyz"
+    if normals is not None:
+        names[normals : normals + 3] = "nx", "ny", "nz"
+    return f"--columns {','.join(names)}"
 
 
 def check_columns(columns: str | Sequence[str]) -> str:

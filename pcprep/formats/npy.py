@@ -2,18 +2,28 @@
 
 import io
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib import format as npy_format
 
 from pcprep.errors import ShapeError
-from pcprep.formats.columns import MAX_UNNAMED_COLUMNS, cloud_from_records, cloud_from_unnamed
+from pcprep.formats.columns import cloud_from_records, side_by_side, split_table
+from pcprep.formats.guess import MAX_UNNAMED_COLUMNS, plain_columns
+from pcprep.formats.holes import mark_zero_holes
 from pcprep.formats.library import blaming_the_file
+from pcprep.formats.names import given_columns
 from pcprep.shape import Shape
 
 
-def parse(data: bytes) -> Shape:
-    return cloud_from_array(view_array(data))
+def parse(data: bytes, names: Sequence[str] = ()) -> Shape:
+    return cloud_from_array(view_array(data), names)
+
+
+def parse_table_row(data: bytes) -> Shape:
+    """Read a cloud that was repacked from an HDF5 table. Older caches hold its named normals as columns 4 to 6."""
+    array = view_array(data)
+    return cloud_from_array(array, ("x", "y", "z", "nx", "ny", "nz") if array.shape[1:] == (6,) else ())
 
 
 def view_array(data: bytes) -> np.ndarray:
@@ -31,11 +41,21 @@ def view_array(data: bytes) -> np.ndarray:
         return values.reshape(shape, order="F" if fortran_order else "C")
 
 
-def cloud_from_array(array: np.ndarray) -> Shape:
+def cloud_from_array(array: np.ndarray, names: Sequence[str] = ()) -> Shape:
+    """`names` apply to a plain table only. Records in rows and columns are an organized scan."""
     if array.dtype.kind == "V":
-        return cloud_from_records(array.reshape(-1))
-    if array.ndim != 2 or not 3 <= array.shape[1] <= MAX_UNNAMED_COLUMNS:
+        cloud = cloud_from_records(array.reshape(-1))
+        return mark_zero_holes(cloud) if array.ndim == 2 and min(array.shape) > 1 else cloud
+    if array.ndim != 2 or not (names or 3 <= array.shape[1] <= MAX_UNNAMED_COLUMNS):
         raise ShapeError(
-            f"the array has shape {array.shape}, and a cloud has a row of 3 to {MAX_UNNAMED_COLUMNS} numbers a point"
+            f"the array has shape {array.shape}, and a cloud has a row for each point, "
+            f"of 3 to {MAX_UNNAMED_COLUMNS} numbers or of those that --columns names"
         )
-    return cloud_from_unnamed(array, array.shape[1])
+    if names:
+        wanted = given_columns(names, array.shape[1])
+    elif array.shape[1] == 3:
+        return Shape(split_table(array)[0])
+    else:
+        wanted = plain_columns(lambda count: np.array(array[:count], np.float64, order="C"))
+    chosen = [array[:, place] for place in wanted]
+    return Shape(side_by_side(chosen[:3]), normals=side_by_side(chosen[3:]) if chosen[3:] else None)

@@ -23,10 +23,10 @@ _FACES = ("faces", "triangles", "mesh")
 _COLUMNS = ("x", "y", "z", "nx", "ny", "nz")
 
 
-def parse(data: bytes) -> Shape:
+def parse(data: bytes, names: Sequence[str] = ()) -> Shape:
     with blaming_the_file("NPZ"):
         archive = _Archive(data)
-        cloud = _read_cloud(archive)
+        cloud = _read_cloud(archive, names)
         normals, faces = archive.find(_NORMALS), archive.find(_FACES)
         return Shape(
             cloud.points,
@@ -63,10 +63,10 @@ class _Archive:
         return view_array(body)
 
 
-def _read_cloud(archive: _Archive) -> Shape:
+def _read_cloud(archive: _Archive, given: Sequence[str]) -> Shape:
     points = archive.find(list(archive.members) if len(archive.members) == 1 else _POINTS)
     if points is not None:
-        return cloud_from_array(points)
+        return cloud_from_array(points, given)
     names = [name for name in _COLUMNS if name in archive.members]
     if len(names) < 3:
         raise ShapeError(f"none of the arrays {list(archive.members)[:20]} is named points")

@@ -1,4 +1,4 @@
-"""The Point Cloud Library's PCD: text, binary or compressed. The viewpoint is the sensor's, and is not applied."""
+"""The Point Cloud Library's PCD: text, binary or compressed. `VIEWPOINT` is the sensor's pose, and moves no point."""
 
 import re
 import struct
@@ -9,6 +9,7 @@ from pypcd4 import Encoding, MetaData
 
 from pcprep.errors import ShapeError
 from pcprep.formats.columns import cloud_from_named, cloud_from_records, split_table
+from pcprep.formats.holes import mark_zero_holes
 from pcprep.formats.library import blaming_the_file
 from pcprep.formats.limits import require_modest_count, require_modest_expansion, require_room
 from pcprep.formats.names import named_columns
@@ -32,6 +33,11 @@ def parse(data: bytes) -> Shape:
         record = header.build_dtype()
     if header.points == 0:
         raise ShapeError("the file has no points")
+    cloud = _read_points(data, start, header, record)
+    return mark_zero_holes(cloud) if min(header.width, header.height) > 1 else cloud
+
+
+def _read_points(data: bytes, start: int, header: MetaData, record: np.dtype) -> Shape:
     if header.data == Encoding.ASCII:
         return _read_text(data, start, header.points, record.names or ())
     if header.data == Encoding.BINARY:

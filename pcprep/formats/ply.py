@@ -7,6 +7,7 @@ import numpy as np
 from pcprep.errors import ShapeError
 from pcprep.formats.columns import cloud_from_records, split_table
 from pcprep.formats.face_rows import read_faces
+from pcprep.formats.holes import mark_zero_holes
 from pcprep.formats.limits import require_room
 from pcprep.formats.names import named_columns
 from pcprep.formats.ply_header import Element, Header, read_header
@@ -37,7 +38,7 @@ def parse(data: bytes) -> Shape:
         else:
             body.skip(element)
     body.require_end()
-    return shape
+    return mark_zero_holes(shape) if shape.faces is None and header.grid_size == len(shape.points) else shape
 
 
 def _place_of_indices(faces: Element) -> int:

@@ -1,5 +1,6 @@
 """The header of a PLY file: its encoding, and the elements that follow it."""
 
+import math
 import re
 from dataclasses import dataclass, field
 
@@ -50,9 +51,12 @@ class Element:
 
 @dataclass(frozen=True)
 class Header:
+    """`grid_size` is the rows times the columns of an organized scan, and 0 for any other file."""
+
     encoding: str
     elements: list[Element]
     size: int
+    grid_size: int
 
 
 def read_header(data: bytes) -> Header:
@@ -60,7 +64,7 @@ def read_header(data: bytes) -> Header:
     lines = data[: end.start()].decode("utf-8-sig", "replace") if end else ""
     if end is None or lines[:3].lower() != "ply":
         raise ShapeError("not a PLY file: it must open with ply and have a line end_header")
-    encoding, elements = "", []
+    encoding, elements, grid = "", [], {"num_rows": 0, "num_cols": 0}
     for line in re.split(r"[\r\n]+", lines):
         match line.split():
             case ["format", name, *_] if name in _BYTE_ORDER:
@@ -71,9 +75,11 @@ def read_header(data: bytes) -> Header:
                 elements[-1].properties.append(Property(name, _dtype(kind, encoding)))
             case ["property", "list", length, kind, name] if elements and {length, kind} <= _TYPE_OF.keys():
                 elements[-1].properties.append(Property(name, _dtype(kind, encoding), _dtype(length, encoding)))
+            case ["obj_info", side, count] if side in grid and count.isdecimal() and len(count) < 19:
+                grid[side] = int(count)
             case ["format" | "element" | "property", *_]:
                 raise ShapeError(f"the header's line {line[:60]!r} is not understood")
-    return Header(encoding, elements, end.end())
+    return Header(encoding, elements, end.end(), math.prod(grid.values()) if min(grid.values()) > 1 else 0)
 
 
 def _dtype(kind: str, encoding: str) -> np.dtype:

@@ -2,14 +2,16 @@
 
 import csv
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
 
-from pcprep.errors import ShapeError
-from pcprep.formats.names import plain_name, roles_of
+from pcprep.formats.names import named_columns, plain_name, roles_of
 from pcprep.formats.text import SEPARATOR_NAMES, Text
 
 MAX_TITLE_LINES = 1000
 MAX_LINE_BYTES = 1 << 16
+FORMULA_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
 COUNT = re.compile(r'[\s"]*([0-9]{1,18})[\s",;|]*')
 
 _LINE = re.compile(rb"[^\r\n]+")
@@ -19,25 +21,32 @@ _NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|[.,]\d+)(?:e[-+]?\d+)?|-?nan", re.IGNOR
 _USUAL_NAME = re.compile(
     r"[a-z]?|.*id|index|no|nr|point|node|frame|scan|step|type|name|label|class|time.*|intensity|red|green|blue"
 )
+_COLUMN_NAME = re.compile(
+    r"(?:lat|lon|lng|long|az|el|r|rho|theta|phi)(?:deg|rad)?|.*(?:latitude|longitude|azimuth).*|range|radius|depth"
+    r"|[xyz]|time.*|index|label|class|intensity"
+)
+_DIGITS = re.compile(r"(?<![\w.])(?<![eE][-+])[\d.]+")
+_COMMENT_AFTER_CELLS = re.compile(r"(?<=\d)\s*#|\s#\s")
 _WORD = re.compile(r'"([^"]*)"|(\S+(?: [(\[][^\s()\[\]]*[)\]])?)')  # A unit stays with its name: `x (m)`.
 
 
 @dataclass
 class Preamble:
-    """`row` is the first row of points, `header` a line that names x, y and z, and `titles` the other lines.
+    """`row` is the first row of points, `header` a line that names x, y and z, and `title` the last other line.
 
-    `comment` is the last one that lists columns, and `last_comment` the last of any kind.
+    `comment` is the last one that lists columns, and `last_comment` the last of any kind. `row` is empty if there
+    are no points.
     """
 
     row: str = ""
     header: str = ""
     count: int | None = None
-    titles: list[str] = field(default_factory=list)
+    title: str = ""
     comment: str = ""
     last_comment: str = ""
 
 
-def read_preamble(text: Text) -> Preamble:
+def read_preamble(text: Text, given: Sequence[str] = ()) -> Preamble:
     """Leaves `text` at the first row of points. Only a line that cannot be such a row is passed over."""
     found, first_title = Preamble(), None
     for _ in range(MAX_TITLE_LINES):
@@ -52,19 +61,27 @@ def read_preamble(text: Text) -> Preamble:
         count = COUNT.fullmatch(line)
         if count and found.count is None and (line.strip() == count[1] or not found.header):  # Else `0,,,` is a hole.
             found.count = int(count[1])
-        elif _is_row(line.partition("#")[0], found.header):
+        elif any(_is_row(row, found.header, given) for row in dict.fromkeys((without_comment(line), line))):
             found.row = line
             return found
         elif names_in(line):
-            found.header, found.titles = line, []
+            found.header = line
         else:
-            found.titles.append(line)
+            found.title = line
             first_title = text.position if first_title is None else first_title
         text.position = match.end()
-    if first_title is None:
-        raise ShapeError("the file has no points")
+    if first_title is None or (match is None and (found.header or given) and found.last_comment):
+        return found
     text.position = first_title
     raise text.error("expected rows of numbers")
+
+
+def without_comment(row: str) -> str:
+    """A row up to its comment. Before the third number, a `#` is part of a name."""
+    for mark in _COMMENT_AFTER_CELLS.finditer(row):
+        if len(_DIGITS.findall(row, 0, mark.start())) >= 3:
+            return row[: mark.start()]
+    return row
 
 
 def is_number(cell: str) -> bool:
@@ -97,14 +114,18 @@ def names_in(line: str) -> tuple[list[str], str] | None:
     return None
 
 
-def hints_at_other_columns(comment: str, separator: str, width: int) -> bool:
-    """Whether a comment has a word for each column, and they suggest that the first three are not the axes."""
-    mark = _COMMENT_MARK.match(comment)
-    names = cells_of(comment[mark.end() :] if mark else comment, separator)
-    if len(names) != width or width == 3:
-        return False
-    roles, first = roles_of(names), plain_name(names[0])
-    return bool({0, 1, 2}.intersection(roles[3:])) or (len(first) > 1 and _USUAL_NAME.fullmatch(first) is not None)
+def unknown_header(preamble: Preamble, width: int, separator: str) -> str:
+    """The line above the points that may name their `width` columns, though not as x, y and z; or nothing.
+
+    A title may if it is written like the rows. Any other line needs a column's name among as many words.
+    """
+    for line, between in product(filter(None, (preamble.title, preamble.last_comment)), SEPARATOR_NAMES):
+        mark = _COMMENT_MARK.match(line)
+        names = cells_of(line[mark.end() :] if mark else line, between)
+        like_rows = not mark and between == ("\t" if "\t" in preamble.row and separator == " " else separator)
+        if len(names) == width and (like_rows or any(_COLUMN_NAME.fullmatch(plain_name(name)) for name in names)):
+            return line
+    return ""
 
 
 def _count_numbers(row: str, separator: str) -> int:
@@ -112,12 +133,15 @@ def _count_numbers(row: str, separator: str) -> int:
     return sum(is_number(cell) and cell.count(",") < 2 and cell[-1] != "," for cell in cells_of(row, separator))
 
 
-def _is_row(line: str, header: str) -> bool:
+def _is_row(line: str, header: str, given: Sequence[str]) -> bool:
     """Whether a line is meant as a point, though it may be a damaged one."""
     if _COMMENT_MARK.match(line):
         return False
-    cells = [cell for cell in cells_of(line, separator_of(line)) if cell]
-    numbers = [is_number(cell) for cell in cells]
+    cells = cells_of(line, separator_of(line))
+    if given and len(cells) == len(given) and any(is_number(cells[place]) for place in named_columns(given)):
+        return True
+    cells = [cell for cell in cells if cell]
+    numbers = [is_number(cell) or cell in FORMULA_ERRORS for cell in cells]
     if not cells or (cells[0].endswith((":", "=")) and not header):
         return False
     return any(numbers) if header else 2 * sum(numbers) > len(cells) or numbers[:3] == [True] * 3

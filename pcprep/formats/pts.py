@@ -1,9 +1,10 @@
 """Leica's PTS: a text cloud whose rows stand below their count."""
 
+from collections.abc import Sequence
+
 from pcprep.formats import txt
 from pcprep.shape import Shape
 
 
-def parse(data: bytes) -> Shape:
-    """Other readers stop at the count, so files that are one row too long go unnoticed and are in use."""
-    return txt.parse(data, spare_rows=1)
+def parse(data: bytes, names: Sequence[str] = ()) -> Shape:
+    return txt.parse(data, names, is_pts=True)

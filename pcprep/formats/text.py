@@ -82,11 +82,21 @@ class Text:
             blocks.append(self._read(_BLOCK_ROWS, columns))
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
+    def peek_rows(self, rows: int | None, columns: Columns) -> np.ndarray:
+        """Up to `rows` rows, or all for None, without moving on. They end before the first that cannot be read."""
+        start = self.position
+        if rows is None:
+            rows = max(self.data.count(end, start) for end in (b"\n", b"\r"))
+            rows = min(rows, self.remaining // columns.width)
+        table = self._read(rows, columns, strict=False)
+        self.position = start
+        return table
+
     def error(self, cause: str) -> ShapeError:
         """An error that gives the number of the current line, and quotes it."""
         start = 1 + max(self.data.rfind(end, 0, self.position) for end in (b"\n", b"\r"))
         feeds, returns, pairs = (self.data.count(end, 0, start) for end in (b"\n", b"\r", b"\r\n"))
-        row = self._match(_ROW, start).strip() or self._match(_LINE, start)
+        row = self._match(_LINE, start).strip()
         quote = row[:_QUOTED_BYTES].decode("utf-8-sig", "replace") + "..." * (len(row) > _QUOTED_BYTES)
         if "\0" in quote:
             cause = "expected UTF-8 or ASCII text"
@@ -98,7 +108,7 @@ class Text:
         match = pattern.match(self.data, position)
         return match[0] if match else b""
 
-    def _read(self, rows: int, columns: Columns) -> np.ndarray:
+    def _read(self, rows: int, columns: Columns, strict: bool = True) -> np.ndarray:
         table = np.empty((rows, len(columns.wanted)))
         slots = np.full(columns.width, -1)
         for slot, cell in enumerate(columns.wanted):
@@ -108,7 +118,7 @@ class Text:
         done, self.position, undecided = scan_rows(
             self.array, self.position, table, slots, keyword, separator, mark, columns.ragged, columns.holes
         )
-        if done < rows and self.remaining:
+        if done < rows and self.remaining and (strict or done == 0):
             raise self.error(f"expected {columns}")
         if undecided:
             self._settle(table[:done].reshape(-1), columns.decimal_mark)

@@ -9,23 +9,38 @@ _TOLERANCE = 0.04  # Of the squared length: enough for components that were roun
 _MAX_DONORS = 1 << 14  # Keeps the search linear in the size of the cloud.
 
 
+@inlined
+def _is_placeholder(x: float, y: float, z: float) -> bool:
+    """Whether a vector is what exporters write where they found no normal: zeros, NaN or 1,1,1."""
+    return (not 0 < x * x + y * y + z * z < np.inf) | ((x == 1) & (y == 1) & (z == 1))
+
+
 @kernel
-def is_unit(vectors: np.ndarray) -> np.ndarray:
-    """(N, 3) float64 -> (N,) bool: whether each row has length 1, up to the rounding of a text file."""
-    unit = np.empty(len(vectors), np.bool_)
-    for row in range(len(vectors)):
-        x, y, z = vectors[row, 0], vectors[row, 1], vectors[row, 2]
-        unit[row] = abs(x * x + y * y + z * z - 1) < _TOLERANCE
-    return unit
+def count_normals(table: np.ndarray, first: int) -> tuple[int, int]:
+    """How many vectors in the three columns from `first` are no placeholders, and how many have unit length."""
+    filled = unit = 0
+    for row in range(len(table)):
+        x, y, z = table[row, first], table[row, first + 1], table[row, first + 2]
+        filled += not _is_placeholder(x, y, z)
+        unit += abs(x * x + y * y + z * z - 1) < _TOLERANCE
+    return filled, unit
+
+
+@kernel
+def _has_direction(normals: np.ndarray) -> np.ndarray:
+    sound = np.empty(len(normals), np.bool_)
+    for row in range(len(normals)):
+        sound[row] = not _is_placeholder(normals[row, 0], normals[row, 1], normals[row, 2])
+    return sound
 
 
 def unit_normals(points: np.ndarray, normals: np.ndarray, chosen: np.ndarray) -> np.ndarray | None:
     """The normals of the `chosen` points, (len(chosen), 3) float32 of unit length.
 
-    A row of `normals` that is not about unit length is a placeholder, and gets the normal of the nearest
+    Rows of any length are normalized. A placeholder (zeros, NaN or 1,1,1) gets the normal of the nearest
     point that has one. If no point has, the result is None.
     """
-    sound = is_unit(normals)
+    sound = _has_direction(normals)
     donors = np.flatnonzero(sound)
     if len(donors) == 0:
         return None

@@ -70,18 +70,20 @@ def pcd(encoding, table=POINTS, names="x y z"):
     return written(lambda stream: cloud.save(stream, pypcd4.Encoding(encoding)))
 
 
-def las(compressed, points=SURVEY, point_format=3):
+def las(compressed, points=SURVEY, point_format=3, withheld=None):
     import laspy
 
     survey = laspy.create(point_format=point_format)
     survey.header.offsets, survey.header.scales = points[0].round(), np.full(3, 1e-6)
     survey.x, survey.y, survey.z = points.T
+    if withheld is not None:
+        survey.withheld, survey.synthetic, survey.key_point = withheld, ~withheld, ~withheld
     return written(lambda stream: survey.write(stream, do_compress=compressed))
 
 
-def glb(mode=4, count=5, **changes):
-    """One mesh in one node, unless `changes` replace those parts of the header."""
-    body = np.concatenate([POINTS, NORMALS]).astype("<f4").tobytes() + np.array(TRIANGLES, "<u4").tobytes()
+def glb(mode=4, count=5, more=b"", **changes):
+    """One mesh in one node, unless `changes` replace those parts of the header. `more` is at byte 156."""
+    body = np.concatenate([POINTS, NORMALS]).astype("<f4").tobytes() + np.array(TRIANGLES, "<u4").tobytes() + more
     vectors = {"bufferView": 0, "componentType": 5126, "count": count, "type": "VEC3"}
     indices = {"bufferView": 0, "byteOffset": 120, "componentType": 5125, "count": 9, "type": "SCALAR"}
     part = {"attributes": {"POSITION": 0, "NORMAL": 1}, "mode": mode} | ({"indices": 2} if mode else {})

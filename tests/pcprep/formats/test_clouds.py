@@ -86,10 +86,9 @@ def test_normals_are_recognised_among_any_share_of_placeholders(table, placehold
     [
         np.random.default_rng(0).random((100, 3)),
         np.random.default_rng(0).integers(0, 256, (100, 3)),
-        np.repeat([[1, 1, 1], [1, 0, 0]], 50, axis=0),
         np.ones((100, 3)),
     ],
-    ids=["fractions", "bytes", "white and red", "white"],
+    ids=["fractions", "bytes", "white"],
 )
 def test_colours_are_not_taken_for_normals(table, colours):
     table[:, 3:] = colours

@@ -13,7 +13,7 @@ from tests.pcprep.formats import files
 
 MESH = b"OFF5 3 0\n0 0 0 # a\r\n2e0 1 0\n4. 0 0\n.2e+1 3 0\n1.2345678901234567890123 -1 1\n4 0 1 2 3\n3 0 1 4 9\n1 2"
 CLOUD = b"0.5,-1,2e-3,0,0,-1\r\n\n4, 5, 6e-300, 0.6, 0.8, 0"
-TABLE = b'Scan\n2\nid;z;"y";x\n"a;b";1,5;"2";3e1\r\n;;;\n#7;nan;nan;nan\n7;;;'
+TABLE = b'Scan\n2\nid;z;"y";x\n"a;b";1,5;"2";3e1\r\n;;;\n# 7;nan;nan;nan\n7;;;'
 SAMPLES = {
     "a.off": MESH,
     "a.txt": CLOUD,
@@ -27,7 +27,7 @@ SAMPLES = {
     "a.pcd": files.pcd("binary_compressed", np.tile(files.POINTS, (9, 1))),
     "a.las": files.las(False),
     "a.laz": files.las(True),
-    "a.npy": files.npy(np.eye(6)),
+    "a.npy": files.npy(np.hstack([files.POINTS, files.NORMALS])),
     "a.npz": files.npz(points=files.POINTS, faces=files.TRIANGLES),
 }
 

@@ -77,3 +77,37 @@ def test_a_binary_pcd_may_be_padded_but_has_no_more_points_than_it_counts():
     assert len(parse(pcd("binary") + bytes(4096), "padded.pcd").points) == 5
     with pytest.raises(ShapeError, match="counts 2 points"):
         parse(pcd("binary").replace(b"POINTS 5", b"POINTS 2"), "long.pcd")
+
+
+GRID = np.array([[0, 0, 0], [1, 2, 3], [0, 0, 0], [0, 0, 4], [np.nan] * 3, [5, 0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        *(("a.pcd", pcd(kind, GRID).replace(b"WIDTH 6\nHEIGHT 1", b"WIDTH 3\nHEIGHT 2")) for kind in PCD_ENCODINGS),
+        ("a.npy", npy(np.rec.fromarrays(GRID.T, names="x,y,z").reshape(2, 3))),
+        (
+            "a.ply",
+            files.ply("ascii", GRID, polygons=[]).replace(b"comment", b"obj_info num_cols 3\nobj_info num_rows 2\nc"),
+        ),
+    ],
+    ids=short,
+)
+def test_zeros_in_an_organized_scan_are_holes(name, data):
+    shape = parse(data, name)
+    assert (shape.points.tolist(), shape.dropped) == ([[1, 2, 3], [0, 0, 4], [5, 0, 0]], 3)
+
+
+@pytest.mark.parametrize("sides", [b"WIDTH 5\nHEIGHT 1", b"WIDTH 1\nHEIGHT 5"])
+def test_the_origin_of_an_unorganized_cloud_is_a_point(sides):
+    assert parse(pcd("binary").replace(b"WIDTH 5\nHEIGHT 1", sides), "a.pcd").points.tolist() == POINTS.tolist()
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("point_format", [1, 6])
+def test_withheld_points_are_left_out_and_counted(compressed, point_format):
+    withheld = np.array([False, True, False, False, True])
+    shape = parse(las(compressed, SURVEY, point_format, withheld), "a.laz" if compressed else "a.las")
+    np.testing.assert_allclose(shape.points, SURVEY[~withheld], rtol=0, atol=1e-6)
+    assert shape.dropped == 2
