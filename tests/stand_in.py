@@ -3,7 +3,7 @@
 Inside `stand_in_gpu()`, "cuda" exists. Its tensors wrap CPU tensors and compute there, but they follow CUDA's rules:
 they do not mix with the host's tensors or generators, NumPy cannot read them, and each operation that would make the
 host wait is recorded. Python code sees `cuda:0`, and so takes its CUDA branches. Torch's C++ sees `meta`, which needs
-no driver. There is no autocast, no stream and no Triton, and the device exists only on the thread that made it.
+no driver. Autocast and streams do nothing, Triton fails, and the device exists only on the thread that made it.
 """
 
 import traceback
@@ -168,6 +168,8 @@ def stand_in_gpu(*, first_use=False):
         "is_current_stream_capturing": lambda: False,
         "manual_seed": torch.default_generator.manual_seed,
         "max_memory_allocated": lambda device=None: 0,
+        "Stream": lambda device: None,
+        "stream": lambda stream: nullcontext(),
         "mem_get_info": lambda device=None: (2**34, 2**34),
     }
     with ExitStack() as stack:

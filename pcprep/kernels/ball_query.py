@@ -54,7 +54,7 @@ def ball_query(
         limit = np.float32(np.float64(radius) ** 2)
 
     if is_wide(points) or is_wide(centers):
-        points, centers = about_origin(points), about_origin(centers, anchor=points)
+        points, centers = about_origin(points, centers)
     points, centers = as_float32(points, "points", check_finite), as_float32(centers, "centers", check_finite)
     if backend_for(points) == "numba":
         neighbors = _query_on_cpu(as_batch(points), as_batch(centers), limit, nsample, jobs)

@@ -65,7 +65,9 @@ def farthest_point_sample(
     if npoint and start >= shortest:
         raise InputError(f"start is {start:,}, but a cloud has only {shortest:,} points")
 
-    clouds = as_float32(about_origin(clouds, lengths) if is_wide(clouds) else clouds, "points", check_finite)
+    if is_wide(clouds):
+        [clouds] = about_origin(clouds, counts=lengths)
+    clouds = as_float32(clouds, "points", check_finite)
     if backend_for(clouds) == "numba":
         picks = _sample_on_cpu(clouds, lengths, npoint, start, jobs)
     else:

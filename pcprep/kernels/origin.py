@@ -29,39 +29,44 @@ def is_wide(points: Any) -> bool:
     return points.itemsize > (4 if is_float else 2)
 
 
-def about_origin(points: Any, counts: np.ndarray | None = None, anchor: Any = None) -> Any:
-    """`points` less each cloud's origin, as C-contiguous float32 of the same kind. CUDA is not waited for.
+def about_origin(points: Any, *others: Any, counts: np.ndarray | None = None) -> list[Any]:
+    """`points` and `others`, less the origin of each cloud of `points`, as float32. CUDA is not waited for.
 
     Args:
         points: (N, 3) or (B, N, 3), an array or a tensor.
+        others: (S, 3) or (B, S, 3), of the same kind and device.
         counts: (B,) int32 true lengths of the clouds, if they are padded.
-        anchor: The clouds whose origins are taken, if not `points` themselves.
     """
-    if is_tensor(points) and not (points.is_cpu or points.is_mps):  # MPS has no float64.
-        clouds = points.detach().double()
-        origins = _origins_on_device(as_batch(clouds if anchor is None else anchor.detach().double()), counts)
-        return (clouds - (origins if points.ndim == 3 else origins[0])).float().contiguous()
-    clouds = _on_host(points)
-    moved = np.empty(points.shape, np.float32)
-    _move(clouds, clouds if anchor is None else _on_host(anchor), counts, moved.ravel())
-    return in_kind(moved, like=points).to(points.device) if is_tensor(points) else moved
+    if not is_tensor(points):
+        return _about_origin_on_host([points, *others], counts)
+    tensors = [tensor.detach() for tensor in (points, *others)]
+    if points.is_cpu or points.is_mps:  # MPS has no float64.
+        moved = _about_origin_on_host([tensor.cpu().double().numpy() for tensor in tensors], counts)
+        return [in_kind(array, like=points).to(points.device) for array in moved]
+    tensors = [tensor.double() for tensor in tensors]
+    origins = _origins_on_device(as_batch(tensors[0]), counts)
+    return [(tensor - (origins if points.ndim == 3 else origins[0])).float() for tensor in tensors]
 
 
-def _on_host(points: Any) -> np.ndarray:
-    """(B, N, 3) float64."""
-    if is_tensor(points):
-        points = points.detach().cpu().double().numpy()
-    return read_only(as_batch(np.ascontiguousarray(points, np.float64)))
+def _about_origin_on_host(arrays: list[np.ndarray], counts: np.ndarray | None) -> list[np.ndarray]:
+    anchors, results = None, []
+    for array in arrays:
+        clouds, moved = read_only(as_batch(np.ascontiguousarray(array, np.float64))), np.empty(array.shape, np.float32)
+        anchors = clouds if anchors is None else anchors
+        _move(clouds, anchors, counts, moved)
+        results.append(moved)
+    return results
 
 
 @kernel
 def _move(clouds: np.ndarray, anchors: np.ndarray, counts: np.ndarray | None, moved: np.ndarray) -> None:
+    """Fill `moved` with `clouds` less the origins of `anchors`."""
     size = clouds.shape[1]
     samples = np.empty((3, _SAMPLES))
     for cloud in range(len(clouds)):
         count = anchors.shape[1] if counts is None else counts[cloud]
         x, y, z = _origin(anchors[cloud, :count], samples)
-        source, target = clouds[cloud].ravel(), moved[3 * size * cloud : 3 * size * (cloud + 1)]
+        source, target = clouds[cloud].ravel(), moved.ravel()[3 * size * cloud : 3 * size * (cloud + 1)]
         for row in range(size):
             target[3 * row] = source[3 * row] - x
             target[3 * row + 1] = source[3 * row + 1] - y

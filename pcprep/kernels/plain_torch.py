@@ -1,5 +1,7 @@
 """FPS and ball query in ordinary torch operations, for MPS and for CUDA where Triton does not work."""
 
+from itertools import pairwise
+
 import torch
 
 _PAIRS_AT_ONCE = 2**23  # Of a point and a pick or a centre. This bounds the temporaries, to about 300 MB.
@@ -11,12 +13,12 @@ def sample_clouds(clouds: torch.Tensor, counts: torch.Tensor, picks: torch.Tenso
         planes = _planes(clouds[part])  # (3, b, N)
         padding = torch.arange(clouds.shape[1], device=clouds.device) >= counts[part, None]
         nearest = torch.full_like(planes[0], torch.inf).masked_fill_(padding, -1)  # (b, N)
-        picked = [picks.new_full((len(nearest), 1), start)]
-        for _ in range(picks.shape[1] - 1):
-            last = planes.gather(2, picked[-1].expand(3, -1, -1))  # (3, b, 1)
-            nearest = torch.fmin(nearest, _squared_distance(planes, last)).scatter_(1, picked[-1], -1)
-            picked.append(nearest.argmax(1, keepdim=True))  # The first of equals, as torch documents.
-        picks[part] = torch.cat(picked, 1)
+        picked = picks.new_full((picks.shape[1], len(nearest), 1), start)  # (npoint, b, 1)
+        for last, coming in pairwise(picked):
+            distances = _squared_distance(planes, planes.gather(2, last.expand(3, -1, -1)))
+            torch.fmin(nearest, distances, out=nearest).scatter_(1, last, -1)
+            torch.argmax(nearest, 1, keepdim=True, out=coming)  # The first of equals, as torch documents.
+        picks[part] = picked[..., 0].T
 
 
 def query_clouds(clouds: torch.Tensor, centers: torch.Tensor, neighbors: torch.Tensor, limit: float) -> None:

@@ -1,4 +1,5 @@
 import re
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -7,6 +8,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 
+from pcprep import open_shards
 from pcprep.errors import InputError
 from pcprep.kernels import devices, triton_check
 from pcprep.kernels.devices import require_device
@@ -57,6 +59,15 @@ def test_a_gpu_that_cannot_compute_is_one_message_before_any_work(cli, tmp_path,
     [message] = cli(f"{command} --device cuda", fails=True).splitlines()
     assert re.search(f"{cure}.*--device cpu", message)
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_the_fps_stage_gives_the_cpus_digest_on_a_gpu_where_triton_fails(cli, prepared):
+    expected = open_shards(prepared / "fps-32").digest
+    shutil.rmtree(prepared / "fps-32")
+    with stand_in_gpu(first_use=True) as gpu:
+        cli("fps --npoint 32 --device cuda --jobs 1")
+    assert gpu.operations > 32
+    assert open_shards(prepared / "fps-32").digest == expected
 
 
 def test_threads_that_reach_a_gpu_together_share_one_check(monkeypatch, caplog):

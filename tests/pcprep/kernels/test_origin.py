@@ -68,7 +68,7 @@ def test_float64_centres_keep_their_precision_among_float32_points(backend):
 
 def test_clouds_near_the_origin_and_float32_clouds_are_not_moved():
     for near in LOCAL, LOCAL + 1, LOCAL * 1e6:
-        assert_array_equal(about_origin(near), np.float32(near))
+        assert_array_equal(about_origin(near)[0], np.float32(near))
     assert not any(is_wide(np.zeros(3, kind)) for kind in (np.float32, np.float16, np.int16))
 
 
@@ -80,8 +80,8 @@ def test_a_gpu_moves_a_cloud_exactly_as_the_cpu_does(seed):
     clouds[random.random((16, size)) < random.random()] = 0
     counts = random.integers(1, size + 1, 16, np.int32)
     with stand_in_gpu():
-        on_gpu = about_origin(torch.tensor(clouds, device="cuda"), counts).cpu()
-    assert_array_equal(on_gpu, about_origin(clouds, counts))
+        on_gpu = about_origin(torch.tensor(clouds, device="cuda"), counts=counts)[0].cpu()
+    assert_array_equal(on_gpu, about_origin(clouds, counts=counts)[0])
 
 
 def test_the_host_does_not_wait_for_a_gpu():
