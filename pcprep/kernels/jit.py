@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import is_jitted
 from xxhash import xxh32_hexdigest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,7 +23,7 @@ def kernel(function: Function) -> Function:
     # It names its cache files after the function.
     function.__qualname__ += f"_{_stamp(Path(function.__code__.co_filename).parent)}"
     compiled = numba.njit(function, nogil=True, error_model="numpy")
-    if not numba.config.DISABLE_JIT:
+    if is_jitted(compiled):  # NUMBA_DISABLE_JIT leaves the plain function.
         with suppress(RuntimeError):  # Numba found no folder that it can write, so each process compiles for itself.
             compiled.enable_caching()
     return cast(Function, compiled)
