@@ -1,9 +1,11 @@
 """Every setting of `pcprep`. Nothing heavy is imported here, so that `--help` is instant."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Literal
 
+from pcprep.errors import InputError
 from pcprep.settings import Settings, from_table, setting
 
 Up = Literal["x", "y", "z", "-x", "-y", "-z"]
@@ -145,9 +147,26 @@ class Reading(Settings):
         None, "For plain <class>/ folders: the share of each class to test on.", minimum=0, maximum=0.9
     )
     seed: int | None = setting(None, "Seed of that split.  [default: 0]", minimum=0, maximum=2**32 - 1)
+    group_by: str | None = setting(
+        None,
+        "Which files that split keeps together as one object's: auto (by names such as chair0_frame001), none, "
+        "or a regular expression that finds the object in a file's name.  [default: auto]",
+        metavar="auto|none|REGEX",
+    )
     columns: str | None = setting(
         None, "What each column of a text or NumPy cloud is, such as _,x,y,z,nx,ny,nz.", metavar="NAMES"
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            re.compile(self.group_by or "")
+        except re.error as error:
+            raise InputError(f"group_by must be auto, none or a regular expression: {error}") from None
+        if self.columns:
+            from pcprep.formats import check_columns
+
+            object.__setattr__(self, "columns", check_columns(self.columns))
 
 
 @dataclass(frozen=True)

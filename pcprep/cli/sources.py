@@ -8,7 +8,7 @@ import click
 from pcprep.cli.options import options_from
 from pcprep.cli.places import cache_option
 from pcprep.parameters import Fetch, Reading
-from pcprep.sources.catalogue import CATALOGUE
+from pcprep.sources.catalogue import CATALOGUE, look_up
 from pcprep.store.cache import dataset_folder
 
 
@@ -39,6 +39,7 @@ def fetch(name: str, given: dict[str, Any], cache: Path) -> None:
     """
     from pcprep.sources.fetch import fetch
 
+    look_up(name)
     click.echo(fetch(name, dataset_folder(cache, name), Fetch(**given)))
 
 
@@ -52,7 +53,7 @@ def import_(path: Path, name: str | None, given: dict[str, Any], cache: Path) ->
 
     It is laid out as <class>/<split>/<file>, <split>/<class>/<file> or <class>/<file>, or is a copy of
     modelnet40_normal_resampled, modelnet40_ply_hdf5_2048 or ScanObjectNN. Its files are never changed.
-    Importing it again keeps its --up, --test-fraction and --seed.
+    Importing it again keeps its --up, --test-fraction, --seed, --group-by and --columns.
     """
     from pcprep.sources.register import import_source
 

@@ -86,8 +86,8 @@ def _table(dataset: Path, rows: list["Status"]) -> str:
     cells = [[str(dataset), "settings", "shapes", "size", "digest", "state"], *map(_cells, rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     heading, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    body = [text for row, line in zip(rows, lines, strict=True) for text in (line, *_notes(row))]
-    return "\n".join(map(printable, [heading, *body]))
+    body = [text for row, line in zip(rows, lines, strict=True) for text in (printable(line), *_notes(row))]
+    return "\n".join([printable(heading), *body])
 
 
 def _cells(row: "Status") -> list[str]:
@@ -100,7 +100,9 @@ def _cells(row: "Status") -> list[str]:
 
 
 def _notes(row: "Status") -> list[str]:
-    notes = [row.reason, row.remedy and f"mend it with: {row.remedy}", *row.remarks]
+    from pcprep.progress import printable
+
+    notes = [printable(row.reason or ""), row.remedy and f"mend it with: {row.remedy}", *map(printable, row.remarks)]
     return [f"      {note}" for note in notes if note]
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pcprep.errors import InputError
+from pcprep.store.address import without_secrets
 
 
 class Mirror(NamedTuple):
@@ -98,7 +99,7 @@ CATALOGUE = {
 def look_up(name: str) -> Distribution:
     if name not in CATALOGUE:
         raise InputError(
-            f"{name!r} is not in the catalogue, which has {', '.join(CATALOGUE)}. "
+            f"{without_secrets(name)!r} is not in the catalogue, which has {', '.join(CATALOGUE)}. "
             "For your own files, and for ScanObjectNN, use `pcprep import`"
         )
     return CATALOGUE[name]

@@ -55,6 +55,8 @@ def _mirrors(distribution: Distribution, options: Fetch) -> list[Mirror]:
     """An address of the user's may hold any of the catalogue's archives, unless they give its checksum."""
     if options.url and options.archive:
         raise InputError("give --url or --archive, not both")
+    if options.archive and "://" in options.archive:
+        raise InputError("--archive takes a file on disk. For an address, use --url")
     mirrors = list(distribution.mirrors)
     if options.url:
         mirrors = [Mirror(options.url, tuple(one for mirror in mirrors for one in mirror.checksums))]

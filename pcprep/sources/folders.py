@@ -14,8 +14,8 @@ from pcprep.errors import InputError
 from pcprep.formats import SUFFIXES
 from pcprep.parameters import Reading
 from pcprep.progress import some_of
-from pcprep.sources.holdout import splitter
 from pcprep.sources.layouts import Entry, Layout, Tree, refuse_subset, stem_of
+from pcprep.sources.sidecars import require_classes, sidecars
 
 CLASS_FIRST, SPLIT_FIRST, PLAIN = KINDS = ("<class>/<split>/<file>", "<split>/<class>/<file>", "<class>/<file>")
 
@@ -58,7 +58,10 @@ class ClassFolders:
     """The folders of a tree that hold shapes, and the likeliest way of reading them, if there is one."""
 
     def __init__(self, tree: Tree) -> None:
-        names = _shape_files(tree)
+        self.with_sidecars = _shape_files(tree)
+        beside = sidecars(self.with_sidecars)
+        names = {folder: [path for path in paths if path not in beside] for folder, paths in self.with_sidecars.items()}
+        names = {folder: paths for folder, paths in names.items() if paths}
         telling = [folder for folder in names if _holds_shapes(tree, names[folder])]
         self.names = {folder: names[folder] for folder in telling}
         self.best = max(_arrangements(telling), key=self._merit, default=None)
@@ -78,13 +81,13 @@ class ClassFolders:
         refuse_subset(reading.subset)
         self._require_unambiguous(self.best)
         roles = _unify_case(self.best.roles) if self.kind == SPLIT_FIRST else self.best.roles
+        self._require_classes(roles)
         classes = sorted({role.class_name for role in roles.values()})
         label_of = {name: label for label, name in enumerate(classes)}
-        split_of = splitter(reading.test_fraction or 0, reading.seed or 0)
         files = [(name, stem_of(name), role) for folder, role in roles.items() for name in self.names[folder]]
         uses, wrapping = Counter(stem for _, stem, _ in files), sum(len(part) + 1 for part in self.best.top)
         entries = [
-            Entry(stem if uses[stem] == 1 else name[wrapping:], split or split_of(stem), label_of[class_name], name)
+            Entry(stem if uses[stem] == 1 else name[wrapping:], split or "train", label_of[class_name], name)
             for name, stem, (class_name, split) in files
         ]
         return Layout(self.best.kind, classes, entries)
@@ -92,6 +95,14 @@ class ClassFolders:
     def _merit(self, way: Arrangement) -> tuple[bool, bool, int, int]:
         several, files = way.has_several_classes, sum(len(self.names[folder]) for folder in way.roles)
         return several and way.kind != PLAIN, several, files, -KINDS.index(way.kind)
+
+    def _require_classes(self, roles: dict[Folder, Role]) -> None:
+        if self.kind == CLASS_FIRST:  # A folder with splits in it is a class.
+            return
+        files: dict[str, list[tuple[str, str | None]]] = defaultdict(list)
+        for folder, (class_name, split) in roles.items():
+            files[class_name] += [(name, split) for name in self.with_sidecars[folder]]
+        require_classes(files)
 
     def _require_unambiguous(self, best: Arrangement) -> None:
         """Files beside the class folders, or deeper inside them, are only passed over. Other classes are not."""

@@ -1,20 +1,61 @@
 """Which shapes of plain class folders are held out for testing.
 
-A shape's split follows from its own name, the fraction and the seed. Any rule that looked at the other files would
-move a shape when they come or go, or would have to remember the order in which they came.
+A shape's split follows from its own name, the fraction and the seed, so that it does not move when other files come
+or go. Files that must stay together are drawn as one, and a group keeps the split that it was recorded in.
 
-Such a rule can still be stratified where names are numbered. The numbers are cut into runs of about 1 / fraction,
+The draw is stratified where names are numbered. The numbers are cut into runs of about 1 / fraction,
 and one of each run is drawn. Taking every fifth number instead would take all of 10, 20, 30 or none of them.
 """
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from fractions import Fraction
 
 from xxhash import xxh3_64_intdigest
 
+from pcprep.parameters import Reading
+from pcprep.sources.groups import groups_of, object_names
+from pcprep.sources.layouts import Layout, Tree, stem_of
+
 _LAST_NUMBER = re.compile(r"([0-9]{1,18})([^0-9]*)\Z")
+
+
+def hold_out(layout: Layout, tree: Tree, reading: Reading, recorded: Mapping[tuple[str, str], str]) -> Layout:
+    """Plain class folders with `reading.test_fraction` of their objects in the test split.
+
+    Args:
+        recorded: The splits that these settings gave before, by class and stem.
+    """
+    entries, seed = layout.entries, reading.seed or 0
+    stems, names = [stem_of(entry.file) for entry in entries], object_names(entries, reading.group_by)
+    split_of = splitter(reading.test_fraction or 0, seed)
+    splits, members, drawn = {}, {}, set()
+    for group in groups_of(entries, names, tree):
+        name = min((len(names[index]), names[index]) for index in group)[1]  # A copy's name is the longer one.
+        before = {recorded.get((layout.classes[entries[index].label], stems[index]), "") for index in group} - {""}
+        if len(before) != 1:
+            drawn.add(name)
+        members[name], splits[name] = group, split_of(name) if name in drawn else before.pop()
+    with_frames = {entry.label for entry, name, stem in zip(entries, names, stems, strict=True) if name != stem}
+    classes = defaultdict(set)
+    for name, group in members.items():
+        for label in with_frames.intersection(entries[index].label for index in group):
+            classes[label].add(name)
+    for _, objects in sorted(classes.items()):
+        _fill_both_splits(splits, objects, drawn, seed)
+    split_at = {index: splits[name] for name, group in members.items() for index in group}
+    return replace(layout, entries=[entry._replace(split=split_at[index]) for index, entry in enumerate(entries)])
+
+
+def _fill_both_splits(splits: dict[str, str], objects: set[str], movable: set[str], seed: int) -> None:
+    """Move one of a class's objects across if all fell on one side, as a few well may."""
+    if len(objects) > 1 and len({splits[name] for name in objects}) == 1 and objects & movable:
+        name = min(objects & movable, key=lambda name: xxh3_64_intdigest(name.encode(errors="surrogatepass"), seed))
+        splits[name] = "test" if splits[name] == "train" else "train"
+        movable.remove(name)
 
 
 def splitter(fraction: float, seed: int) -> Callable[[str], str]:

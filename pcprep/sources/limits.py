@@ -13,6 +13,7 @@ from pcprep.errors import InputError
 MAX_MEMBERS = 1_000_000
 MAX_EXPANSION = 100  # Meshes and clouds as text shrink to between a third and a tenth.
 ANY_EXPANSION_BYTES = 1 << 30  # Up to this size, the ratio does not matter.
+ANY_TABLE_BYTES = 64 << 20  # The same for HDF5 tables, whose real clouds hardly shrink at all.
 MAX_DIRECTORY_BYTES = 256 << 20
 BLOCK_BYTES = 1 << 20
 
@@ -31,6 +32,17 @@ def require_modest_expansion(unpacked: int, packed: int) -> None:
             f"it expands to at least {unpacked:,} bytes, and the limit for an archive of its size is {limit:,}. "
             + _ADVICE
         )
+
+
+def require_modest_tables(table: str, rows: int, unpacked: int, packed: int) -> None:
+    """Refuse HDF5 tables, counted up to and with `table`, by the sizes that they declare."""
+    if unpacked > (limit := max(ANY_TABLE_BYTES, MAX_EXPANSION * packed)):
+        raise InputError(
+            f"with {table}, its tables expand to {unpacked:,} bytes, and the limit for tables of their size is "
+            f"{limit:,}. If they are sound, save them without compression"
+        )
+    if rows > MAX_MEMBERS:
+        raise InputError(f"with {table}, its tables have more than {MAX_MEMBERS:,} rows, which is the limit")
 
 
 class LimitedZip(io.BufferedReader):

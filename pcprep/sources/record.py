@@ -67,6 +67,7 @@ class Source:
     suffixes: tuple[str, ...] = (".npy", ".off", ".txt")
     not_repacked: list[str] = field(default_factory=list)  # Kept, since a tar.gz cannot be listed again cheaply.
     saved_in: str | None = None  # Where `dataset` was when this was written, which tells that it has moved since.
+    version: int = 1  # Of the rules by which it was scanned. See `scan.VERSION`.
 
     @property
     def is_download(self) -> bool:

@@ -1,6 +1,7 @@
 """From a folder or an archive to a source's record, and from a record to what has changed since."""
 
 import logging
+import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -11,27 +12,42 @@ from pcprep.parameters import Reading
 from pcprep.progress import counted, printable, some_of
 from pcprep.sources.files import File, Listing, is_tar, list_files, list_zip
 from pcprep.sources.folders import CLASS_FIRST, KINDS, PLAIN, ClassFolders
-from pcprep.sources.layouts import Layout, Tree, folder_of, normal_resampled, suffix_of
+from pcprep.sources.holdout import hold_out
+from pcprep.sources.layouts import Entry, Layout, Tree, folder_of, normal_resampled, stem_of, suffix_of
 from pcprep.sources.record import Source
 from pcprep.sources.repack import new_repack, repack_tar, tidying_repacks, writing_zip
 from pcprep.sources.tables import TABLE_LAYOUTS, Repack
 from pcprep.store.hashing import fingerprint
 
+VERSION = 2
+"""Goes up when the same files would be recorded differently, so that the next import repacks them again."""
+
+_SURROGATE = re.compile("[\ud800-\udfff]")  # Stands for a byte of a name that could not be decoded.
+
 log = logging.getLogger(__name__)
 
 
 def scan(
-    dataset: Path, location: str, reading: Reading, listing: Listing, suffixes: tuple[str, ...] = SUFFIXES
+    dataset: Path,
+    location: str,
+    reading: Reading,
+    listing: Listing,
+    before: Source | None,
+    suffixes: tuple[str, ...] = SUFFIXES,
 ) -> tuple[Source, list[str]]:
     """Recognise the layout of what was listed. Also returns the names of the files that were passed over.
 
-    A source that cannot be read at random is repacked into `dataset`. Nothing else is written.
+    A source that cannot be read at random is repacked into `dataset`. Nothing else is written. Shapes that
+    `before` has drawn for a split, by the same settings, stay in it.
     """
     origin = dataset / location
     try:
         layout, tree, others = _look_through(origin, listing, reading, dataset, suffixes)
         _require_distinct_ids(layout)
+        _require_utf8(layout)
         _require_splittable(layout, reading)
+        if reading.test_fraction:
+            layout = hold_out(layout, tree, reading, _drawn_splits(before, reading))
     except InputError as error:
         raise InputError(printable(f"{origin}: {error}")) from None
     used = {entry.file: tree.files[entry.file] for entry in layout.entries}
@@ -53,6 +69,7 @@ def scan(
         suffixes=suffixes,
         not_repacked=passed_over if repacked else [],
         saved_in=str(dataset.resolve()),
+        version=VERSION,
     )
     return _with_digest(source), passed_over
 
@@ -69,12 +86,13 @@ def refresh(source: Source, *, rehash: bool = False) -> Source:
         if source.container.exists() and not _differences(source.files, listing.files):
             source = replace(source, files=listing.files)
         else:
-            now, _ = scan(source.dataset, source.location, source.reading, listing, source.suffixes)
+            now, _ = scan(source.dataset, source.location, source.reading, listing, source, source.suffixes)
             if now.layout != source.layout and not {now.layout, source.layout} <= set(KINDS):
                 raise InputError(
-                    f"{source.origin} was imported as {source.layout}, and now looks like {now.layout}. "
-                    "Move those files out or, if they are meant, import it again"
+                    f"{printable(str(source.origin))} was imported as {source.layout}, and now looks like "
+                    f"{now.layout}. Move those files out or, if they are meant, import it again"
                 )
+            mention_moves(source, now)
             source = now
         source.save()
     return source
@@ -90,7 +108,7 @@ def changes(source: Source, *, rehash: bool = False) -> str | None:
         if differences and not source.repack and (now := _rescanned(source, listing)) and now.digest == source.digest:
             return None
     except (InputError, OSError) as error:
-        return str(error)
+        return printable(str(error))
     return printable(some_of(differences)) or None
 
 
@@ -108,6 +126,34 @@ def remaining_ids(source: Source) -> set[str]:
         return {entry.id for entry in source.entries} if is_whole else set()
     now = _rescanned(source, listing) if _differences(source.files, listing.files) else source
     return {entry.id for entry in now.entries if now.file_of(entry).size} if now else set()
+
+
+def mention_moves(before: Source, now: Source) -> None:
+    """Warn of the shapes that the same --test-fraction and --seed have put in another split than before."""
+    drawn = _drawn_splits(before, now.reading)
+    moved = [one.id for one in now.entries if drawn.get(_split_key(now, one), one.split) != one.split] if drawn else []
+    if moved:
+        log.warning(
+            "%s changed split (%s), since copies of a file, or frames of an object, lay on both sides. "
+            "A run that was trained on the earlier split has test scores that are too high: train it again",
+            counted(len(moved), "shape"),
+            printable(some_of(moved)),
+        )
+
+
+def _drawn_splits(before: Source | None, reading: Reading) -> dict[tuple[str, str], str]:
+    """The recorded split of each class and stem, if it was drawn with the settings of `reading`."""
+
+    def draw(reading: Reading) -> tuple[float | None, int, str]:
+        return reading.test_fraction, reading.seed or 0, reading.group_by or "auto"
+
+    if before is None or not reading.test_fraction or draw(before.reading) != draw(reading):
+        return {}
+    return {_split_key(before, entry): entry.split for entry in before.entries}
+
+
+def _split_key(source: Source, entry: Entry) -> tuple[str, str]:
+    return source.classes[entry.label], stem_of(entry.file)
 
 
 def _mention_newly_readable(source: Source, listing: Listing) -> None:
@@ -134,7 +180,7 @@ def _rescanned(source: Source, listing: Listing) -> Source | None:
     """The record that `listing` would give. None if that is no dataset, or one that would have to be repacked."""
     try:
         if isinstance(_recognise(Tree(source.origin, listing.files), source.reading), Layout):
-            return scan(source.dataset, source.location, source.reading, listing, source.suffixes)[0]
+            return scan(source.dataset, source.location, source.reading, listing, source, source.suffixes)[0]
     except InputError:
         pass  # What has changed says more than why the rest cannot be used. The next stage tells that.
     return None
@@ -186,6 +232,12 @@ def _require_splittable(layout: Layout, reading: Reading) -> None:
             f"it has splits of its own, laid out as {layout.name}, so --test-fraction {reading.test_fraction} "
             "does not apply. Import it with --test-fraction 0"
         )
+
+
+def _require_utf8(layout: Layout) -> None:
+    names = [entry.file for entry in layout.entries]
+    if refused := [name for name in names if not name.isascii() and _SURROGATE.search(name)]:
+        raise InputError(f"these names are not UTF-8: {some_of(refused)}. Rename them, as `convmv -t utf8` does")
 
 
 def _require_distinct_ids(layout: Layout) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pcprep.progress import counted, printable, some_of
 from pcprep.sources.folders import KINDS, PLAIN
+from pcprep.sources.groups import object_names
 from pcprep.sources.layouts import SPLITS, folder_of, stem_of, suffix_of
 from pcprep.sources.record import Source
 
@@ -24,9 +25,10 @@ class Registered:
         splits = ", ".join(f"{size:,} {split}" for split, size in _split_sizes(source).items())
         found = f"{counted(len(source.entries), 'shape')} ({splits})"
         found += f" in {counted(len(source.classes), 'class', 'classes')}, laid out as {source.layout}"
-        facts = [found, _up_axes(source), f"took {self.seconds:.1f} s"]
+        columns = [f"the columns are {source.reading.columns}"] if source.reading.columns else []
+        facts = [found, _up_axes(source), *columns, f"took {self.seconds:.1f} s"]
         closing = f"{source.dataset}: {'' if self.changed else 'nothing to do; '}{'; '.join(facts)}"
-        notes = [_passed_over(self.passed_over), _namesakes(source), _holdout(source), *_gaps(source)]
+        notes = [_passed_over(self.passed_over), _namesakes(source), _holdout(source), _objects(source), *_gaps(source)]
         return "\n".join(map(printable, filter(None, [*notes, closing])))
 
     @property
@@ -81,6 +83,21 @@ def _holdout(source: Source) -> str | None:
     if fraction := source.reading.test_fraction:
         return f"Split by the files' names, with --test-fraction {fraction} --seed {source.reading.seed or 0}"
     return "There are no split folders, so every shape is for training. To test on some, add --test-fraction 0.2"
+
+
+def _objects(source: Source) -> str | None:
+    """How many objects the split found in the files' names."""
+    if not source.reading.test_fraction:
+        return None
+    names = object_names(source.entries, source.reading.group_by)
+    frames = [name for name, entry in zip(names, source.entries, strict=True) if name != stem_of(entry.file)]
+    if not frames:
+        return None
+    objects = sorted(set(frames))
+    return (
+        f"{counted(len(frames), 'file')} are taken as frames of {counted(len(objects), 'object')} "
+        f"({some_of(objects)}), and each object is in one split. To split file by file, add --group-by none"
+    )
 
 
 def _gaps(source: Source) -> list[str]:

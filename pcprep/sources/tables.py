@@ -6,17 +6,28 @@ member of a zip.
 
 import io
 import json
+import math
 import re
+from collections import Counter
 from collections.abc import Callable
 from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 from zipfile import ZipFile
 
 import numpy as np
+from numpy.lib.recfunctions import unstructured_to_structured
 
 from pcprep.errors import InputError
+from pcprep.progress import some_of
 from pcprep.sources.layouts import LISTED_SPLITS, SPLITS, Entry, Layout, Tree, choose_subset, folder_of, refuse_subset
+from pcprep.sources.limits import require_modest_tables
+
+if TYPE_CHECKING:
+    import h5py
 
 Repack = Callable[[ZipFile], Layout]
+
+MODELNET_HDF5, SCANOBJECTNN = TABLE_NAMES = ("modelnet40_ply_hdf5_2048", "ScanObjectNN")
 
 # The order of ScanObjectNN's labels, which is not alphabetical.
 SCANOBJECTNN_CLASSES = [
@@ -36,14 +47,14 @@ def modelnet_hdf5(tree: Tree, subset: str | None) -> Repack | None:
     top = folder_of(train_list)
 
     def repack(archive: ZipFile) -> Layout:
-        classes, entries = tree.lines(f"{top}shape_names.txt"), []
+        classes, tables = tree.lines(f"{top}shape_names.txt"), []
         for split in SPLITS:
             if split not in LISTED_SPLITS and f"{top}{split}_files.txt" not in tree.files:
                 continue
-            for line in tree.lines(f"{top}{split}_files.txt"):
-                table = top + line.rpartition("/")[2]  # The lists give a path of their authors' own.
-                entries += _repack_table(tree, table, split, classes, _row_names(tree, table), archive)
-        return Layout("modelnet40_ply_hdf5_2048", classes, entries, up="y", in_fps_order=True)
+            # The lists give a path of their authors' own.
+            tables += [(top + line.rpartition("/")[2], split) for line in tree.lines(f"{top}{split}_files.txt")]
+        entries = _repack_tables(tree, tables, classes, archive)
+        return Layout(MODELNET_HDF5, classes, entries, up="y", in_fps_order=True)
 
     return repack
 
@@ -58,11 +69,10 @@ def scanobjectnn(tree: Tree, subset: str | None) -> Repack | None:
     chosen = choices[choose_subset(subset, choices, "main_split/" * several + _SCANOBJECTNN_HARDEST)]
 
     def repack(archive: ZipFile) -> Layout:
-        entries = []
-        for split, prefix in (("train", "training"), ("test", "test")):
-            table = f"{chosen['folder']}{prefix}_{chosen['variant']}.h5"
-            entries += _repack_table(tree, table, split, SCANOBJECTNN_CLASSES, None, archive)
-        return Layout("ScanObjectNN", SCANOBJECTNN_CLASSES, entries, up="y")
+        prefixes = {"train": "training", "test": "test"}
+        tables = [(f"{chosen['folder']}{prefix}_{chosen['variant']}.h5", split) for split, prefix in prefixes.items()]
+        entries = _repack_tables(tree, tables, SCANOBJECTNN_CLASSES, archive)
+        return Layout(SCANOBJECTNN, SCANOBJECTNN_CLASSES, entries, up="y")
 
     return repack
 
@@ -79,35 +89,68 @@ def _row_names(tree: Tree, table: str) -> list[str] | None:
         raise InputError(f"{listed} is not a JSON list of file names") from None
 
 
-def _repack_table(
-    tree: Tree, table: str, split: str, classes: list[str], ids: list[str] | None, archive: ZipFile
-) -> list[Entry]:
-    clouds, labels = _read_table(tree, table)
-    stem = table.rpartition("/")[2].removesuffix(".h5")
-    ids = ids or [f"{stem}_{row:05}" for row in range(len(clouds))]
-    if not len(clouds) == len(labels) == len(ids):
-        raise InputError(f"{table} has {len(clouds)} shapes, with {len(labels)} labels and {len(ids)} names")
-    entries = []
-    for row, (name, label, cloud) in enumerate(zip(ids, labels, clouds, strict=True)):
-        if label not in range(len(classes)):
-            raise InputError(f"row {row} of {table} has the label {label}, but there are {len(classes)} classes")
-        entries.append(Entry(name, split, int(label), f"{stem}.h5/{row}.npy"))
-        with archive.open(entries[-1].file, "w") as member:
-            np.save(member, cloud)
+def _repack_tables(tree: Tree, tables: list[tuple[str, str]], classes: list[str], archive: ZipFile) -> list[Entry]:
+    """Write the rows of each table, given with its split. The limits hold for all of them together."""
+    import h5py
+
+    if repeated := [table for table, count in Counter(table for table, _ in tables).items() if count > 1]:
+        raise InputError(f"its lists name the same table more than once: {some_of(repeated)}")
+    entries: list[Entry] = []
+    packed = unpacked = 0
+    for table, split in tables:
+        image = tree.read(table)
+        try:
+            with h5py.File(io.BytesIO(image), "r") as file:
+                arrays = [file[name] for name in ("label", "data", "normal") if name != "normal" or name in file]
+                packed, unpacked = packed + len(image), unpacked + sum(map(_declared_bytes, arrays))
+                rows = len(entries) + max(arrays[0].size, len(arrays[1]))
+                require_modest_tables(table, rows, unpacked, packed)
+                labels, *columns = (array[...] for array in arrays)
+            clouds = np.concatenate(columns, axis=2)
+        except InputError:
+            raise
+        except (OSError, KeyError, ValueError, TypeError, AttributeError) as error:
+            raise InputError(f"{table} is not an HDF5 file with `data` (n, N, 3) and `label`: {error}") from None
+        named = _entries(table, split, len(clouds), labels.reshape(-1).tolist(), _row_names(tree, table), classes)
+        has_normals = [array.shape[2] for array in columns] == [3, 3]
+        for entry, cloud in zip(named, clouds, strict=True):
+            with archive.open(entry.file, "w") as member:
+                np.save(member, _with_named_normals(cloud) if has_normals else cloud)
+        entries += named
     return entries
 
 
-def _read_table(tree: Tree, table: str) -> tuple[np.ndarray, list[int]]:
-    """(n, N, 3) points, or (n, N, 6) with their normals, and n labels."""
-    import h5py
+def _declared_bytes(array: "h5py.Dataset") -> int:
+    """The memory that reading an array takes. HDF5 inflates a whole chunk, which may be larger than its array."""
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"{array.name} holds {array.dtype}, not numbers")
+    if array.is_virtual or array.external:
+        raise TypeError(f"{array.name} is stored in another file")
+    return max(math.prod(array.shape), math.prod(array.chunks or ())) * array.dtype.itemsize
 
-    image = io.BytesIO(tree.read(table))
-    try:
-        with h5py.File(image, "r") as file:
-            columns = [file[name][...] for name in ("data", "normal") if name == "data" or name in file]
-            return np.concatenate(columns, axis=2), file["label"][...].reshape(-1).tolist()
-    except (OSError, KeyError, ValueError) as error:
-        raise InputError(f"{table} is not an HDF5 file with `data` (n, N, 3) and `label`: {error}") from None
+
+def _entries(
+    table: str, split: str, count: int, labels: list[int], ids: list[str] | None, classes: list[str]
+) -> list[Entry]:
+    stem = table.rpartition("/")[2].removesuffix(".h5")
+    ids = ids or [f"{stem}_{row:05}" for row in range(count)]
+    if not count == len(labels) == len(ids):
+        raise InputError(f"{table} has {count} shapes, with {len(labels)} labels and {len(ids)} names")
+    for row, label in enumerate(labels):
+        if label not in range(len(classes)):
+            raise InputError(f"row {row} of {table} has the label {label}, but there are {len(classes)} classes")
+    return [Entry(ids[row], split, int(label), f"{stem}.h5/{row}.npy") for row, label in enumerate(labels)]
+
+
+def _with_named_normals(cloud: np.ndarray) -> np.ndarray:
+    """An (N, 6) cloud as records with the fields x to nz, unless its last columns can only be read as normals.
+
+    Unit vectors that point every way need no names, and without them a clean table keeps its digest.
+    """
+    normals = cloud[:, 3:]
+    with np.errstate(all="ignore"):
+        is_plain = (np.abs(np.einsum("ij,ij->i", normals, normals) - 1) < 1e-3).all() and (normals < -0.1).any()
+    return cloud if is_plain else unstructured_to_structured(cloud, names=["x", "y", "z", "nx", "ny", "nz"])
 
 
 TABLE_LAYOUTS: tuple[Callable[[Tree, str | None], Repack | None], ...] = (modelnet_hdf5, scanobjectnn)

@@ -144,9 +144,22 @@ class Address:
                 return answer
 
     def _cause(self, error: Exception) -> str:
-        """A library's message may quote an address's secret, in any encoding."""
-        has_secret = str(self) != self.head + self.path + self.tail
-        return type(error).__name__ if has_secret or not str(error) else " ".join(str(error).split())
+        return cause_without_secrets(error, self.head + self.path + self.tail)
+
+
+def without_secrets(address: str) -> str:
+    """An address as it may be shown: its login and its query are hidden, even if its protocol was left out."""
+    start = "" if "://" in address else "http://"
+    login = re.search(_LOGIN, start + address)
+    if login and "?" in login[0]:  # Either the password has a `?`, or the query has an `@`.
+        return (start + address)[len(start) : login.start()] + _HIDDEN
+    return _hide(start + address).removeprefix(start)
+
+
+def cause_without_secrets(error: Exception, address: str) -> str:
+    """A library's message, or only the kind of error if `address` has a secret, which it may quote in any encoding."""
+    has_secret = without_secrets(address) != address
+    return type(error).__name__ if has_secret or not str(error) else _hide(" ".join(str(error).split()))
 
 
 def _hide(text: str) -> str:

@@ -32,8 +32,8 @@ def dataset_folder(cache: Path, name: str) -> Path:
     """Where a dataset of this name is kept."""
     if not name or name.startswith(".") or "/" in name or "\\" in name:
         raise InputError(f"{name!r} cannot name a dataset: a name has no slash, and does not start with a dot")
-    if not name.isprintable():
-        raise InputError(f"{name!r} cannot name a dataset: a name is printable UTF-8 text. Give another with --name")
+    if re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", name):
+        raise InputError(f"{name!r} cannot name a dataset: it has a control code, or is not UTF-8. Give another --name")
     return cache / name
 
 

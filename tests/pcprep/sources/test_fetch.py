@@ -1,10 +1,13 @@
 """`pcprep fetch`, against a server on the loopback address that misbehaves on request."""
 
 import hashlib
+import logging
 import os
 import shutil
 import threading
+import time
 from dataclasses import replace
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,7 +24,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         asked = self.server.requests
-        ways = self.path.rpartition("/")[2].split(",")
+        ways = self.path.partition("?")[0].rpartition("/")[2].split(",")
         way = ways[min(sum(path == self.path for path, _ in asked), len(ways) - 1)]
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         asked.append((self.path, start))
@@ -30,6 +33,14 @@ class Handler(BaseHTTPRequestHandler):
             self.server.done.wait()
         elif way == "refuse":
             self.answer(403, b"")
+        elif way == "drop":
+            self.connection.close()
+        elif way.startswith("busy"):
+            status, _, wait = way.removeprefix("busy").partition("-")
+            waits = {"date": formatdate(time.time() + 60, usegmt=True)}
+            self.answer(int(status), b"", {"Retry-After": waits.get(wait, wait)} if wait else {})
+        elif way == "signed":
+            self.answer(302, b"", {"Location": "/whole?signature=SECRET"})
         elif way == "redirect":
             self.answer(302, b"", {"Location": "/whole"})
         elif way == "page":
@@ -68,6 +79,14 @@ def server(cli, monkeypatch):
         yield server
         server.done.set()
         server.shutdown()
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds that a download would have slept."""
+    slept = []
+    monkeypatch.setattr(download, "time", SimpleNamespace(sleep=slept.append, time=time.time), raising=False)
+    return slept
 
 
 def sha256(server):
@@ -219,3 +238,51 @@ def test_a_subset_comes_from_a_tar(cli, server):
 )
 def test_a_mistake_is_named(cli, server, line, message):
     assert message in cli(line, fails=True)
+
+
+@pytest.mark.parametrize(
+    ("ways", "expected"),
+    [
+        ("busy503,busy429,drop,whole", [0.5, 1, 2]),
+        ("busy429-7,whole", [7]),
+        ("busy503-date,whole", [60]),
+        ("busy503-soon,whole", [0.5]),
+        ("drop,cut,drop,whole", [0.5, 0.5]),
+    ],
+)
+def test_a_busy_server_or_a_dropped_connection_is_tried_again(cli, server, pauses, ways, expected):
+    assert "18 shapes" in cli(fetch_from(server, ways))
+    assert pauses == pytest.approx(expected, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("ways", "requests", "reason"), [("busy503", 6, "HTTP 503"), ("busy429-3600", 1, "asks to wait for 3,600 s")]
+)
+def test_a_server_that_stays_busy_is_given_up(cli, server, pauses, ways, requests, reason):
+    assert reason in cli(fetch_from(server, ways), fails=True).partition("failed:")[2]
+    assert len(server.requests) == requests
+
+
+@pytest.mark.parametrize(
+    ("address", "fails"),
+    [
+        ("http://alice:SECRET@{host}/whole?signature=SECRET", False),
+        ("http://SECRET@{host}/refuse?signature=SECRET", True),
+        ("http://{host}/signed", False),
+        ("http://{host}/drop?who=a@b&signature=SECRET", True),
+        ("alice:SECRET@{host}/whole", True),
+    ],
+)
+def test_a_login_and_a_query_are_never_shown_or_stored(cli, server, pauses, caplog, address, fails):
+    caplog.set_level(logging.DEBUG)
+    url = address.format(host=server.url.removeprefix("http://"))
+    said = cli(f"fetch modelnet10 --url '{url}' --sha256 {sha256(server)}", fails=fails)
+    stored = "".join(path.read_text() for path in Path().rglob("*.json"))
+    assert "SECRET" not in said + caplog.text + stored
+    assert fails or server.requests[-1][0] == "/whole?signature=SECRET"
+
+
+def test_an_archive_that_was_touched_is_hashed_again_and_not_downloaded(cli, server):
+    cli(f"fetch modelnet10 --archive served.zip --sha256 {sha256(server)}")
+    os.utime("served.zip")
+    assert "nothing to do" in cli(f"fetch modelnet10 --sha256 {sha256(server)}")

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -17,11 +18,12 @@ PROSE = b"Version 1.2.3 of our 20 scans\nchair_1,0\n"
 
 
 def boxes(names):
-    return dict.fromkeys(names.split(), BOX)
+    """Each file has other bytes, as identical ones would share a split."""
+    return {name: BOX + f"# {name!a}\n".encode() for name in names.split()}
 
 
 def plain(numbers):
-    return {f"{name}/{name}_{number}.off": BOX for name in ("bed", "cup") for number in numbers}
+    return boxes(" ".join(f"{name}/{name}_{number}.off" for name in ("bed", "cup") for number in numbers))
 
 
 def recorded(dataset="cache/data"):
@@ -86,6 +88,14 @@ def test_a_bad_file_in_a_split_folder_is_reported_as_bad(cli):
         ("train/1.off test/2.off", "test, train have a split but no class"),
         ("a/1.off b/2.off test/3.off", "the shapes in test have a split but no class"),
         ("bed/1/model.off bed/2/model.off cup/3/model.off", "several places (bed, cup)"),
+        ("train/s1/coord.npy train/s1/color.npy train/s2/coord.npy val/s3/coord.npy", "s1, s2, s3 are not classes"),
+        (" ".join(map("/".join, product(("train", "test"), "01", ("coord.npy", "color.npy", "seg20.npy")))), "scene"),
+        ("room1/points.ply room1/labels.txt room2/points.ply", "each holds one scene"),
+        ("train/s1/s1.ply train/s2/s2.ply train/s3/s3.ply test/s4/s4.ply", "each holds one scene"),
+        ("points/1.npy points/2.npy colors/1.npy colors/2.npy", "points and colors are not classes"),
+        ("train/cup/1.npy train/cup_normals/1.npy", "they hold arrays of the same shapes"),
+        ("a/1.off caf\udce9/2.off", r"not UTF-8: caf\udce9/2.off"),
+        ("a/1.off b/\udcff.off", r"not UTF-8: b/\udcff.off"),
         ("1.off", "no shapes were found in class folders"),
     ],
 )
@@ -246,3 +256,48 @@ def test_the_names_in_a_zip_are_utf8_even_where_it_does_not_say_so(cli):
     assert recorded() == {"a": "größe train"}
     Path("data.zip").write_bytes(packed.replace(b"gr----e", "größe12".encode("cp437")))
     assert "not UTF-8" in cli("import data.zip", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "sidecar"),
+    [
+        ("{}.npy", "{}_colors.npy"),
+        ("{}.ply", "{}.Labels.txt"),
+        ("{}_points.npy", "{}_normals.npy"),
+        ("{}.off", "seg_{}.npy"),
+    ],
+)
+def test_sidecars_are_passed_over(cli, shape, sidecar):
+    names = [f"{folder}/{form.format(f'{folder}{n}')}" for folder in "ab" for n in (1, 2) for form in (shape, sidecar)]
+    write_folder(Path("data"), boxes(" ".join(names[1:])))  # The first sidecar has lost its shape.
+    assert "Passed over 4 files" in cli("import data")
+    assert len(recorded()) == 3
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "normal/1.npy normal/2.npy defect/1.npy defect/2.npy",
+        "mask/mask_1.npy mask/1.npy hat/hat_1.npy hat/1.npy",
+        "a/part_normal.npy a/part_bent.npy b/bunny.ply b/bunny_color.ply",
+        "train/a/model.obj test/a/model.obj train/b/model.obj test/b/model.obj",
+        "a/scan.ply a/scan(1).ply b/scan.ply b/scan(1).ply",
+        "cloud/scan_1.npy cloud/scan_2.npy face/scan_3.npy face/scan_4.npy",
+    ],
+)
+def test_shapes_and_classes_may_have_the_names_of_arrays(cli, names):
+    write_folder(Path("data"), boxes(names))
+    assert re.search(r"4 shapes \(.*\) in 2 classes", cli("import data"))
+
+
+def test_columns_are_checked_remembered_and_part_of_the_digest(cli):
+    write_folder(Path("data"), {"a/1.txt": txt(cloud(1, normals=True))})
+    cli("import data")
+    guessed = digest()
+    assert "x, y and z are required" in cli("import data --columns x,y", fails=True)
+    cli("import data --columns 'X, Y, Z,_,_,_'")
+    assert "the columns are x,y,z,_,_,_" in cli("import data")
+    assert "columns=x,y,z,_,_,_" in cli("status")
+    assert digest() != guessed
+    cli("import data --columns ''")
+    assert digest() == guessed

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 from pcprep import open_shards
+from pcprep.formats import parse
+from pcprep.sources.files import read_file
+from pcprep.sources.record import load_source
 from tests.datasets import (
     CLASSES,
     WRITERS,
@@ -38,10 +41,10 @@ def classes_by_id(shards):
     return {name: shards.classes[label] for name, label in zip(shards.ids, shards.labels, strict=True)}
 
 
-def assert_upright_prefix(shape, y_up_points):
-    x, y, z = y_up_points[: len(shape["points"])].T
+def assert_upright_sample(shape, y_up_points):
+    x, y, z = y_up_points.T
     restored = shape["points"] * shape["scale"] + shape["center"]
-    np.testing.assert_allclose(restored, np.column_stack([x, -z, y]), atol=1e-5)
+    assert np.abs(restored[:, None] - np.column_stack([x, -z, y])).max(axis=2).min(axis=1).max() < 1e-5
 
 
 def scanobjectnn_files(variant, labels):
@@ -50,12 +53,12 @@ def scanobjectnn_files(variant, labels):
 
 
 @pytest.mark.parametrize(("suffix", "top"), [("", "."), (".zip", "modelnet40_normal_resampled"), (".tar.gz", ".")])
-def test_normal_resampled_stands_upright_and_is_cut_by_prefix(cli, suffix, top):
+def test_normal_resampled_stands_upright(cli, suffix, top):
     train, test = imported(cli, inside(top, resampled_files()), suffix)
     assert (train.classes, len(train)) == (CLASSES, 6)
     assert classes_by_id(test) == {f"{name}_0003": name for name in CLASSES}
     shape = test[test.ids.index("night_stand_0003")]
-    assert_upright_prefix(shape, cloud("night_stand3"))
+    assert_upright_sample(shape, cloud("night_stand3"))
     assert (shape["normals"] == [0, 0, 1]).all()
 
 
@@ -77,7 +80,7 @@ def test_modelnet_hdf5_keeps_ids_labels_and_normals(cli, suffix):
     assert sorted(train.ids) == ["bed_0002", "night_stand_0003", "night_stand_0004", "table_0001"]
     assert classes_by_id(test) == {"bed_0005": "bed", "table_0006": "table"}
     shape = train[train.ids.index("night_stand_0004")]
-    assert_upright_prefix(shape, cloud(4))
+    assert_upright_sample(shape, cloud(4))
     assert (shape["normals"] == [0, 0, 1]).all()
     assert len(list(Path("cache/data").glob("repacked-*"))) == 1
     assert "nothing to do" in cli(f"import data{suffix}")
@@ -96,7 +99,7 @@ def test_scanobjectnn_has_its_own_class_order(cli, suffix):
     files |= inside("h5_files/main_split_nobg", scanobjectnn_files("_augmentedrot_scale75", [1]))
     train, _ = imported(cli, files, suffix, points=64)
     assert [kind for _, kind in sorted(classes_by_id(train).items())] == ["bed", "chair", "toilet"]
-    assert_upright_prefix(train[int(train.labels.argmin())], cloud(4))
+    assert_upright_sample(train[int(train.labels.argmin())], cloud(4))
     assert "2 shapes" in cli(f"import data{suffix} --subset main_split/objectdataset")
 
 
@@ -204,3 +207,16 @@ def test_importing_again_keeps_the_up_axis_until_another_is_given(cli):
     write_folder(Path("data"), {"bed/train/new.off": BOX})
     assert "Y is up" in cli("import data")
     assert "Z is up" in cli("import data --up z")
+
+
+@pytest.mark.parametrize("length", [1, 0.01, 37])
+def test_the_normals_of_a_table_are_kept_whatever_their_length(cli, length):
+    normals = np.random.default_rng(0).normal(size=(1, 64, 3))
+    normals /= np.linalg.norm(normals, axis=2, keepdims=True)
+    table = hdf5(data=[cloud(1)], normal=length * normals, label=[0])
+    write_folder(Path("data"), {f"{split}_objectdataset.h5": table for split in ("training", "test")})
+    cli("import data")
+    source = load_source(Path("cache/data"))
+    file = source.file_of(source.entries[0])
+    read = parse(read_file(source.container, file), file.name).normals
+    np.testing.assert_allclose(read / np.linalg.norm(read, axis=1, keepdims=True), normals[0], atol=1e-5)

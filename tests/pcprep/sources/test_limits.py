@@ -6,6 +6,7 @@ import sys
 import tarfile
 from pathlib import Path
 
+import h5py
 import pytest
 
 from pcprep.sources import limits
@@ -83,3 +84,22 @@ def test_two_members_of_one_name_must_be_alike(cli, suffix):
     assert "different members of one name: a/1.off" in cli(f"import {path}", fails=True)
     WRITERS[suffix](path, {"a/1.off": box_off(1, 1, 1), "./a/1.off": box_off(1, 1, 1)})
     assert "1 shape " in cli(f"import {path}")
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "message"),
+    [
+        ((3000, 2048, 3), {"chunks": (1, 2048, 3)}, "the limit for tables"),
+        ((2000, 2048, 3), {"chunks": (1, 2048, 3)}, "with test_objectdataset.h5, its tables expand"),
+        ((1, 8, 3), {"chunks": (3000, 2048, 3), "maxshape": (None, None, 3)}, "the limit for tables"),
+        ((1_000_001, 1, 3), {"chunks": True}, "more than 1,000,000 rows"),
+        ((1, 8, 3), {"external": "elsewhere.bin"}, "stored in another file"),
+    ],
+)
+def test_a_table_past_the_limits_is_refused_by_what_it_declares(cli, shape, options, message):
+    Path("data").mkdir()
+    for split in ("training", "test"):
+        with h5py.File(f"data/{split}_objectdataset.h5", "w") as file:
+            file.create_dataset("data", shape, "f4", **options)
+            file.create_dataset("label", shape[:1], "u1")
+    assert message in cli("import data", fails=True)

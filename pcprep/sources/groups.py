@@ -1,0 +1,106 @@
+"""Which files must share a split: the frames, views or scans of one object, and copies of one file."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from xxhash import xxh3_128_digest
+
+from pcprep.errors import InputError
+from pcprep.sources.layouts import Entry, Tree, stem_of
+
+_GAP = r"[\W_]"
+_WORD_START = r"(?:(?<![a-zA-Z])|(?<=[a-z])(?=[A-Z]))"
+_COUNTED = "frame|frm|view|viewpoint|scan|shot|take|cam|camera|angle|rot|rotation|aug|pose|sweep|capture|partial|crop"
+_COUNTER = rf"{_GAP}*{_WORD_START}(?i:{_COUNTED}){_GAP}*\d"
+_VARIANTS = "front|back|left|right|top|bottom|side|aug|augmented|flip|flipped|mirror|mirrored|rotated|noisy|copy"
+# Ways in which a stem may name its object, as the first group. A class is read in the first way that fits it.
+_WORDED = (
+    re.compile(rf"(.+?){_COUNTER}"),  # chair0_frame001, oak-view-3
+    re.compile(rf"(.+[^\W_]){_COUNTER}"),  # chair_scan2_frame001
+    re.compile(rf"(?i:frame|view){_GAP}*\d+{_GAP}+(.*[a-zA-Z].*)"),  # frame001_chair0
+    re.compile(rf"(.*\d){_GAP}*(?i:[fvt]\d+|(?:{_VARIANTS}){_GAP}*\d*)\Z"),  # chair0_f001, chair0_front
+)
+_NUMBERED = re.compile(rf"(?!.*\d{{4}}-\d\d-\d\d\Z)(.*\d){_GAP}+(\d+)\Z")  # chair0_001, but not a date.
+_FEWEST_NUMBERED = 3  # Two series of numbers are more likely two batches than two objects.
+
+
+def object_names(entries: list[Entry], group_by: str | None) -> list[str]:
+    """The object that each entry shows. A file that is no frame of an object is its own, named by its stem.
+
+    Args:
+        group_by: "auto" or None, "none", or a regular expression whose first group, or else match, is the object.
+    """
+    stems = [stem_of(entry.file) for entry in entries]
+    if group_by == "none":
+        return stems
+    if group_by not in (None, "auto"):
+        found = _objects(re.compile(str(group_by)).search, stems)
+        if not found:
+            raise InputError(f"--group-by {group_by!r} matches no file's name, such as {stems[0]}")
+        return [found.get(stem, stem) for stem in stems]
+    classes = defaultdict(set)
+    for entry, stem in zip(entries, stems, strict=True):
+        classes[entry.label].add(stem)
+    objects = {label: _several_objects(names) for label, names in classes.items()}
+    if any(objects.values()):  # Then `lamp0_frame001` is a frame too, though there is no other lamp.
+        for label in [label for label in classes if not objects[label]]:
+            found = _objects(_WORDED[0].match, classes[label])
+            objects[label] = {stem: name for stem, name in found.items() if name[-1].isdigit() and _repeats(found)}
+    return [objects[entry.label].get(stem, stem) for entry, stem in zip(entries, stems, strict=True)]
+
+
+def groups_of(entries: list[Entry], names: list[str], tree: Tree) -> list[list[int]]:
+    """The indices of the entries, in groups that are joined by an object's name or by identical content."""
+    parent = {name: name for name in names}
+
+    def root(name: str) -> str:
+        while parent[name] != name:
+            parent[name] = parent[parent[name]]
+            name = parent[name]
+        return name
+
+    for first, *others in _copies(entries, tree):
+        for other in others:
+            parent[root(names[other])] = root(names[first])
+    groups = defaultdict(list)
+    for index, name in enumerate(names):
+        groups[root(name)].append(index)
+    return list(groups.values())
+
+
+def _several_objects(stems: set[str]) -> dict[str, str]:
+    """The object of each stem that has one, if one class's stems suggest several objects with several files."""
+    for pattern in _WORDED:
+        found = _objects(pattern.match, stems)
+        found |= {name: name for name in found.values() if name in stems}  # `chair0`, beside `chair0_aug1`.
+        if len(set(found.values())) > 1 and _repeats(found):
+            return found
+    # With no word to go by, the sign of frames is a counter that starts again for each object.
+    found = _objects(_NUMBERED.match, stems)
+    sizes = Counter(found.values())
+    counters = Counter(stem[len(name) :] for stem, name in found.items() if sizes[name] > 1)
+    return found if max(counters.values(), default=0) >= _FEWEST_NUMBERED else {}
+
+
+def _objects(find: Callable[[str], re.Match[str] | None], stems: Iterable[str]) -> dict[str, str]:
+    matches = ((stem, find(stem)) for stem in stems)
+    return {stem: name for stem, match in matches if match and (name := match[min(1, match.re.groups)])}
+
+
+def _repeats(objects: dict[str, str]) -> bool:
+    return len(set(objects.values())) < len(objects)
+
+
+def _copies(entries: list[Entry], tree: Tree) -> Iterator[list[int]]:
+    """The indices of each set of identical files. Among thousands of one size, some share a CRC-32 by chance."""
+    alike = defaultdict(list)
+    for index, entry in enumerate(entries):
+        alike[tree.files[entry.file][1:3]].append(index)
+    for indices in (indices for indices in alike.values() if len(indices) > 1):
+        same = defaultdict(list)
+        for index in indices:
+            with suppress(InputError):  # A file that cannot be read is for the first stage to report.
+                same[xxh3_128_digest(tree.read(entries[index].file))].append(index)
+        yield from same.values()
