@@ -176,7 +176,10 @@ def _skip_cell(text: np.ndarray, position: int, separator: int, is_last: bool) -
             position += 1
         position += 1
     if separator == BLANKS:
-        end = skip_word(text, position)
+        end = position
+        while byte_at(text, end) > _HASH:  # One test for nearly every byte, since none of these ends a word.
+            end += 1
+        end = skip_word(text, end)
         while byte_at(text, end) == _HASH and (end > position or not ends_word(byte_at(text, end + 1))):
             end = skip_word(text, end + 1)
         return end

@@ -19,6 +19,7 @@ from pcprep.shape import Shape
 MAX_PARTS = 1_000_000
 _START = struct.Struct("<4sIII4s")  # The magic word, the version, the length, and the first chunk's length and type.
 _POINTS, _TRIANGLES, _FAN = 0, 4, 6
+_IDENTITY = np.eye(4)
 _LINES = (1, 2, 3)
 # trimesh would give zeros for the first three, and one copy for the last.
 _UNSUPPORTED = {
@@ -47,11 +48,10 @@ class _Spliced:
 
 @dataclass
 class _Part:
-    """One use of a primitive: the arrays that trimesh read, its node, and its (4, 4) place in the world."""
+    """One use of a primitive: trimesh's arrays, the mesh and primitive they come from, a node, and its (4, 4) place."""
 
     arrays: Table
-    mesh: Table
-    primitive: Table
+    source: tuple[Table, Table]
     node: Table
     place: np.ndarray
 
@@ -61,7 +61,7 @@ def parse(data: bytes) -> Shape:
     with blaming_the_file("GLB"):
         header, rest = _read_header(data)
         scene = load_glb(cast(Any, _geometry_only(header, rest)), skip_materials=True)
-        place_of = {scene["base_frame"]: np.eye(4)}
+        place_of = {scene["base_frame"]: _IDENTITY}
         for edge in scene["graph"]:  # It lists a parent before its children.
             place_of[edge["frame_to"]] = place_of[edge["frame_from"]] @ edge["matrix"]
         parts = list(_placed_parts(header, scene, place_of))
@@ -143,12 +143,12 @@ def _placed_parts(header: Table, scene: Table, place_of: dict[str, np.ndarray]) 
     source_of = dict(zip(scene["geometry"], primitives, strict=True))
     node_of = {str(index): node for index, node in enumerate(header.get("nodes", []))}
     if not scene["graph"]:
-        yield from (_Part(arrays, *source_of[name], {}, np.eye(4)) for name, arrays in scene["geometry"].items())
+        yield from (_Part(arrays, source_of[name], {}, _IDENTITY) for name, arrays in scene["geometry"].items())
     for edge in scene["graph"]:
         if name := edge.get("geometry"):
             # Each primitive of a mesh that has several gets a frame of its own, below the node's.
             node = node_of.get(edge["frame_to"]) or node_of[edge["frame_from"]]
-            yield _Part(scene["geometry"][name], *source_of[name], node, place_of[edge["frame_to"]])
+            yield _Part(scene["geometry"][name], source_of[name], node, place_of[edge["frame_to"]])
 
 
 def _posed(part: _Part, poser: Poser) -> Shape:
@@ -157,18 +157,19 @@ def _posed(part: _Part, poser: Poser) -> Shape:
     normals = part.arrays.get("vertex_normals", part.arrays.get("vertex_colors"))
     if points.shape[1:] != (3,) or (normals is not None and normals.shape != points.shape):
         raise ShapeError("a part does not have three numbers for each position and normal")
-    weights = part.node.get("weights", part.mesh.get("weights", []))
-    points = poser.morphed(points, "POSITION", part.primitive, weights)
+    mesh, primitive = part.source
+    weights = part.node.get("weights") or mesh.get("weights") or []
+    points = poser.morphed(points, "POSITION", primitive, weights)
     if normals is not None:
-        normals = poser.morphed(normals, "NORMAL", part.primitive, weights)
-    if "skin" in part.node and "JOINTS_0" in part.primitive["attributes"]:
-        points, normals, mirrored = poser.skinned(points, normals, part.primitive, part.node["skin"])
+        normals = poser.morphed(normals, "NORMAL", primitive, weights)
+    if "skin" in part.node and "JOINTS_0" in primitive["attributes"]:
+        points, normals, mirrored = poser.skinned(points, normals, primitive, part.node["skin"])
     else:
         linear = part.place[:3, :3]
-        if not np.array_equal(part.place, np.eye(4)):
+        if moves := not np.array_equal(part.place, _IDENTITY):
             points = mapped(points, linear) + part.place[:3, 3]
         normals = None if normals is None else mapped(normals, np.linalg.pinv(linear).T)
-        mirrored = np.linalg.det(linear) < 0
+        mirrored = moves and np.linalg.det(linear) < 0
     if normals is not None:
         normals /= np.sqrt(np.einsum("ni,ni->n", normals, normals))[:, None]
     if faces is not None:

@@ -10,7 +10,7 @@ from pcprep.formats.names import suggestion
 from pcprep.kernels.normals import count_normals
 
 MAX_UNNAMED_COLUMNS = 16  # A wider table more probably has a point in each column.
-_SAMPLE_ROWS = 128
+_SAMPLE_ROWS = 64
 _NEARLY_ALL = 0.9
 _TIMESTAMP = 1e8  # Larger than any map coordinate in metres or feet.
 

@@ -61,11 +61,11 @@ def _scaled(records: bytes | np.ndarray, start: int, count: int, header: laspy.L
 def _scale(
     steps: np.ndarray, flags: np.ndarray, withheld: int, scales: np.ndarray, offsets: np.ndarray, points: np.ndarray
 ) -> None:
+    (scale_x, scale_y, scale_z), (offset_x, offset_y, offset_z) = scales, offsets
     for row in range(len(points)):
-        for axis in range(3):
-            points[row, axis] = steps[row, axis] * scales[axis] + offsets[axis]
-        if flags[row] & withheld:
-            points[row, 0] = np.nan
+        points[row, 0] = np.nan if flags[row] & withheld else steps[row, 0] * scale_x + offset_x
+        points[row, 1] = steps[row, 1] * scale_y + offset_y
+        points[row, 2] = steps[row, 2] * scale_z + offset_z
 
 
 def _checked_chunks(data: bytes, header: laspy.LasHeader) -> list[int]:

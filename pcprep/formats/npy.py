@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -14,6 +15,8 @@ from pcprep.formats.holes import mark_zero_holes
 from pcprep.formats.library import blaming_the_file
 from pcprep.formats.names import given_columns
 from pcprep.shape import Shape
+
+_MAX_HEADER_BYTES = 1 << 16  # More than NumPy's loader accepts.
 
 
 def parse(data: bytes, names: Sequence[str] = ()) -> Shape:
@@ -28,17 +31,24 @@ def parse_table_row(data: bytes) -> Shape:
 
 def view_array(data: bytes) -> np.ndarray:
     """Only the header goes through NumPy's loader, so nothing is unpickled or allocated on its word."""
-    stream = io.BytesIO(data)
     with blaming_the_file("NumPy array"):
-        old = npy_format.read_magic(stream) == (1, 0)
-        read_header = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
-        shape, fortran_order, dtype = read_header(stream)
+        length_end = 10 if data[6:7] == b"\1" else 12  # The header's length takes two bytes in version 1, then four.
+        start = length_end + int.from_bytes(data[8:length_end], "little")
+        shape, fortran_order, dtype = _read_header(data[: min(start, _MAX_HEADER_BYTES)])
         if dtype.hasobject or dtype.kind not in "fiuV":
             raise ShapeError(f"the array holds {dtype}, and a shape needs real numbers")
-        if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > len(data) - stream.tell():
+        if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > len(data) - start:
             raise ShapeError(f"the file is cut off: {len(data):,} bytes cannot hold a {shape} array of {dtype}")
-        values = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
+        values = np.frombuffer(data, dtype, math.prod(shape), start)
         return values.reshape(shape, order="F" if fortran_order else "C")
+
+
+@lru_cache(maxsize=256)
+def _read_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, order and type. A dataset's files share a few headers, which cost more to parse than a small cloud."""
+    stream = io.BytesIO(header)
+    old = npy_format.read_magic(stream) == (1, 0)
+    return (npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0)(stream)
 
 
 def cloud_from_array(array: np.ndarray, names: Sequence[str] = ()) -> Shape:

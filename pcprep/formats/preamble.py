@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 
 from pcprep.formats.names import named_columns, plain_name, roles_of
@@ -78,7 +79,7 @@ def read_preamble(text: Text, given: Sequence[str] = ()) -> Preamble:
 
 def without_comment(row: str) -> str:
     """A row up to its comment. Before the third number, a `#` is part of a name."""
-    for mark in _COMMENT_AFTER_CELLS.finditer(row):
+    for mark in _COMMENT_AFTER_CELLS.finditer(row) if "#" in row else ():
         if len(_DIGITS.findall(row, 0, mark.start())) >= 3:
             return row[: mark.start()]
     return row
@@ -98,6 +99,7 @@ def cells_of(line: str, separator: str) -> list[str]:
     return cells
 
 
+@lru_cache(maxsize=4)  # Each step of settling a file's columns asks about its first row.
 def separator_of(row: str) -> str:
     """The one that gives the most numbers. In `1,5 2,5 3,5` that is the blank, and in `1, 5, 2` the comma."""
     present = [separator for separator in SEPARATOR_NAMES if separator in row or separator == " "]

@@ -40,9 +40,10 @@ _SAMPLE_BYTES = 1 << 16
 def parse(data: bytes, given: Sequence[str] = (), is_pts: bool = False) -> Shape:
     """Read a cloud whose header, or the names `given`, and first row settle how all rows are written."""
     text = Text(data)
-    _refuse_spreadsheet_rows(text)
+    has_hash = b"#" in data
+    _refuse_spreadsheet_rows(text, has_hash)
     preamble = read_preamble(text, given)
-    if b"#" in data and (unmasked := _unmask_rows(text, preamble, given)):
+    if has_hash and (unmasked := _unmask_rows(text, preamble, given)):
         preamble = read_preamble(text := unmasked, given)
     if not preamble.row:
         raise ShapeError("the file has no points")
@@ -63,9 +64,9 @@ def parse(data: bytes, given: Sequence[str] = (), is_pts: bool = False) -> Shape
     return Shape(points, normals=normals)
 
 
-def _refuse_spreadsheet_rows(text: Text) -> None:
+def _refuse_spreadsheet_rows(text: Text, has_hash: bool) -> None:
     """A row that opens with `#N/A` would pass for a comment, and a row of totals for a point."""
-    if failed := b"#" in text.data and _FAILED_FORMULA.search(text.data):
+    if failed := has_hash and _FAILED_FORMULA.search(text.data):
         text.position = failed.start()
         raise text.error(f"expected a number, but the row opens with the spreadsheet error {failed[0].decode()}")
     if total := _TOTALS.search(text.data, max(len(text.data) - _LAST_ROW_BYTES, 0)):
@@ -170,6 +171,8 @@ def _plain_columns(text: Text, cells: list[str], width: int, separator: str, axe
 
     def read_rows(count: int | None) -> np.ndarray:
         rows = text.peek_rows(count, numbers)
+        if len(numeric) == width:
+            return rows
         table = np.full((len(rows), width), np.nan)
         table[:, numeric] = rows
         return table
