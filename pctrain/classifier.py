@@ -13,10 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from pcprep.errors import InputError, PcprepError, ShapeError
+from pcprep.formats import takes_columns
 from pcprep.parameters import Reading, Up
 from pcprep.progress import counted, printable, progress_bar
 from pcprep.stages.single import prepare_file
 from pcprep.stages.versions import require_reproducible
+from pcprep.store.places import place_of
 from pcprep.store.shards import Arrays
 from pcprep.threads import run_in_threads, usable_cores
 from pctrain.checkpoint import load_weights
@@ -81,6 +83,8 @@ class Classifier:
         """
         prepare = partial(self._prepare, recipe=self._recipe, reading=Reading(up=up, columns=columns))
         files, failures = find_files(map(Path, paths))
+        if columns and files and not any(takes_columns(file.name) for file in files):
+            raise InputError("--columns would have no effect: none of these files is a text or NumPy cloud")
         predictions: list[Prediction] = []
         axes: Counter[str] = Counter()
 
@@ -127,10 +131,10 @@ class Classifier:
 
     @cached_property
     def _recipe(self) -> dict[str, dict[str, Any]]:
-        """The run's recipe, if this release can follow it. Older runs have its formats only in their data."""
+        """The run's recipe, if this release can follow it. Older runs have its formats only in their cache."""
         recipe, versions = self.run.data.recipe, self.run.data.versions
         require_reproducible(versions or dict.fromkeys(recipe.keys() - {"source"}, 1))
-        if "formats" not in recipe["source"]:
+        if "formats" not in recipe["source"] and isinstance(place_of(self.run.data.path), Path):
             with suppress(PcprepError, OSError):
                 return recipe | {"source": own_data(self.run).manifest.recipe["source"]}
         return recipe

@@ -157,10 +157,9 @@ def new_folder(out: PathLike | None, model: str) -> Path:
         folder = Path(out)
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
-            raise InputError(
-                f"{folder} is not empty, and a new run never overwrites an old one. "
-                f"Choose another --out, or go on with: pctrain fit --resume {shlex.quote(str(folder))}"
-            )
+            resume = f", or go on with: pctrain fit --resume {shlex.quote(str(folder))}"
+            advice = f"Choose another --out{resume if (folder / CHECKPOINT).exists() else ''}"
+            raise InputError(f"{folder} is not empty, and a new run never overwrites an old one. {advice}")
         return folder
     for number in count(1):
         folder = Path("runs", f"{model}-{number}")

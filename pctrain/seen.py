@@ -1,5 +1,6 @@
 """Which shapes a run was trained on, so that a test on other data can leave them out."""
 
+import logging
 import os
 
 import numpy as np
@@ -7,11 +8,14 @@ import torch
 from xxhash import xxh3_64_digest
 
 from pcprep.errors import PcprepError
+from pcprep.progress import counted
 from pcprep.store.reader import Shards
 from pctrain.checkpoint import read_tensors, serialize
 from pctrain.data.order import hold_out
 from pctrain.outputs import own_data
 from pctrain.run import SHAPES, Run
+
+log = logging.getLogger(__name__)
 
 
 def save_shapes(run: Run, data: Shards) -> None:
@@ -33,11 +37,15 @@ def trained_on(run: Run, tested: Shards) -> np.ndarray | None:
             record = _record(run, own_data(run))
         except PcprepError:
             return None
-    hashes = _hashes(tested)
-    kind = "origins" if "origins" in hashes and "train/origins" in record else "ids"
-    return np.isin(hashes[kind], record[f"train/{kind}"]) & ~np.isin(
-        hashes[kind], record.get(f"{tested.split}/{kind}", [])
-    )
+    matches = {
+        kind: np.isin(hashes, record[f"train/{kind}"]) & ~np.isin(hashes, record.get(f"{tested.split}/{kind}", []))
+        for kind, hashes in _hashes(tested).items()
+        if f"train/{kind}" in record
+    }
+    seen = matches.get("origins", matches["ids"])
+    if namesakes := int((matches["ids"] & ~seen).sum()):
+        log.info("tested, with the id of a training shape but another file: %s", counted(namesakes, "shape"))
+    return seen
 
 
 def _record(run: Run, data: Shards) -> dict[str, torch.Tensor]:

@@ -111,6 +111,15 @@ def test_a_device_that_runs_out_of_memory_gives_one_message(prepared, cli, befor
     assert "Lower --batch-size" in cli("pctrain fit pointnet2", fails=True)
 
 
+@pytest.mark.parametrize("place", ["first_loader", "new_module"])
+def test_running_out_of_memory_before_the_first_step_gives_one_message(prepared, cli, monkeypatch, place):
+    def run_out(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(f"pctrain.fitting.{place}", run_out)
+    assert "out of memory" in cli("pctrain fit pointnet2", fails=True)
+
+
 def test_a_loss_that_is_not_finite_stops_the_run_and_leaves_the_last_good_checkpoint(boxes, tmp_path, before_step):
     before_step[4] = lambda batch: batch["points"].fill_(torch.nan)
     with pytest.raises(loop.DivergedError, match="epoch 2"):

@@ -70,6 +70,11 @@ def test_a_run_from_other_versions_of_the_stages_or_readers_does_not_predict(cli
         edited(lambda data: data["versions"].update({name: 99})).predict("shapes")
 
 
+def test_columns_for_nothing_but_meshes_are_refused(cli):
+    with pytest.raises(PcprepError, match="--columns would have no effect"):
+        trained(cli, mesh_files()).predict("shapes", columns="x,y,z")
+
+
 def test_every_good_file_of_a_folder_is_answered_and_every_other_is_named(prepared, cli):
     cli("pctrain fit sparsevoxnet --epochs 1 --out run")
     paperwork = dict.fromkeys(["README.txt", "LICENSE", "a.mtl", "a.png", ".hidden/b.off"], b"words")
