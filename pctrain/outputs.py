@@ -48,6 +48,8 @@ def own_data(run: Run, shards: Location | None = None) -> Shards:
             f"{output} is not the data that {run.folder} was trained on: its digest is not {run.data.digest}. "
             "To test on other data, name it with `pctrain eval --shards`"
         )
+    if shards is None:
+        log.info("data: %s", printable(str(output)))
     return Shards(output, manifest, "train")
 
 
