@@ -1,22 +1,72 @@
 """One mesh or point cloud, as its file holds it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pcprep.progress import counted
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Shape:
     """A mesh if it has faces, and a cloud otherwise.
 
     Attributes:
         points: (N, 3) float64, finite, in the file's own units and axes.
         faces: (F, 3) int32 triangles that index `points`, or None.
-        normals: (N, 3) float64, one for each point, or None.
-        dropped: How many of the file's points were NaN holes, and are left out.
+        attributes: Arrays with a row for each point, by name: `normals` (N, 3), `colors` (N, 3) from 0 to 1,
+            `intensity`, `segment` and any other.
+        face_attributes: The same with a row for each face.
+        dropped: How many of the file's points were holes or withheld, and are left out.
+        blank: The attributes that the file has with nothing but zeros, and that are left out.
     """
 
     points: np.ndarray
-    faces: np.ndarray | None = None
-    normals: np.ndarray | None = None
-    dropped: int = 0
+    faces: np.ndarray | None
+    dropped: int
+    attributes: dict[str, np.ndarray]
+    face_attributes: dict[str, np.ndarray]
+    blank: tuple[str, ...]
+
+    def __init__(
+        self,
+        points: np.ndarray,
+        faces: np.ndarray | None = None,
+        normals: np.ndarray | None = None,
+        dropped: int = 0,
+        attributes: Mapping[str, np.ndarray] | None = None,
+        face_attributes: Mapping[str, np.ndarray] | None = None,
+        blank: tuple[str, ...] = (),
+    ) -> None:
+        """`normals` is short for that entry of `attributes`."""
+        attributes = {**(attributes or {}), **({} if normals is None else {"normals": normals})}
+        vars(self).update(points=points, faces=faces, dropped=dropped, blank=blank)
+        vars(self).update(attributes=attributes, face_attributes=dict(face_attributes or {}))
+
+    def __repr__(self) -> str:
+        faces = [] if self.faces is None else [counted(len(self.faces), "face")]
+        return f"<Shape: {', '.join([counted(len(self.points), 'point'), *faces, *self.attributes])}>"
+
+    @property
+    def normals(self) -> np.ndarray | None:
+        return self.attributes.get("normals")
+
+    def take(self, index: np.ndarray) -> "Shape":
+        """Return the points at `index`, which may be a mask, each with its attributes.
+
+        A mesh keeps the faces that keep all their corners.
+        """
+        index = np.asarray(index)
+        if index.dtype == np.bool_:
+            index = np.flatnonzero(index)
+        attributes = {name: array.take(index, axis=0) for name, array in self.attributes.items()}
+        taken = replace(self, points=self.points.take(index, axis=0), attributes=attributes)
+        if self.faces is None:
+            return taken
+        new_index = np.full(len(self.points), -1, np.int32)
+        new_index[index] = np.arange(len(index))
+        faces = new_index[self.faces]
+        is_whole = (faces >= 0).all(axis=1)
+        face_attributes = {name: array[is_whole] for name, array in self.face_attributes.items()}
+        return replace(taken, faces=faces[is_whole], face_attributes=face_attributes)

@@ -1,0 +1,143 @@
+"""What an array is. Its field decides how it is turned, interpolated, pooled, padded and batched."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal
+
+from pcprep.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Per = Literal["point", "item", "cell"]
+Kind = Literal["position", "direction", "value", "class"]
+
+MAX_CLASSES = 1 << 16
+"""Of a per-point field. Larger numbers are ids, and would each need a name."""
+
+
+@dataclass(frozen=True)
+class Field:
+    """The description of one array.
+
+    Attributes:
+        per: What it has a row for: each point, each item (a shape, or a piece of one), or each occupied cell.
+        kind: A `position` is moved, scaled and turned with the points. A `direction` is turned, as a surface normal
+            is. A `value` is interpolated and averaged. A `class` is copied from the nearest, and pooled by majority.
+        width: The numbers in a row, or None for a scalar.
+        classes: The names that a class's numbers index. -1 is no class.
+    """
+
+    name: str
+    per: Per = "point"
+    kind: Kind = "value"
+    dtype: str = "float32"
+    width: int | None = None
+    classes: tuple[str, ...] = ()
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether it turns with the shape."""
+        return self.kind in ("position", "direction") and self.width == 3
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return () if self.width is None else (self.width,)
+
+
+POINTS = Field("points", "point", "position", width=3)
+COUNT = Field("count", "item", dtype="int32")
+CENTER = Field("center", "item", dtype="float64", width=3)
+SCALE = Field("scale", "item", dtype="float64")
+LABEL = Field("label", "item", "class", "int64")
+
+ATTRIBUTES = {
+    one.name: one
+    for one in (
+        Field("normals", kind="direction", width=3),
+        Field("colors", width=3),
+        Field("intensity"),
+        Field("segment", kind="class", dtype="int32"),
+    )
+}
+"""The attributes of a `Shape` that are known by name. Any other is a plain value."""
+
+# The arrays of shards, the keys of batches and the features that a trainer derives.
+_RESERVED = {"points", "count", "center", "scale", "label", "cells", "runs", "lengths", "values", "voxels", "index"}
+_RESERVED |= {"size", "height"}
+
+
+def register_field(declared: Field) -> None:
+    """Declare what the attribute of this name is, so that stages and augmentation treat it by its kind."""
+    if declared.per != "point" or stored_name(declared.name) != declared.name:
+        raise InputError(f"{declared.name!r} must be per point, in lower case, and not the name of a built-in array")
+    if declared.kind in ("position", "direction") and not declared.is_vector:
+        raise InputError(f"{declared.name!r} is a {declared.kind}, so its width must be 3")
+    ATTRIBUTES[declared.name] = replace(declared, dtype="int32") if declared.kind == "class" else declared
+
+
+def stored_name(name: str) -> str:
+    """An attribute's name in shards, where it names a file: lower case, no punctuation, and no built-in array's."""
+    plain = re.sub(r"[^a-z0-9]+", "_", name.lower())[:64]
+    return f"{plain}_" if plain in _RESERVED or not plain else plain
+
+
+def field_of(name: str, array: "np.ndarray") -> Field:
+    """The field of a shape's attribute: the registered one, or else a value in a float type that holds it exactly."""
+    is_wide = array.dtype.itemsize > (4 if array.dtype.kind == "f" else 2)
+    width = array.shape[1] if array.ndim > 1 else None
+    return ATTRIBUTES.get(name) or Field(stored_name(name), dtype="float64" if is_wide else "float32", width=width)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The fields of an output, by name.
+
+    Attributes:
+        npoint: For clouds, the most points of one, and the length to which a reader pads the others.
+        grid: For voxels, the cells along each axis.
+    """
+
+    fields: dict[str, Field] = field(default_factory=dict)
+    npoint: int | None = None
+    grid: int | None = None
+
+    def __getitem__(self, name: str) -> Field:
+        return self.fields[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.fields)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.fields
+
+    def __repr__(self) -> str:
+        size = f"npoint={self.npoint}" if self.grid is None else f"grid={self.grid}"
+        return f"Schema({', '.join([size, *self.fields])})"
+
+    def per(self, per: Per) -> list[Field]:
+        return [one for one in self.fields.values() if one.per == per]
+
+    def adding(self, *fields: Field) -> "Schema":
+        return replace(self, fields=self.fields | {one.name: one for one in fields})
+
+    def only(self, names: Iterable[str]) -> "Schema":
+        return replace(self, fields={name: self.fields[name] for name in names})
+
+    @staticmethod
+    def common(schemas: Iterable["Schema"]) -> "Schema":
+        """The fields that all of `schemas` have in one width, each with a type and classes that suit them all."""
+        first, *others = schemas
+        fields = dict(first.fields)
+        for other in others:
+            pairs = ((one, other.fields.get(name)) for name, one in fields.items())
+            fields = {one.name: _widest(one, two) for one, two in pairs if two and two.width == one.width}
+        return replace(first, fields=fields)
+
+
+def _widest(one: Field, two: Field) -> Field:
+    if one is two:
+        return one
+    dtype = "float64" if one.dtype != two.dtype else one.dtype
+    return replace(one, dtype=dtype, classes=max(one.classes, two.classes, key=len))
