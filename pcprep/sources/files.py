@@ -7,7 +7,7 @@ inflating anything, and has the same digest as the folder that it was made from.
 import io
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from pcprep.threads import run_in_threads, usable_cores
 
 # What a layout may need beside the shapes: lists of ids, and tables of shapes with their own lists.
 _BESIDE_SHAPES = (".txt", ".json", ".h5")
+_HIDDEN = (".", "__MACOSX")
 _THREADED_BYTES = 32 << 10  # Over smaller files, threads spend more on handing over the GIL than they gain.
 _FILES_PER_TASK = 16
 
@@ -55,7 +56,7 @@ def list_files(origin: Path, known: Mapping[str, File], dataset: Path, suffixes:
     """
     if origin.is_dir():
         cache = frozenset({dataset.resolve(), dataset.resolve().parent} - {origin.resolve()})
-        entries = dict(_walk(origin, "", cache))
+        entries = _walk(origin, "", cache)
         files = _on_disk({name: entries[name] for name in sorted(entries) if is_useful(name, suffixes)}, known)
         return Listing(files, sorted(entries.keys() - files.keys()))
     if is_tar(origin):
@@ -86,12 +87,12 @@ def is_tar(archive: Path) -> bool:
 
 
 def is_useful(name: str, suffixes: tuple[str, ...]) -> bool:
-    return name.lower().endswith(suffixes + _BESIDE_SHAPES)
+    return (lower := name.lower()).endswith(suffixes) or lower.endswith(_BESIDE_SHAPES)
 
 
 def is_hidden(name: str) -> bool:
     """Whether a path is litter, such as `.DS_Store` or anything in `__MACOSX`, or climbs out with `..`."""
-    return name.startswith((".", "__MACOSX")) or "/." in name or "/__MACOSX" in name
+    return name.startswith(_HIDDEN) or "/." in name or "/__MACOSX" in name
 
 
 def member_name(name: str) -> str:
@@ -99,18 +100,20 @@ def member_name(name: str) -> str:
     return name.replace("\\", "/").lstrip("/").removeprefix("./")
 
 
-def _walk(folder: Path, prefix: str, visited: frozenset[Path]) -> Iterator[tuple[str, str]]:
-    """The name and the path of each file. Links are followed, but never in a circle."""
+def _walk(folder: Path, prefix: str, visited: frozenset[Path]) -> dict[str, str]:
+    """The path of each file, by its name. Links are followed, but never in a circle."""
     real = folder.resolve()
     if real in visited:
-        return
+        return {}
+    paths: dict[str, str] = {}
     for entry in list(os.scandir(folder)):
-        if is_hidden(entry.name):
+        if entry.name.startswith(_HIDDEN):
             continue
         if entry.is_dir():
-            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", visited | {real})
+            paths |= _walk(Path(entry.path), f"{prefix}{entry.name}/", visited | {real})
         elif entry.is_file() or entry.is_symlink():  # A broken link is an error later, not a shape that vanishes.
-            yield prefix + entry.name, entry.path
+            paths[prefix + entry.name] = entry.path
+    return paths
 
 
 def _on_disk(paths: dict[str, str], known: Mapping[str, File]) -> dict[str, File]:

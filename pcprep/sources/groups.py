@@ -23,6 +23,7 @@ _WORDED = (
     re.compile(rf"(.*\d){_GAP}*(?i:[fvt]\d+|(?:{_VARIANTS}){_GAP}*\d*)\Z"),  # chair0_f001, chair0_front
 )
 _NUMBERED = re.compile(rf"(?!.*\d{{4}}-\d\d-\d\d\Z)(.*\d){_GAP}+(\d+)\Z")  # chair0_001, but not a date.
+_HINT = re.compile(rf"\d\D|{_COUNTED}")
 _FEWEST_NUMBERED = 3  # Two series of numbers are more likely two batches than two objects.
 
 
@@ -72,6 +73,9 @@ def groups_of(entries: list[Entry], names: list[str], tree: Tree) -> list[list[i
 
 def _several_objects(stems: set[str]) -> dict[str, str]:
     """The object of each stem that has one, if one class's stems suggest several objects with several files."""
+    # The names of most classes end in their only number, and have none of the words.
+    if not any(map(_HINT.search, map(str.lower, stems))):
+        return {}
     for pattern in _WORDED:
         found = _objects(pattern.match, stems)
         found |= {name: name for name in found.values() if name in stems}  # `chair0`, beside `chair0_aug1`.

@@ -154,7 +154,7 @@ def find_source(dataset: Path) -> Source | None:
         return None
     try:
         table = _read(path)
-        table["entries"] = [Entry(*row) for row in table["entries"]]
+        table["entries"] = list(map(Entry._make, table["entries"]))
         table["suffixes"] = tuple(table.get("suffixes", Source.suffixes))
         for name in ("files", "repacked_files"):
             table[name] = {row[0]: File(*row) for row in table[name]}
