@@ -58,6 +58,6 @@ def _whole_cloud_terms(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, 
     """The first layer's terms and the neighbors, for one group of all points whose center is the origin."""
     clouds, points, _ = inputs.shape
     with torch.autocast(inputs.device.type, enabled=False):
-        per_point = linear(inputs.to(weight.dtype), weight)
+        per_point = linear(inputs.type_as(weight), weight)
     neighbors = torch.arange(points, device=inputs.device).expand(clouds, 1, points)
     return per_point, torch.zeros_like(per_point[:, :1]), neighbors

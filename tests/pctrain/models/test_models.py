@@ -60,6 +60,30 @@ def test_a_shape_has_the_same_logits_alone_and_in_a_batch(name):
         torch.testing.assert_close(model(inputs)[1:2], model(inputs[1:2]))
 
 
+@pytest.mark.parametrize("gradients", [False, True])
+@pytest.mark.parametrize("name", ["pointnet", "pointnet2"])
+def test_a_nan_point_gives_its_cloud_nan_logits(name, gradients):
+    torch.manual_seed(0)
+    clouds = torch.rand(2, 600, 3)  # More points than centers.
+    clouds[1, 590, 0] = torch.nan
+    with torch.set_grad_enabled(gradients):
+        logits = build_model(name, 5).eval()(clouds)
+    assert logits[1].isnan().all()
+    assert logits[0].isfinite().all()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_runs_in_float64(name):
+    torch.manual_seed(0)
+    model = build_model(name, 5, grid=12).eval()
+    inputs = torch.rand(2, 20, 3) if name in POINT_MODELS else (torch.rand(2, 12, 12, 12) < 0.1).float()
+    expected = model(inputs).double()
+    logits = model.double()(inputs.double())
+    logits.sum().backward()
+    torch.testing.assert_close(logits, expected, atol=1e-5, rtol=1e-4)
+    assert all(parameter.grad.dtype == torch.float64 for parameter in model.parameters())
+
+
 def test_pointnet_penalizes_a_feature_transform_that_is_not_orthogonal():
     model, clouds = build_model("pointnet", 5), torch.rand(2, 20, 3)
     assert model.logits_and_penalty(clouds)[1] == 0

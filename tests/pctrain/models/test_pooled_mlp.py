@@ -192,3 +192,15 @@ def test_a_value_that_is_not_finite_is_not_hidden():
     layer, arguments = example()
     arguments[0][0, 0, 4] = torch.nan
     assert fused(layer, *arguments).isnan().any()
+
+
+@pytest.mark.parametrize("bits", [0x7FC00000, 0x7FFFFFFF, -1])  # The usual NaN, CUDA's, and one of all ones.
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("point", [0, 17, 150, 300])  # In the first block of rows, and in later blocks and tiles.
+def test_a_nan_comes_through_the_maximum_of_its_own_group_alone(point, dtype, bits):
+    layer, (cloud,) = example(centers=None, points=301)
+    cloud.view(torch.int32)[1, point, 0] = bits
+    with torch.no_grad(), torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+        pooled = fused(layer.eval(), cloud)
+    assert pooled[1].isnan().all()
+    assert pooled[::2].isfinite().all()

@@ -1,0 +1,93 @@
+"""`torch.compile` and `torch.export` give the eager result, for any size of batch.
+
+Tracing a whole model takes seconds, so the forms of PointNet++, which share all their layers, take one test each.
+"""
+
+import copy
+import io
+
+import pytest
+import torch
+from torch import nn
+
+from pctrain import build_model
+from pctrain.models.layers import Ball, SetAbstraction, farthest_centers
+
+
+class OneLevel(nn.Module):
+    """Has every operator of the point models, and takes a fraction of their time to trace."""
+
+    def __init__(self):
+        super().__init__()
+        self.level = SetAbstraction(3, Ball(0.3, 20, (32, 32, 16)))
+
+    def forward(self, clouds):
+        return self.level(clouds, farthest_centers(clouds, 30))
+
+
+@pytest.fixture(autouse=True)
+def fresh_start():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+
+
+def batch(name, size):
+    return (torch.rand(size, 12, 12, 12) < 0.1).float() if name == "voxnet" else torch.rand(size, 40, 3)
+
+
+def exported(model, example):
+    program = torch.export.export(model, (example,), dynamic_shapes=[{0: torch.export.Dim("batch", min=1)}])
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    file.seek(0)
+    return torch.export.load(file).module()
+
+
+def gradients(model):
+    return {name: parameter.grad for name, parameter in model.named_parameters()}
+
+
+@pytest.mark.filterwarnings("ignore:No complete tensor")  # Torch's remark on voxnet's channels-last weights.
+@pytest.mark.parametrize("name", ["pointnet", "pointnet2", "pointnet2-mrg", "voxnet"])
+def test_a_model_is_exported_saved_and_loaded(name):
+    model = build_model(name, 5, grid=12).eval()
+    with torch.no_grad():
+        loaded = exported(model, batch(name, 2))
+        for inputs in batch(name, 1), batch(name, 3):
+            torch.testing.assert_close(loaded(inputs), model(inputs))
+
+
+@pytest.mark.parametrize("name", ["pointnet", "pointnet2-msg", "voxnet"])
+def test_a_model_compiles_to_one_graph(name):
+    model, inputs = build_model(name, 5, grid=12).eval(), batch(name, 2)
+    with torch.no_grad():
+        torch.testing.assert_close(torch.compile(model, fullgraph=True, backend="aot_eager")(inputs), model(inputs))
+
+
+@pytest.mark.parametrize("exported_with_gradients", [False, True])
+def test_an_exported_program_has_the_eager_gradients(exported_with_gradients):
+    model, clouds = OneLevel().eval(), torch.rand(3, 40, 3)
+    with torch.set_grad_enabled(exported_with_gradients):
+        loaded = exported(model, torch.rand(2, 40, 3))
+    outputs = loaded(clouds), model(clouds)
+    for output in outputs:
+        output.square().sum().backward()
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(gradients(loaded), gradients(model), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("training", "bfloat16"), [(True, False), (True, True), (False, False)])
+def test_compiled_steps_give_the_eager_gradients_and_statistics(training, bfloat16):
+    model = OneLevel().train(training)
+    twin = copy.deepcopy(model)
+    compiled = torch.compile(twin, fullgraph=True, backend="aot_eager")
+    for size in 2, 5:
+        clouds = torch.rand(size, 40, 3)
+        torch._dynamo.mark_dynamic(clouds, 0)  # Which fails if the graph holds for this size alone.
+        with torch.autocast("cpu", enabled=bfloat16):
+            outputs = compiled(clouds), model(clouds)
+        for output in outputs:
+            output.square().sum().backward()
+        torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(gradients(twin), gradients(model))
+    torch.testing.assert_close(twin.state_dict(), model.state_dict())
