@@ -5,38 +5,27 @@ from collections.abc import Sequence
 import numpy as np
 
 from pcprep.errors import ShapeError
+from pcprep.formats.attributes import Wanted, attributes_of, side_by_side
 from pcprep.formats.names import named_columns
-from pcprep.kernels.jit import kernel
 from pcprep.shape import Shape
 
-_NATIVE_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+__all__ = ["cloud_from_named", "cloud_from_records", "side_by_side", "split_table"]
 
 
-def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """Three (N,) arrays of any real type and stride -> (N, 3) float64."""
-    x, y, z = (column if column.dtype in _NATIVE_FLOATS else column.astype(np.float64) for column in columns)
-    table = np.empty((len(x), 3))
-    _interleave(x, y, z, table)
-    return table
-
-
-@kernel
-def _interleave(x: np.ndarray, y: np.ndarray, z: np.ndarray, table: np.ndarray) -> None:
-    """One pass over memory, where NumPy would take three."""
-    for row in range(len(table)):
-        table[row, 0], table[row, 1], table[row, 2] = x[row], y[row], z[row]
-
-
-def cloud_from_named(names: Sequence[str], columns: Sequence[np.ndarray]) -> Shape:
-    chosen = [columns[place] for place in named_columns(names)]
-    if any(column.ndim != 1 or column.dtype.kind not in "fiu" or len(column) != len(chosen[0]) for column in chosen):
+def cloud_from_named(names: Sequence[str], columns: Sequence[np.ndarray], wanted: Wanted = None) -> Shape:
+    """Return the cloud whose x, y and z are among `columns`, with the others as its attributes."""
+    places = named_columns(names)[:3]
+    axes = [columns[place] for place in places]
+    if any(column.ndim != 1 or column.dtype.kind not in "fiu" or len(column) != len(axes[0]) for column in axes):
         raise ShapeError("x, y and z must each have one real number for every point")
-    return Shape(side_by_side(chosen[:3]), normals=side_by_side(chosen[3:]) if chosen[3:] else None)
+    others = {name: columns[place] for place, name in enumerate(names) if place not in places}
+    attributes, blank = attributes_of(others, wanted)
+    return Shape(side_by_side(axes), attributes=attributes, blank=blank)
 
 
-def cloud_from_records(records: np.ndarray) -> Shape:
+def cloud_from_records(records: np.ndarray, wanted: Wanted = None) -> Shape:
     names = records.dtype.names or ()
-    return cloud_from_named(names, [records[name] for name in names])
+    return cloud_from_named(names, [records[name] for name in names], wanted)
 
 
 def split_table(table: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

@@ -10,6 +10,7 @@ import numpy as np
 from trimesh.exchange.gltf import load_glb
 
 from pcprep.errors import ShapeError
+from pcprep.formats.attributes import Wanted
 from pcprep.formats.glb_pose import TYPE_OF, VALUES_OF, Poser, Table, mapped
 from pcprep.formats.library import blaming_the_file
 from pcprep.formats.limits import require_modest_count, require_modest_expansion, require_room
@@ -56,7 +57,7 @@ class _Part:
     place: np.ndarray
 
 
-def parse(data: bytes) -> Shape:
+def parse(data: bytes, wanted: Wanted = None) -> Shape:
     """If any part has faces, the parts that are only points are passed over. Lines always are."""
     with blaming_the_file("GLB"):
         header, rest = _read_header(data)

@@ -26,9 +26,6 @@ def without_holes(shape: Shape) -> Shape:
     if np.isinf(points).any():
         row = np.isinf(points).any(axis=1).argmax()
         raise ShapeError(f"point {row} is not finite: {points[row].tolist()}")
-    if faces is not None:
-        if not keep[faces].all():
-            raise ShapeError(f"a face uses vertex {faces[~keep[faces]][0]}, which is NaN")
-        faces = (np.cumsum(keep, dtype=np.int32) - 1)[faces]
-    normals = None if shape.normals is None else shape.normals.compress(keep, axis=0)
-    return Shape(points.compress(keep, axis=0), faces, normals, dropped=len(points) - int(keep.sum()))
+    if faces is not None and not keep[faces].all():
+        raise ShapeError(f"a face uses vertex {faces[~keep[faces]][0]}, which is NaN")
+    return replace(shape.take(keep), dropped=len(points) - int(keep.sum()))

@@ -9,6 +9,7 @@ import lazrs
 import numpy as np
 
 from pcprep.errors import ShapeError
+from pcprep.formats.attributes import Wanted
 from pcprep.formats.library import blaming_the_file
 from pcprep.formats.limits import require_modest_count, require_room
 from pcprep.kernels.jit import kernel
@@ -24,7 +25,7 @@ _BLOCK_POINTS = 1 << 20
 _PROCESS_WITH_THREADS = os.getpid()
 
 
-def parse(data: bytes) -> Shape:
+def parse(data: bytes, wanted: Wanted = None) -> Shape:
     """Points are read block by block, so memory is spent only on those that are really there."""
     with blaming_the_file("LAS"):
         if data.startswith(b"LASF"):  # laspy would loop over any number of records.

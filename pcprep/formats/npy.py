@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from pcprep.errors import ShapeError
+from pcprep.formats.attributes import Wanted
 from pcprep.formats.columns import cloud_from_records, side_by_side, split_table
 from pcprep.formats.guess import MAX_UNNAMED_COLUMNS, plain_columns
 from pcprep.formats.holes import mark_zero_holes
@@ -19,11 +20,11 @@ from pcprep.shape import Shape
 _MAX_HEADER_BYTES = 1 << 16  # More than NumPy's loader accepts.
 
 
-def parse(data: bytes, names: Sequence[str] = ()) -> Shape:
+def parse(data: bytes, wanted: Wanted = None, names: Sequence[str] = ()) -> Shape:
     return cloud_from_array(view_array(data), names)
 
 
-def parse_table_row(data: bytes) -> Shape:
+def parse_table_row(data: bytes, wanted: Wanted = None, names: Sequence[str] = ()) -> Shape:
     """Read a cloud that was repacked from an HDF5 table. Older caches hold its named normals as columns 4 to 6."""
     array = view_array(data)
     return cloud_from_array(array, ("x", "y", "z", "nx", "ny", "nz") if array.shape[1:] == (6,) else ())
@@ -51,7 +52,7 @@ def _read_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     return (npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0)(stream)
 
 
-def cloud_from_array(array: np.ndarray, names: Sequence[str] = ()) -> Shape:
+def cloud_from_array(array: np.ndarray, names: Sequence[str] = (), wanted: Wanted = None) -> Shape:
     """`names` apply to a plain table only. Records in rows and columns are an organized scan."""
     if array.dtype.kind == "V":
         cloud = cloud_from_records(array.reshape(-1))
@@ -62,10 +63,10 @@ def cloud_from_array(array: np.ndarray, names: Sequence[str] = ()) -> Shape:
             f"of 3 to {MAX_UNNAMED_COLUMNS} numbers or of those that --columns names"
         )
     if names:
-        wanted = given_columns(names, array.shape[1])
+        places = given_columns(names, array.shape[1])
     elif array.shape[1] == 3:
         return Shape(split_table(array)[0])
     else:
-        wanted = plain_columns(lambda count: np.array(array[:count], np.float64, order="C"))
-    chosen = [array[:, place] for place in wanted]
+        places = plain_columns(lambda count: np.array(array[:count], np.float64, order="C"))
+    chosen = [array[:, place] for place in places]
     return Shape(side_by_side(chosen[:3]), normals=side_by_side(chosen[3:]) if chosen[3:] else None)

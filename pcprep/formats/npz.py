@@ -9,6 +9,7 @@ from isal import isal_zlib
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from pcprep.errors import ShapeError
+from pcprep.formats.attributes import Wanted
 from pcprep.formats.columns import cloud_from_named
 from pcprep.formats.library import blaming_the_file
 from pcprep.formats.limits import require_modest_expansion
@@ -23,7 +24,7 @@ _FACES = ("faces", "triangles", "mesh")
 _COLUMNS = ("x", "y", "z", "nx", "ny", "nz")
 
 
-def parse(data: bytes, names: Sequence[str] = ()) -> Shape:
+def parse(data: bytes, wanted: Wanted = None, names: Sequence[str] = ()) -> Shape:
     with blaming_the_file("NPZ"):
         archive = _Archive(data)
         cloud = _read_cloud(archive, names)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pcprep.errors import ShapeError
+from pcprep.formats.attributes import Wanted
 from pcprep.formats.polygons import triangulate
 from pcprep.formats.scanner import (
     byte_at,
@@ -28,7 +29,7 @@ _V, _F, _SLASH, _MINUS = b"vf/-"
 _LOWER_CASE = 0x20
 
 
-def parse(data: bytes) -> Shape:
+def parse(data: bytes, wanted: Wanted = None) -> Shape:
     """Normals are kept if there is one for each vertex, and no face pairs them otherwise."""
     if b"\\" in data:
         data = _CONTINUATION.sub(b" ", data)

@@ -3,6 +3,7 @@
 import re
 
 from pcprep.errors import ShapeError
+from pcprep.formats.attributes import Wanted
 from pcprep.formats.columns import split_table
 from pcprep.formats.face_rows import read_faces
 from pcprep.formats.text import Columns, Text
@@ -13,7 +14,7 @@ _KEYWORD = re.compile(rb"(?:ST)?C?(?P<normals>N)?C?(?P<dimensions>4?n?)(?i:OFF)(
 _COUNTS = re.compile(rb"(\d{1,18})\s+(\d{1,18})(?:\s+\d+)?\s*")
 
 
-def parse(data: bytes) -> Shape:
+def parse(data: bytes, wanted: Wanted = None) -> Shape:
     """Polygons become triangles, colours are passed over, and a file with no faces is a cloud."""
     text = Text(data)
     width = _read_keyword(text)

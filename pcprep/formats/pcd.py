@@ -8,6 +8,7 @@ import numpy as np
 from pypcd4 import Encoding, MetaData
 
 from pcprep.errors import ShapeError
+from pcprep.formats.attributes import Wanted
 from pcprep.formats.columns import cloud_from_named, cloud_from_records, split_table
 from pcprep.formats.holes import mark_zero_holes
 from pcprep.formats.library import blaming_the_file
@@ -23,7 +24,7 @@ _SIZES = struct.Struct("<II")
 _LZF_BEST_RATIO = 88  # Three bytes stand for at most 264.
 
 
-def parse(data: bytes) -> Shape:
+def parse(data: bytes, wanted: Wanted = None) -> Shape:
     last_line = _LAST_LINE.search(data, 0, _MAX_HEADER_BYTES)
     if last_line is None:
         raise ShapeError("not a PCD file: its header has no DATA line")

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pcprep.errors import ShapeError
+from pcprep.formats.attributes import Wanted
 from pcprep.formats.columns import cloud_from_records, split_table
 from pcprep.formats.face_rows import read_faces
 from pcprep.formats.holes import mark_zero_holes
@@ -21,7 +22,7 @@ from pcprep.shape import Shape
 _INDEX_LISTS = ("vertex_indices", "vertex_index")
 
 
-def parse(data: bytes) -> Shape:
+def parse(data: bytes, wanted: Wanted = None) -> Shape:
     header = read_header(data)
     elements = [element for element in header.elements if element.count and element.properties]
     geometry = [element.name for element in elements if element.name in ("vertex", "face", "tristrips")]

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from pcprep.errors import ShapeError
+from pcprep.formats.attributes import Wanted
 from pcprep.formats.limits import require_room
 from pcprep.formats.text import Columns, Text
 from pcprep.shape import Shape
@@ -15,7 +16,7 @@ _SOLID = re.compile(rb"(?:\xef\xbb\xbf)?\s*solid", re.IGNORECASE)
 _TAIL_BYTES = 1024
 
 
-def parse(data: bytes) -> Shape:
+def parse(data: bytes, wanted: Wanted = None) -> Shape:
     """Many binary files open with `solid` too, so the length decides first."""
     count = int.from_bytes(data[_HEADER_BYTES - 4 : _HEADER_BYTES], "little")
     fits = len(data) == _HEADER_BYTES + count * _FACET.itemsize

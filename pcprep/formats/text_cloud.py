@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from pcprep.errors import ShapeError
+from pcprep.formats.attributes import Wanted
 from pcprep.formats.columns import split_table
 from pcprep.formats.guess import MAX_UNNAMED_COLUMNS, plain_columns
 from pcprep.formats.names import given_columns, named_columns, roles_of, suggestion
@@ -37,7 +38,19 @@ _LAST_ROW_BYTES = 512
 _SAMPLE_BYTES = 1 << 16
 
 
-def parse(data: bytes, given: Sequence[str] = (), is_pts: bool = False) -> Shape:
+def parse_pts(data: bytes, wanted: Wanted = None, given: Sequence[str] = ()) -> Shape:
+    return parse(data, wanted, given, is_pts=True)
+
+
+def parse_xyzn(data: bytes, wanted: Wanted = None, given: Sequence[str] = ()) -> Shape:
+    return parse(data, wanted, given or ("x", "y", "z", "nx", "ny", "nz"))
+
+
+def parse_xyzrgb(data: bytes, wanted: Wanted = None, given: Sequence[str] = ()) -> Shape:
+    return parse(data, wanted, given or ("x", "y", "z", "r", "g", "b"))
+
+
+def parse(data: bytes, wanted: Wanted = None, given: Sequence[str] = (), is_pts: bool = False) -> Shape:
     """Read a cloud whose header, or the names `given`, and first row settle how all rows are written."""
     text = Text(data)
     has_hash = b"#" in data
