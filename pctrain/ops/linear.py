@@ -22,4 +22,4 @@ def matmul(rows: Tensor, matrix: Tensor) -> Tensor:
     """(R, channels) and (channels, width) -> (R, width), `rows @ matrix`."""
     if rows.dtype == torch.float32 and rows.shape[0] % _MIN_IMAGES == 0:
         return linear(rows.unflatten(0, (_MIN_IMAGES, -1)), matrix.T).flatten(0, 1)
-    return torch.mm(rows, matrix)
+    return torch.mm(rows, matrix.contiguous())

@@ -100,7 +100,7 @@ def pooled_layer(
     `A @ grad(A.T @ A)`, where the textbook form has two wide ones; the rest concerns the winning rows alone.
 
     Returns:
-        pooled: (groups, width), each group's extreme, or NaN if the group has one.
+        pooled: (groups, width), each group's extreme, or NaN if any of its rows of `A` is not finite.
         total: (C,), the sum of `A`.
         gram: (C, C), `A.T @ A`.
         winner: (groups, width) int32, the first row that has the extreme.

@@ -187,23 +187,29 @@ def weigh_rows_backward(product: Array, offset: Array, repeats: Array, start: in
 def pool(tile: Array, groups: Array, start: int, signs: Array, best: Array, winner: Array) -> None:
     """Update each group's extreme value, and the first row that has it. A group may begin in an earlier tile.
 
-    A channel's sign is 1 for the maximum, -1 for the minimum, and 0 for the first row. A NaN makes the extreme NaN.
+    A channel's sign is 1 for the maximum, -1 for the minimum, and 0 for the first row.
+
+    Comparisons would drop a NaN, so a group with a row that is not finite is made NaN. The rows are products, and an
+    input that is not finite reaches all their channels, so it is enough to look at the first few.
     """
     first, stop = start, start + len(tile)
     while first < stop:
         group, end = groups[first], _end_of_block(groups, first, stop)
+        zero_or_nan = splat(np.float32(0))
+        for row in range(first, end):
+            value = get(tile, row - start, 0)
+            zero_or_nan = zero_or_nan + (value - value)
         for channel in range(0, tile.shape[1], LANES):
             held, holder = get(tile, first - start, channel), splat(np.int32(first))
             if first > 0 and groups[first - 1] == group:
                 held, holder = get(best, group, channel), get(winner, group, channel)
             sign = get(signs, 0, channel)
-            highest, total = held * sign, held
+            highest = held * sign
             for row in range(first, end):
                 value = get(tile, row - start, channel)
                 wins, highest = highest < value * sign, max(value * sign, highest)
-                total = total + value  # A comparison drops a NaN, and a sum keeps it.
                 held, holder = where(wins, value, held), where(wins, splat(np.int32(row)), holder)
-            put(best, group, channel, where(total == total, held, total))
+            put(best, group, channel, held - zero_or_nan)
             put(winner, group, channel, holder)
         first = end
 

@@ -81,7 +81,7 @@ def _hidden_layer(
     edge_tensors: Tensors, terms: Tensors, affine: Tensor, mean: Tensor, weight: Tensor, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     edges = Edges.from_tensors(edge_tensors)
-    inputs, matrix = _Activations.of(edges, terms, affine, mean, dtype), _transposed(weight, dtype)
+    inputs, matrix = _Activations.of(edges, terms, affine, mean, dtype), _transposed(weight, dtype).contiguous()
     rows = edges.terms(edges.new_rows(len(weight), dtype))
 
     def work(tile: slice) -> Sums:
@@ -202,7 +202,8 @@ def _frozen_layers(
 
 
 def _transposed(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    return weight.detach().T.to(dtype).contiguous()
+    """`weight.T` for `_multiply`. In float32 that is mostly a convolution, which wants the weight as it lies."""
+    return weight.detach().T if dtype == torch.float32 else weight.detach().T.to(dtype).contiguous()
 
 
 def _multiply(tile: np.ndarray, matrix: Tensor) -> np.ndarray:

@@ -166,6 +166,15 @@ def test_variances_stay_accurate_beside_large_means(dtype, tolerance):
         torch.testing.assert_close(found[name].double(), expected[name], rtol=tolerance, atol=0)
 
 
+def test_a_batch_norm_with_no_momentum_averages_all_steps():
+    layer, arguments = example()
+    for norm in layer.norms:
+        norm.momentum = None
+        norm.num_batches_tracked += 2
+    found = errors(outcome(fused, layer, arguments), outcome(plain, layer, arguments))
+    assert max(found.values()) < 1e-4, found
+
+
 def test_a_single_layer_and_frozen_statistics_still_get_their_gradients():
     single, (frozen, arguments) = example(widths=(9,)), example()
     for layer, given in single, (frozen.eval(), arguments):
