@@ -1,13 +1,16 @@
 """The bytes of one file -> one shape. A format is a function `parse(data, wanted) -> Shape`, and a line below.
 
 `wanted` names the attributes to read, or is None for all. A format whose columns have no names also takes the user's:
-`parse(data, wanted, names)`.
+`parse(data, wanted, names)`. Any of them may be gzipped.
 """
 
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
+from functools import cache, partial
 from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +21,28 @@ from pcprep.formats.names import check_columns
 from pcprep.parameters import Up
 from pcprep.shape import Shape
 
-__all__ = ["SUFFIXES", "VERSIONS", "check_columns", "parse", "read", "require_within_limit", "takes_columns", "up_of"]
+__all__ = [
+    "HAS_COMPANIONS",
+    "SUFFIXES",
+    "VERSIONS",
+    "check_columns",
+    "companions",
+    "parse",
+    "read",
+    "require_within_limit",
+    "stem_of",
+    "suffix_of",
+    "takes_columns",
+    "up_of",
+]
 
 # Imported on first use, so that listing a dataset's files loads neither numba nor the other libraries.
 _READER_OF = {
     ".asc": "text_cloud:parse",
+    ".bin": "kitti:parse",
     ".csv": "text_cloud:parse",
-    ".glb": "glb:parse",
+    ".glb": "gltf:parse",
+    ".gltf": "gltf:parse",
     ".las": "las:parse",
     ".laz": "las:parse",
     ".npy": "npy:parse",
@@ -40,11 +58,16 @@ _READER_OF = {
     ".xyzn": "text_cloud:parse_xyzn",
     ".xyzrgb": "text_cloud:parse_xyzrgb",
 }
-_WITH_UNNAMED_COLUMNS = {".asc", ".csv", ".npy", ".npz", ".pts", ".txt", ".xyz", ".xyzn", ".xyzrgb"}
+_WITH_UNNAMED_COLUMNS = {".asc", ".bin", ".csv", ".npy", ".npz", ".pts", ".txt", ".xyz", ".xyzn", ".xyzrgb"}
 _TABLE_ROW = re.compile(r"\.h5/\d+\.npy$")
-_UP_OF: dict[str, Up] = {".glb": "y"}
-SUFFIXES = tuple(_READER_OF)
-VERSIONS = dict.fromkeys(SUFFIXES, 1) | dict.fromkeys(set(SUFFIXES) - {".obj", ".off", ".stl"}, 2)
+_NUSCENES = (".pcd.bin", ".pcd.bin.gz")
+_GZIP = ".gz"
+_UP_OF: dict[str, Up] = {".glb": "y", ".gltf": "y"}
+SUFFIXES = (*_READER_OF, *(suffix + _GZIP for suffix in _READER_OF))
+"""How the name of a file that can be read ends, in lower case."""
+HAS_COMPANIONS = (".gltf",)
+"""The formats whose files may keep their data in others beside them."""
+VERSIONS = dict.fromkeys(_READER_OF, 2) | dict.fromkeys((".obj", ".off", ".stl"), 1) | {".glb": 3}
 """Each reader's version, which goes up whenever a file would give another shape. Cache keys and runs hold it."""
 
 
@@ -54,7 +77,7 @@ def read(
     """Read a mesh or a point cloud, in the file's own units and axes.
 
     Args:
-        path: The file. Its suffix gives the format.
+        path: The file. Its suffix gives the format, and may be followed by `.gz`.
         columns: A name for each column of a text cloud or an array, as in `"_,x,y,z,nx,ny,nz"`, where `_` skips one.
             They override a header. Formats that name their own fields ignore them.
         attributes: The attributes to read, as in `["colors"]`, or None for all. Normals are always read. One that the
@@ -69,49 +92,112 @@ def read(
     try:
         with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 (pathlib costs as much as parsing a small file)
             _require_readable(file, os.fstat(stream.fileno()).st_size)
-            return parse(stream.readall(), file, columns, attributes)
+            return parse(stream.readall(), file, columns, attributes, partial(_read_beside, file))
     except ShapeError as error:
         raise ShapeError(f"{file}: {error}") from None
 
 
 def parse(
-    data: bytes, name: str, columns: str | Sequence[str] | None = None, attributes: Collection[str] | None = None
+    data: bytes,
+    name: str,
+    columns: str | Sequence[str] | None = None,
+    attributes: Collection[str] | None = None,
+    beside: Callable[[str], bytes] | None = None,
 ) -> Shape:
-    """The shape in `data`, in the format that the suffix of `name` gives. A ShapeError has the cause only."""
+    """Return the shape in `data`, in the format that the suffix of `name` gives. A ShapeError has the cause only.
+
+    `beside` gives the bytes of one of the file's `companions`, and raises FileNotFoundError or KeyError for one that
+    is missing.
+    """
     _require_readable(name, len(data))
     names = [] if columns is None else check_columns(columns).split(",")
     wanted = attributes.split(",") if isinstance(attributes, str) else attributes
-    reader = _load("npy:parse_table_row" if _TABLE_ROW.search(name) else _READER_OF[_suffix(name)])
+    suffix = suffix_of(name)
+    more = [names] if suffix in _WITH_UNNAMED_COLUMNS else [beside] if suffix in HAS_COMPANIONS else []
     with np.errstate(all="ignore"):  # What overflows is refused below, with a better message.
-        shape = reader(data, wanted, names) if takes_columns(name) else reader(data, wanted)
+        shape: Shape = _load(_reader_of(name, suffix))(_content(data, name), wanted, *more)
     if len(shape.points) == 0:
         raise ShapeError("the file has no points")
     return without_holes(shape)
 
 
+def companions(data: bytes, name: str) -> list[str]:
+    """Return the other files that this one needs, relative to its folder and with `/` between folders.
+
+    None is outside that folder. A damaged file has none, and `parse` says what is wrong with it.
+    """
+    if suffix_of(name) not in HAS_COMPANIONS:
+        return []
+    try:
+        return _load("gltf_file:companions")(_content(data, name))
+    except ShapeError:
+        return []
+
+
+def suffix_of(name: str) -> str:
+    """Return a file's format, as in `VERSIONS` if it can be read: `.ply` for `scans/a.PLY.gz`."""
+    return _split(name)[1].lower()
+
+
+def stem_of(name: str) -> str:
+    """Return a file's name without its folder and its format: `a` for `scans/a.PLY.gz`."""
+    return os.path.basename(_split(name)[0])  # noqa: PTH119
+
+
 def takes_columns(name: str) -> bool:
     """Whether `columns` applies to this file's format. The other formats name their fields, and ignore it."""
-    return _suffix(name) in _WITH_UNNAMED_COLUMNS
+    return suffix_of(name) in _WITH_UNNAMED_COLUMNS
 
 
 def up_of(name: str, otherwise: Up = "z") -> Up:
     """The up axis that the file's format prescribes, if it does."""
-    return _UP_OF.get(_suffix(name), otherwise)
+    return _UP_OF.get(suffix_of(name), otherwise)
 
 
-def _load(reader: str) -> Callable[..., Shape]:
-    module, function = reader.split(":")
-    found: Callable[..., Shape] = getattr(import_module(f"{__name__}.{module}"), function)
-    return found
+def _split(name: str) -> tuple[str, str]:
+    """The name before its format's suffix, and that suffix. A name may be nothing but a suffix."""
+    is_gzipped = name[-len(_GZIP) :].lower() == _GZIP and name.lower().endswith(SUFFIXES)
+    stem, dot, suffix = (name[: -len(_GZIP)] if is_gzipped else name).rpartition(".")
+    return (stem, dot + suffix) if dot and "/" not in suffix and os.sep not in suffix else (name, "")
 
 
-def _suffix(name: str) -> str:
-    return os.path.splitext(name)[1].lower()  # noqa: PTH122
+def _content(data: bytes, name: str) -> bytes:
+    if not name.lower().endswith(_GZIP):
+        return data
+    if not (content := _load("gzipped:decompress")(data)):
+        raise ShapeError("the file is empty")
+    return content
+
+
+def _reader_of(name: str, suffix: str) -> str:
+    if suffix == ".npy" and _TABLE_ROW.search(name):
+        return "npy:parse_table_row"
+    if suffix == ".bin" and name.lower().endswith(_NUSCENES):
+        return "kitti:parse_nuscenes"
+    return _READER_OF[suffix]
+
+
+@cache
+def _load(function: str) -> Callable[..., Any]:
+    module, name = function.split(":")
+    return getattr(import_module(f"{__name__}.{module}"), name)
+
+
+def _read_beside(file: str, name: str) -> bytes:
+    """The bytes of a companion. Where `file` is a link, those of its target's folder count too."""
+    folders = Path(file).parent.resolve(), Path(file).resolve().parent
+    for folder in folders:
+        if (path := folder / name).is_file():
+            if not any(path.resolve().is_relative_to(own) for own in folders):
+                raise ShapeError(f"its buffer {name[:60]!r} is a link that leaves its folder")
+            require_within_limit(path.stat().st_size)
+            return path.read_bytes()
+    raise FileNotFoundError(name)
 
 
 def _require_readable(name: str, size: int) -> None:
-    if _suffix(name) not in _READER_OF:
-        raise ShapeError(f"the suffix {_suffix(name)!r} is not one that can be read: {', '.join(SUFFIXES)}")
+    if (suffix := suffix_of(name)) not in _READER_OF:
+        raise ShapeError(f"the suffix {suffix!r} is not one that can be read: {', '.join(_READER_OF)}")
     if size == 0:
         raise ShapeError("the file is empty")
     require_within_limit(size)
