@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks import textbook
 from pctrain import PooledMLP, ops
 from pctrain.models.layers import Ball
-from pctrain.ops import sweeps
+from pctrain.ops import grouping, sweeps
 
 SWEEPS = ["first_moments", "hidden_layer", "pooled_layer"]
 OPERATORS = ["ball_query", "farthest_point_sample", "frozen_layers", "list_edges", *SWEEPS]
@@ -18,6 +18,12 @@ BACKWARD_OPERATORS = [f"{name}_backward" for name in SWEEPS]
 def grouped(clouds):
     centers = clouds.gather(1, ops.farthest_point_sample(clouds, 30)[..., None].expand(-1, -1, 3))
     return clouds, centers, ops.ball_query(clouds, centers, 0.3, 20)
+
+
+def all_rows(neighbors, points):
+    """The edges as a compiled model has them."""
+    *edges, sample = sweeps.list_edges(neighbors, points)
+    return edges, sample
 
 
 def recorded_calls(dtype):
@@ -33,7 +39,7 @@ def recorded_calls(dtype):
     torch.manual_seed(0)
     layer = PooledMLP(3, (8, 40, 16))
     with Record(), torch.autocast("cpu", enabled=dtype == torch.bfloat16), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.compiler, "is_compiling", lambda: True)
+        patch.setattr(grouping, "_list_edges", all_rows)
         arguments = grouped(torch.rand(2, 50, 3))
         layer(*arguments).square().sum().backward()
         with torch.no_grad():
