@@ -1,7 +1,7 @@
-"""The bytes of one file -> one shape. A format is a function `parse(data, wanted) -> Shape`, and a line below.
+"""One file <-> one shape. A reader is a function `parse(data, wanted) -> Shape`, and a line below.
 
 `wanted` names the attributes to read, or is None for all. A format whose columns have no names also takes the user's:
-`parse(data, wanted, names)`. Any of them may be gzipped.
+`parse(data, wanted, names)`. Any of them may be gzipped. A writer is `write(stream, shape, comments)`.
 """
 
 import os
@@ -14,12 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from pcprep.errors import ShapeError
+from pcprep.errors import InputError, ShapeError
 from pcprep.formats.holes import without_holes
 from pcprep.formats.limits import require_within_limit
 from pcprep.formats.names import check_columns
+from pcprep.formats.writable import require_writable
 from pcprep.parameters import Up
 from pcprep.shape import Shape
+from pcprep.store.atomic import replacing
 
 __all__ = [
     "HAS_COMPANIONS",
@@ -34,6 +36,7 @@ __all__ = [
     "suffix_of",
     "takes_columns",
     "up_of",
+    "write",
 ]
 
 # Imported on first use, so that listing a dataset's files loads neither numba nor the other libraries.
@@ -58,6 +61,7 @@ _READER_OF = {
     ".xyzn": "text_cloud:parse_xyzn",
     ".xyzrgb": "text_cloud:parse_xyzrgb",
 }
+_WRITER_OF = {".las": "las_writer:write", ".laz": "las_writer:write_compressed", ".ply": "ply_writer:write"}
 _WITH_UNNAMED_COLUMNS = {".asc", ".bin", ".csv", ".npy", ".npz", ".pts", ".txt", ".xyz", ".xyzn", ".xyzrgb"}
 _TABLE_ROW = re.compile(r"\.h5/\d+\.npy$")
 _NUSCENES = (".pcd.bin", ".pcd.bin.gz")
@@ -119,6 +123,32 @@ def parse(
     if len(shape.points) == 0:
         raise ShapeError("the file has no points")
     return without_holes(shape)
+
+
+def write(path: str | os.PathLike[str], shape: Shape, *, comments: Sequence[str] = ()) -> None:
+    """Write a shape and all its attributes as `.ply`, `.las` or `.laz`. The file is replaced whole, or not at all.
+
+    Args:
+        path: The file. Its suffix gives the format.
+        comments: Lines of text for the header.
+
+    Raises:
+        InputError: The suffix is another, the path is a folder, or its own folder does not exist.
+        ShapeError: The format cannot hold the shape. The message names the file and the cause.
+        OSError: The file cannot be written.
+    """
+    target = Path(path)
+    if target.suffix.lower() not in _WRITER_OF:
+        raise InputError(f"{target}: the suffix {target.suffix!r} is not one that can be written: .las, .laz, .ply")
+    if target.is_dir() or not target.parent.is_dir():
+        raise InputError(f"{target}: {'this is a folder' if target.is_dir() else 'its folder does not exist'}")
+    writer = _load(_WRITER_OF[target.suffix.lower()])
+    try:
+        require_writable(shape)
+        with replacing(target) as private, private.open("wb") as stream, np.errstate(all="ignore"):
+            writer(stream, shape, [comments] if isinstance(comments, str) else comments)
+    except ShapeError as error:
+        raise ShapeError(f"{target}: {error}") from None
 
 
 def companions(data: bytes, name: str) -> list[str]:
