@@ -44,6 +44,7 @@ _READER_OF = {
     ".asc": "text_cloud:parse",
     ".bin": "kitti:parse",
     ".csv": "text_cloud:parse",
+    ".e57": "e57:parse",
     ".glb": "gltf:parse",
     ".gltf": "gltf:parse",
     ".las": "las:parse",

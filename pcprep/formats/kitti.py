@@ -16,8 +16,9 @@ from pcprep.shape import Shape
 
 KITTI = ("x", "y", "z", "intensity")
 NUSCENES = (*KITTI, "ring")
-_HEAD_ROWS = 1024
+_FEW_ROWS, _HEAD_ROWS = 32, 1024
 _SMALLEST, _LARGEST = 1e-30, 1e8  # Whole numbers, text and halves of doubles, taken for floats, fall outside these.
+_RULES = (lambda values: values >= 0, lambda values: abs(values) <= 1, lambda values: values == values.round())
 _BREAKING_SHARE = 0.1
 
 
@@ -57,8 +58,8 @@ def _is_plain(table: np.ndarray) -> bool:
     y, last = table[:, 1], table[:, -1]
     if len(table) == 0 or table[:, 3:].min() < 0 or not _are_measurements(last):
         return False
-    # Rows of twice the width would put normals or colours in every other row.
-    if len(table) >= 16 and abs(table[1::2, :3]).max() <= 1 < np.median(abs(table[::2, :3]).max(axis=1)):
+    # A table of twice the width would put its other columns, such as normals or colours, in every other row.
+    halves = [y[::2], y[1::2]] if len(y) >= _FEW_ROWS else [y]
+    if len(halves) > 1 and abs(table[1::2, :3]).max() <= 1 < np.median(abs(table[::2, :3]).max(axis=1)):
         return False
-    rules = (lambda values: values >= 0, lambda values: abs(values) <= 1, lambda values: values == values.round())
-    return any(rule(last).all() and np.count_nonzero(~rule(y)) >= _BREAKING_SHARE * len(y) for rule in rules)
+    return any(rule(last).all() and all((~rule(half)).mean() >= _BREAKING_SHARE for half in halves) for rule in _RULES)
