@@ -22,7 +22,8 @@ from torch.utils.data import DataLoader, Dataset
 from benchmarks.harness import Row, race
 from benchmarks.synthetic import write_output
 from pcprep import open_shards
-from pcprep.parameters import Fps, Stage, Voxelize
+from pcprep.stage import Stage
+from pcprep.stages import Fps, Voxelize
 from pcprep.threads import usable_cores
 from pctrain import ShardLoader
 

@@ -4,10 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from pcprep.parameters import Format, Fps, Resample, Stage, Voxelize
-from pcprep.store.cache import SHARDS
+from pcprep.fields import COUNT, LABEL, POINTS, Field, Schema
+from pcprep.items import Items
+from pcprep.parameters import Format
+from pcprep.stage import Stage
+from pcprep.stages import Fps, Resample, Voxelize
 from pcprep.store.manifest import Manifest, Shard, digest_of
-from pcprep.store.shards import SUFFIXES, Arrays, write_shard
+from pcprep.store.places import MANIFEST, SHARDS
+from pcprep.store.records import save_record
+from pcprep.store.shards import SUFFIXES, laid_out, write_shard
 
 CLASSES = [f"class-{number:02}" for number in range(40)]
 
@@ -22,24 +27,36 @@ def write_output(
     shards = []
     for number, members in enumerate(np.split(random.permutation(shapes), cuts[cuts < shapes])):
         file, labels = f"train-{number}{SUFFIXES[format]}", members * len(CLASSES) // shapes
-        specs = write_shard(output / SHARDS / file, _arrays(settings, len(members), random) | {"label": labels})
-        shards.append(Shard(str(number), file, [f"shape-{member}" for member in members], labels.tolist(), specs, {}))
-    splits, recipe = {"train": shards}, {"resample": Resample().table, settings.name: settings.table}
-    digest = digest_of(CLASSES, splits)
-    Manifest(settings.name, digest, digest, "", "", recipe, {}, {}, "z", format, SHARDS, CLASSES, {}, splits).save(
-        output
+        items, ids = _noise(settings, len(members), random).adding(LABEL, labels), [f"shape-{one}" for one in members]
+        arrays, specs = laid_out(items)
+        write_shard(output / SHARDS / file, arrays)
+        shards.append(Shard(str(number), file, ids, labels.tolist(), specs, {}, ids, []))
+    splits, recipe = (
+        {"train": shards},
+        {"source": {"up": "z"}, "resample": Resample().table, settings.name: settings.table},
     )
+    digest = digest_of(CLASSES, splits)
+    manifest = Manifest(
+        settings.name, digest, "", "", recipe, {}, {}, "z", format, SHARDS, CLASSES, items.schema, [], {}, splits
+    )
+    save_record(output / MANIFEST, manifest, sync=False)
     return output
 
 
-def _arrays(settings: Stage, shapes: int, random: np.random.Generator) -> Arrays:
+def _noise(settings: Stage, shapes: int, random: np.random.Generator) -> Items:
     if isinstance(settings, Fps):
-        points = random.random((shapes, settings.npoint, 3), np.float32)
-        return {"points": points, "count": np.full(shapes, settings.npoint, np.int32)}
+        points = random.random((shapes * settings.npoint, 3), np.float32)
+        arrays = {"points": points, "count": np.full(shapes, settings.npoint, np.int32)}
+        return Items(np.arange(shapes), Schema(npoint=settings.npoint).adding(POINTS, COUNT), arrays)
     assert isinstance(settings, Voxelize)
     face = settings.grid**2  # A real surface takes about as many cells as one or two faces of the grid.
     lengths = random.integers(face, 2 * face, (shapes, settings.rotations), np.int32)
     starts = random.integers(settings.grid**3 - 2 * face, size=lengths.size)
     cells = np.concatenate([start + np.arange(length) for start, length in zip(starts, lengths.flat, strict=True)])
     values = {"values": 1 - random.random(len(cells), np.float32)} if settings.mode == "density" else {}
-    return {"cells": cells.astype(np.uint32), "lengths": lengths} | values
+    fields = [
+        Field("cells", "cell", "position", "uint32"),
+        Field("lengths", "item", "value", "int32", settings.rotations),
+    ]
+    schema = Schema(grid=settings.grid).adding(*fields, *(Field(name, "cell") for name in values))
+    return Items(np.arange(shapes), schema, {"cells": cells.astype(np.uint32), "lengths": lengths} | values)

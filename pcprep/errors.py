@@ -1,8 +1,13 @@
 """The errors that a user can mend. Both commands print them as one message, with no traceback."""
 
+from pcprep.advice import for_caller
+
 
 class PcprepError(Exception):
     """Says what is wrong, where, and what to do about it."""
+
+    def __str__(self) -> str:
+        return for_caller(super().__str__())
 
 
 class InputError(PcprepError, ValueError):
@@ -11,3 +16,7 @@ class InputError(PcprepError, ValueError):
 
 class ShapeError(InputError):
     """One file or shape cannot be used. Whoever knows its name puts that in front of the cause."""
+
+
+class DamagedError(PcprepError):
+    """A file of a cache or a run is missing, or is not what was written."""

@@ -1,5 +1,6 @@
 """Progress bars, and amounts and names as people read them."""
 
+import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -7,10 +8,11 @@ if TYPE_CHECKING:
 
 
 def progress_bar(title: str, total: int | None, unit: str, done: int = 0) -> "tqdm":
-    """A bar on standard error, shown only on a terminal. It makes way for the closing line when it ends."""
+    """A bar on standard error, shown only on a terminal or in a notebook. It is cleared when it ends."""
     from tqdm import tqdm
 
-    return tqdm(desc=title, total=total, initial=done, unit=unit, unit_scale=unit == "B", disable=None, leave=False)
+    hidden = False if "ipykernel" in sys.modules else None
+    return tqdm(desc=title, total=total, initial=done, unit=unit, unit_scale=unit == "B", disable=hidden, leave=False)
 
 
 def size_text(size: int) -> str:
@@ -30,3 +32,8 @@ def some_of(names: list[str], shown: int = 3) -> str:
 def printable(text: str) -> str:
     """With line breaks, terminal codes and undecodable bytes written as escapes."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def file_stem(name: str) -> str:
+    """An id as one part of a path. Ids have slashes where files of several classes share a name."""
+    return name.replace("/", "__").replace("\\", "__")

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, make_dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pcprep.cache import default_name
 from pcprep.errors import InputError
-from pcprep.parameters import DERIVED, Fetch, Reading, Resample, Stage, Work
+from pcprep.parameters import Fetch, Reading, Work
 from pcprep.settings import from_table
-from pcprep.store.cache import default_name
+from pcprep.stage import Chain, Stage
+from pcprep.stages import STAGES, Resample
 
 
 @dataclass(frozen=True)
@@ -33,23 +35,11 @@ class Origin(Fetch, Reading):
         return Reading(**{name: getattr(self, name) for name in vars(Reading())})
 
 
-_Tables: Any = make_dataclass(
-    "_Tables",
-    [
-        ("source", dict),
-        ("resample", dict, field(default_factory=dict)),
-        *((stage.name, dict | tuple[dict, ...], field(default=())) for stage in DERIVED),
-        *((name, dict, field(default_factory=dict)) for name in ("work", "digests", "train")),
-    ],
-)
-
-
 @dataclass(frozen=True)
 class Recipe:
     path: Path
     source: Origin
-    resample: Resample
-    derived: list[Stage]  # The outputs that are made from the points.
+    chains: list[Chain]  # One for each output, after its parent's.
     work: Work
     digests: dict[str, str]  # What is expected, by the name of an output or "source".
     train: dict[str, Any]  # As written. It is pctrain that knows these keys.
@@ -61,7 +51,7 @@ class Recipe:
 
     @property
     def outputs(self) -> list[str]:
-        return [settings.output for settings in (self.resample, *self.derived)]
+        return [chain[-1].output for chain in self.chains]
 
     def overridden(self, source: dict[str, Any], work: dict[str, Any]) -> "Recipe":
         """With the command line's options. An address or an archive given there replaces the file's."""
@@ -73,8 +63,11 @@ def load_recipe(path: str | os.PathLike[str]) -> Recipe:
     """Read and check a recipe. A setting that it leaves out has its default, whatever a cache holds."""
     path = Path(path)
     try:
-        return _recipe(path, from_table(_Tables, tomllib.loads(path.read_text("utf-8-sig")), "at the top"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, InputError) as error:
+        return _recipe(path, from_table(_tables(), tomllib.loads(path.read_text("utf-8-sig")), "at the top"))
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise InputError(f"{path}: line {line} is not UTF-8, which TOML requires. Save the file as UTF-8") from None
+    except (tomllib.TOMLDecodeError, InputError) as error:
         raise InputError(f"{path}: {error}") from None
 
 
@@ -83,8 +76,7 @@ def _recipe(path: Path, tables: Any) -> Recipe:
     recipe = Recipe(
         path=path,
         source=replace(source, path=_beside(path, source.path), archive=_beside(path, source.archive)),
-        resample=from_table(Resample, tables.resample, "[resample]"),
-        derived=[settings for stage in DERIVED for settings in _variants(stage, getattr(tables, stage.name))],
+        chains=_chains(tables),
         work=from_table(Work, {"format": "zarr", "skip_bad": False} | tables.work, "[work]"),
         digests=tables.digests,
         train=tables.train,
@@ -97,9 +89,33 @@ def _recipe(path: Path, tables: Any) -> Recipe:
     return recipe
 
 
-def _variants(stage: type[Stage], tables: dict | tuple[dict, ...]) -> list[Stage]:
-    several = tables if isinstance(tables, tuple) else (tables,)
-    return [settings for table in several for settings in stage.variants(table, f"[{stage.name}]")]
+def _tables() -> Any:
+    """A dataclass of a recipe's tables. Every stage but the first may have several."""
+    stages = [
+        (name, dict | tuple[dict, ...] if kind.parent else dict, field(default=())) for name, kind in STAGES.items()
+    ]
+    others: list[Any] = [(name, dict, field(default_factory=dict)) for name in ("work", "digests", "train")]
+    return make_dataclass("Tables", [("source", dict), *stages, *others])
+
+
+def _chains(tables: Any) -> list[Chain]:
+    """A stage starts from the only output of its parent that the recipe names, or else from that stage's default."""
+    chains: list[Chain] = [(from_table(Resample, tables.resample or {}, "[resample]"),)]
+
+    def chain_of(kind: type[Stage]) -> Chain:
+        found = [chain for chain in chains if type(chain[-1]) is kind]
+        if len(found) > 1:
+            raise InputError(f"[{kind.name}] must make one output, since another stage starts from it")
+        if not found and kind.parent:
+            chains.append((*chain_of(kind.parent), kind()))
+        return found[0] if found else chains[-1]
+
+    for name, kind in STAGES.items():
+        if kind.parent and (given := getattr(tables, name)) != ():
+            parent = chain_of(kind.parent)
+            for table in given if isinstance(given, tuple) else [given]:
+                chains += [(*parent, stage) for stage in kind.variants(table, f"[{name}]")]
+    return list(dict.fromkeys(chains))
 
 
 def _beside(recipe: Path, path: str | None) -> str | None:

@@ -5,22 +5,15 @@ Its default, its command-line option, its recipe entry and its share of a cache 
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from types import NoneType, UnionType
+from collections.abc import Callable, Mapping
+from functools import cache
+from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from pcprep.errors import InputError
 
 Declared = TypeVar("Declared")
-
-_NOUNS = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    str: "a string",
-    dict: "a table",
-    NoneType: "absent",
-}
+_types_of: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 def setting(
@@ -39,7 +32,7 @@ class Settings:
     """A base for settings, which checks the type and the bounds of every field when they are built."""
 
     def __post_init__(self) -> None:
-        kinds = get_type_hints(type(self))
+        kinds = _types_of(type(self))
         for field in dataclasses.fields(self):
             value = _checked(getattr(self, field.name), kinds[field.name], field)
             object.__setattr__(self, field.name, value)
@@ -51,6 +44,15 @@ def from_table(cls: type[Declared], table: Mapping[str, Any], where: str) -> Dec
         return cls(**_arguments(cls, table))
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
+
+
+def divide(keywords: Mapping[str, Any], *classes: Any) -> list[dict[str, Any]]:
+    """Deal keyword arguments out to the dataclasses that declare them. One that none declares is an error."""
+    names = [[field.name for field in dataclasses.fields(cls)] for cls in classes]
+    known = list(dict.fromkeys(name for own in names for name in own))
+    if unknown := [name for name in keywords if name not in known]:
+        raise InputError(f"there is no setting {unknown[0]!r}; the settings are {', '.join(known)}")
+    return [{name: value for name, value in keywords.items() if name in own} for own in names]
 
 
 def alternatives(kind: Any) -> tuple[Any, ...]:
@@ -68,50 +70,27 @@ def _arguments(cls: Any, table: Mapping[str, Any]) -> dict[str, Any]:
     for key, field in fields.items():
         if key not in table and field.default is field.default_factory is dataclasses.MISSING:
             raise InputError(f"the key {key!r} is missing")
-    kinds = get_type_hints(cls)
+    kinds = _types_of(cls)
     return {key: _checked(value, kinds[key], fields[key]) for key, value in table.items()}
 
 
 def _checked(value: Any, kind: Any, field: dataclasses.Field) -> Any:
     """The value as the field holds it: a list as a tuple, and a whole number as a float where one is due."""
-    if not _fits(value, kind):
-        raise InputError(f"{field.name} must be {_describe(kind)}, not {value!r}")
+    import msgspec
+
+    try:
+        value = msgspec.convert(value.item() if hasattr(value, "item") else value, kind)  # NumPy's numbers will do.
+    except (msgspec.ValidationError, ValueError) as error:
+        choices = [choice for one in alternatives(kind) if get_origin(one) is Literal for choice in get_args(one)]
+        if choices:
+            raise InputError(f"{field.name} must be one of {', '.join(map(repr, choices))}, not {value!r}") from None
+        raise InputError(f"{field.name} cannot be {value!r}. {error}") from None
     lowest, highest = field.metadata.get("minimum"), field.metadata.get("maximum")
-    for item in value if isinstance(value, list | tuple) else [value]:
+    for item in value if isinstance(value, tuple) else [value]:
+        if isinstance(item, float) and not math.isfinite(item):
+            raise InputError(f"{field.name} must be a number, not {item!r}")
         if item is not None and lowest is not None and item < lowest:
             raise InputError(f"{field.name} must be at least {lowest}, not {item!r}")
         if item is not None and highest is not None and item > highest:
             raise InputError(f"{field.name} must be at most {highest}, not {item!r}")
-    if isinstance(value, list):
-        return tuple(value)
-    return float(value) if type(value) is int and float in alternatives(kind) else value
-
-
-def _fits(value: Any, kind: Any) -> bool:
-    origin, arguments = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):
-        return any(_fits(value, member) for member in arguments)
-    if origin is Literal:
-        return any(type(value) is type(choice) and value == choice for choice in arguments)
-    if origin is tuple:
-        if not isinstance(value, list | tuple):
-            return False
-        items = arguments[:1] * len(value) if arguments[-1] is Ellipsis else arguments
-        return len(items) == len(value) and all(map(_fits, value, items))
-    if isinstance(value, bool):  # Python counts a bool as an int; a recipe must not.
-        return kind is bool
-    if kind is float:
-        return isinstance(value, int | float) and math.isfinite(value)
-    return isinstance(value, origin or kind)
-
-
-def _describe(kind: Any) -> str:
-    origin, arguments = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):
-        return " or ".join(_describe(member) for member in arguments if member is not NoneType)
-    if origin is Literal:
-        return "one of " + ", ".join(map(repr, arguments))
-    if origin is tuple:
-        size = "" if arguments[-1] is Ellipsis else f" of {len(arguments)}"
-        return f"a list{size}, each {_describe(arguments[0])}"
-    return _NOUNS.get(origin or kind, f"a {kind.__name__}")
+    return value

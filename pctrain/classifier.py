@@ -12,14 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pcprep import Lineage
 from pcprep.errors import InputError, PcprepError, ShapeError
 from pcprep.formats import takes_columns
+from pcprep.items import Arrays
 from pcprep.parameters import Reading, Up
 from pcprep.progress import counted, printable, progress_bar
-from pcprep.stages.single import prepare_file
-from pcprep.stages.versions import require_reproducible
 from pcprep.store.places import place_of
-from pcprep.store.shards import Arrays
 from pcprep.threads import run_in_threads, usable_cores
 from pctrain.checkpoint import load_weights
 from pctrain.data.order import batch_slices
@@ -133,7 +132,8 @@ class Classifier:
     def _recipe(self) -> dict[str, dict[str, Any]]:
         """The run's recipe, if this release can follow it. Older runs have its formats only in their cache."""
         recipe, versions = self.run.data.recipe, self.run.data.versions
-        require_reproducible(versions or dict.fromkeys(recipe.keys() - {"source"}, 1))
+        if reason := Lineage(recipe, versions or dict.fromkeys(recipe.keys() - {"source"}, 1)).why_irreproducible():
+            raise PcprepError(f"{reason}, which would prepare files differently. Use the release that made the run")
         if "formats" not in recipe["source"] and isinstance(place_of(self.run.data.path), Path):
             with suppress(PcprepError, OSError):
                 return recipe | {"source": own_data(self.run).manifest.recipe["source"]}
@@ -151,7 +151,9 @@ class Classifier:
         return logits
 
     def _prepare(self, file: Path, recipe: dict[str, dict[str, Any]], reading: Reading) -> tuple[Arrays, Up]:
-        arrays, up = prepare_file(file, recipe, reading.up, reading.columns)
+        lineage = Lineage(recipe, {})
+        arrays = lineage.prepare(file, reading.up, reading.columns, ()).batched()
+        up = reading.up or lineage.up_of(file)
         if self.run.training.normals and "normals" not in arrays:
             raise ShapeError(f"{file}: the run was trained with normals, and this cloud has none")
         return arrays, up

@@ -9,7 +9,7 @@ import torch
 
 from pcprep.errors import InputError
 from pcprep.store.places import Location
-from pcprep.store.reader import Shards, open_shards
+from pcprep.store.reader import Shards
 from pctrain.classifier import Classifier
 from pctrain.data.augment import Dice, augment, random_rotations, rotate
 from pctrain.data.loader import ShardLoader
@@ -40,7 +40,7 @@ def evaluate(
         refuse_rotated_voxels(testing.rotate)
     if testing.seed:
         testing.require_use_for_seed()
-    data = own_data(run) if shards is None else open_shards(compatible_output(run, shards), testing.split)
+    data = own_data(run) if shards is None else compatible_output(run, shards).open(testing.split)
     seen = trained_on(run, Shards(data.path, data.manifest, testing.split))
     if seen is None:
         log.warning("this run has no record of its shapes, and its data is gone: it may have been trained on these")

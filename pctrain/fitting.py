@@ -10,13 +10,13 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from pcprep import Output
 from pcprep.errors import InputError
 from pcprep.progress import printable
 from pcprep.recipe import Recipe
 from pcprep.store.lock import holding
-from pcprep.store.pins import pin, unpin
 from pcprep.store.places import Location
-from pcprep.store.reader import Shards, open_shards
+from pcprep.store.reader import Shards
 from pctrain.batching import first_loader, resumed_loader
 from pctrain.checkpoint import load_weights, require_resumable
 from pctrain.classifier import Classifier, module_of, new_module
@@ -69,7 +69,7 @@ def fit(
         takes = architecture(model).takes
     changed = [setting for setting, value in vars(training).items() if value != getattr(Training, setting)]
     refuse_idle(changed, model if isinstance(model, str) else None, takes)
-    data = open_shards(training_output(takes, shards, recipe))
+    data = training_output(takes, shards, recipe).open()
     training = _resolved(training, data)
     loader, record = first_loader(data, training, execution.memory_budget, machine, ranks)
     torch.manual_seed(seed_for(training.seed, Purpose.WEIGHTS))
@@ -152,7 +152,7 @@ def _carry_out(live: Classifier, loader: ShardLoader, ranks: Ranks, observers: S
 
     learner = Learner(model, run.takes, run.training, machine, run.training.epochs * len(loader), ranks)
     with _lock(run.folder, ranks):
-        ranks.on_first(pin, data, run.folder / PIN)
+        ranks.on_first(Output(data.path, data.manifest).pin, run.folder / PIN)
         for metrics in train(run, learner, loader, _validation(live, data, testing, ranks)):
             for observe in observers if ranks.is_first else ():
                 observe(run, metrics)
@@ -162,7 +162,7 @@ def _carry_out(live: Classifier, loader: ShardLoader, ranks: Ranks, observers: S
     classifier = Classifier(run, model.eval(), Machine.choose(Hardware(str(machine.device)), training=False))
     if test_loader is not None:
         ranks.on_first(run.write_json, RESULT, score(classifier, test_loader, testing, ranks).as_json())
-    ranks.on_first(unpin, run.folder / PIN)
+    ranks.on_first((run.folder / PIN).unlink, True)
     return classifier
 
 

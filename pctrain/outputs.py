@@ -2,32 +2,19 @@
 
 import logging
 
-from pcprep.errors import InputError
-from pcprep.progress import printable, some_of
-from pcprep.recipe import Recipe
-from pcprep.stages.freshness import require_fresh
-from pcprep.store.cache import MANIFEST
-from pcprep.store.manifest import Manifest, find_manifest, load_manifest
-from pcprep.store.pins import pinned_manifest
-from pcprep.store.places import Location, Place, place_of
-from pcprep.store.reader import Shards
-from pcprep.store.select import choose_output
+import pcprep
+from pcprep import Fps, InputError, Output, Recipe, Shards, Voxelize
+from pcprep.toolkit import Location, place_of, printable, some_of
 from pctrain.models import Takes
-from pctrain.recipes import output_of, require_made_by
 from pctrain.run import Run
 
 log = logging.getLogger(__name__)
 
 
-def training_output(takes: Takes, shards: Location, recipe: Recipe | None) -> Place:
+def training_output(takes: Takes, shards: Location, recipe: Recipe | None) -> Output:
     """The fresh output, under a cache, a dataset or an output, that such a model needs."""
-    stage, usual = _needs(takes)
-    if recipe and find_manifest(place_of(shards)) is None:
-        shards = output_of(recipe, stage, usual, place_of(shards))
-    output = _choose(takes, shards)
-    if recipe:
-        require_made_by(recipe, output)
-    require_fresh(output)
+    output = _suitable(takes, pcprep.open_output(shards, Fps() if takes == "points" else Voxelize(), recipe=recipe))
+    pcprep.require_fresh(output)
     return output
 
 
@@ -36,56 +23,49 @@ def own_data(run: Run, shards: Location | None = None) -> Shards:
 
     It may be stale, or be an earlier version of the output that the run has pinned.
     """
-    output = place_of(run.data.path) if shards is None else _choose_like(run, shards)
-    manifest = find_manifest(output)
-    if manifest is None or manifest.digest != run.data.digest:
-        manifest = pinned_manifest(output, run.data.digest) or manifest
-    if manifest is None and shards is None and not (output / MANIFEST).is_file():
+    place = run.data.path if shards is None else _choose_like(run, shards).path
+    if output := pcprep.open_version(place, run.data.digest):
+        if shards is None:
+            log.info("data: %s", printable(str(output.path)))
+        return output.open()
+    if not (place_of(place) / "manifest.json").is_file():
         raise InputError(f"{run.folder} was trained on {run.data.path}, which is gone. Name the data with --shards")
-    manifest = manifest or load_manifest(output)  # Says how it is damaged.
-    if manifest.digest != run.data.digest:
-        raise InputError(
-            f"{output} is not the data that {run.folder} was trained on: its digest is not {run.data.digest}. "
-            "To test on other data, name it with `pctrain eval --shards`"
-        )
-    if shards is None:
-        log.info("data: %s", printable(str(output)))
-    return Shards(output, manifest, "train")
+    raise InputError(
+        f"{pcprep.open_output(place).path} is not the data that {run.folder} was trained on: its digest is not "
+        f"{run.data.digest}. To test on other data, name it with `pctrain eval --shards`"
+    )
 
 
-def compatible_output(run: Run, shards: Location) -> Place:
+def compatible_output(run: Run, shards: Location) -> Output:
     """Fresh data that the run's model can be tested on."""
     output = _choose_like(run, shards)
-    require_fresh(output)
-    if difference := _difference(run, load_manifest(output)):
-        raise InputError(f"{output} does not fit {run.folder}: {difference}")
+    pcprep.require_fresh(output)
+    if difference := _difference(run, output):
+        raise InputError(f"{output.path} does not fit {run.folder}: {difference}")
     return output
 
 
-def _choose(takes: Takes, shards: Location, preferred: str | None = None, dataset: str | None = None) -> Place:
-    stage, usual = _needs(takes)
-    output = choose_output(shards, stage, preferred or usual, dataset)
-    log.info("data: %s", printable(str(output)))
+def _suitable(takes: Takes, output: Output) -> Output:
+    if (output.schema.grid is None) != (takes == "points"):
+        held, needed = ("voxels", "fps") if takes == "points" else ("points", "voxelize")
+        raise InputError(f"{output.path} holds {held}, but an output of `pcprep {needed}` is needed")
+    log.info("data: %s", printable(str(output.path)))
     return output
 
 
-def _choose_like(run: Run, shards: Location) -> Place:
+def _choose_like(run: Run, shards: Location) -> Output:
     """Among several datasets and outputs, those named as the run's own come first."""
     own = place_of(run.data.path)
     dataset = own.parent.name if (place_of(shards) / own.parent.name).is_dir() else None
-    return _choose(run.takes, shards, own.name, dataset)
+    return _suitable(run.takes, pcprep.open_output(shards, pcprep.Lineage(run.data.recipe, {}).chain[-1], dataset))
 
 
-def _needs(takes: Takes) -> tuple[str, str]:
-    """The stage whose outputs such a model trains on, and the usual one among them."""
-    return ("fps", "fps-1024") if takes == "points" else ("voxelize", "voxels-32")
-
-
-def _difference(run: Run, manifest: Manifest) -> str | None:
-    if manifest.classes != run.classes:
-        unshared = sorted(set(manifest.classes) ^ set(run.classes))
+def _difference(run: Run, output: Output) -> str | None:
+    if output.classes != run.classes:
+        unshared = sorted(set(output.classes) ^ set(run.classes))
         return f"their classes differ, in {printable(some_of(unshared)) or 'their order'}"
     for name in ("grid", "mode", "voxel_size") if run.takes != "points" else ():
-        if (theirs := manifest.parameters.get(name)) != (ours := run.data.recipe["voxelize"].get(name)):
+        theirs, ours = (recipe["voxelize"].get(name) for recipe in (output.lineage.recipe, run.data.recipe))
+        if theirs != ours:
             return f"its {name} is {theirs or 'not set'}, and the run was trained with {ours or 'none'}"
     return None

@@ -21,8 +21,8 @@ from tempfile import TemporaryDirectory
 import click
 
 from pcprep import open_shards
+from pcprep.cache import published_outputs
 from pcprep.cli import main as pcprep
-from pcprep.store.cache import published_outputs
 
 RECIPE = """
 source = {{ fetch = "demo" }}

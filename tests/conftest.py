@@ -5,8 +5,14 @@ from click.testing import CliRunner
 
 import pcprep.cli
 import pctrain.cli
-from pcprep.stages import plan
+from pcprep.engine import plan
 from tests.datasets import mesh_files, write_folder
+
+
+@pytest.fixture(autouse=True)
+def _advice_as_written(monkeypatch):
+    """Messages are checked in the command line's words, whoever calls. test_advice.py checks their Python form."""
+    monkeypatch.setattr("pcprep.advice._is_as_written", True)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from pcprep import open_shards
-from pcprep.store.cache import published_outputs
+from pcprep.cache import published_outputs
 from pcprep.store.manifest import load_manifest
 
 CLASSES = ["bed", "night_stand", "table"]

@@ -14,6 +14,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import click
 from click.core import ParameterSource
 
+from pcprep.advice import leave_as_written
 from pcprep.errors import PcprepError
 from pcprep.progress import printable
 from pcprep.settings import alternatives
@@ -25,6 +26,7 @@ class Group(click.Group):
     """Turns a mistake of the user's, or a refusal of the system's, into one message and exit status 1."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        ctx.call_on_close(functools.partial(leave_as_written, leave_as_written()))
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -41,15 +43,17 @@ def _for_terminal(message: str) -> str:
     return "\n".join(map(printable, message.split("\n")))
 
 
-class _ToStandardError(logging.Handler):
+class _Echo(logging.Handler):
+    """Prints what a logger named `results` gets to standard output, and all else to standard error."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(_for_terminal(record.getMessage()), err=True)
+        click.echo(_for_terminal(record.getMessage()), err=not record.name.endswith(".results"))
 
 
 def set_up_process(*packages: str) -> None:
     """What a command may change, and a library may not: where the packages' notes go, and the collector."""
     for log in map(logging.getLogger, packages):
-        log.handlers, log.propagate = [_ToStandardError()], False
+        log.handlers, log.propagate = [_Echo()], False
         log.setLevel(logging.INFO)
     # Loading numba or torch makes a great many objects that never die, and the collector would go through them
     # again and again. Arrays are freed without it.

@@ -11,9 +11,9 @@ import numpy as np
 
 from pcprep.errors import InputError
 from pcprep.export.target import creating
-from pcprep.progress import counted, progress_bar
-from pcprep.stages.stored import Stored, file_stem
-from pcprep.store.shards import Arrays
+from pcprep.items import Arrays
+from pcprep.output import Output
+from pcprep.progress import counted, file_stem, progress_bar
 
 SHAPES_PER_FILE = 2048
 # The original's lists give this folder, and loaders either open their lines as they are or cut it off.
@@ -21,7 +21,7 @@ LISTED_FOLDER = "data/modelnet40_ply_hdf5_2048"
 _THEIR_NAMES = {"points": "data", "normals": "normal"}
 
 
-def export_dataset(output: Stored, npoint: int, target: Path) -> str:
+def export_dataset(output: Output, npoint: int, target: Path) -> str:
     """Write the first `npoint` points of every shape, with Y up, and tell what was written."""
     manifest = output.manifest
     if broken := [name for name in manifest.classes if len(name.strip().splitlines()) != 1]:
@@ -33,11 +33,11 @@ def export_dataset(output: Stored, npoint: int, target: Path) -> str:
             files = list(_write_split(output, split, npoint, folder))
             _write_lines(folder / f"{split}_files.txt", (f"{LISTED_FOLDER}/{name}" for name in files))
     sizes = ", ".join(f"{sum(len(one.ids) for one in shards):,} {split}" for split, shards in manifest.shards.items())
-    each = counted(npoint, "point") + (" with normals" if manifest.has_normals else "")
-    return f"{target}: {counted(manifest.shape_count, 'shape')} ({sizes}) of {each} from {output.folder.name}; Y is up"
+    each = counted(npoint, "point") + (" with normals" if "normals" in output.schema else "")
+    return f"{target}: {counted(len(output), 'shape')} ({sizes}) of {each} from {output.name}; Y is up"
 
 
-def _write_split(output: Stored, split: str, npoint: int, folder: Path) -> Iterator[str]:
+def _write_split(output: Output, split: str, npoint: int, folder: Path) -> Iterator[str]:
     """Write each table with its list of ids, and yield its name."""
     classes, shards = output.manifest.classes, output.manifest.shards.get(split, [])
     names = [
@@ -53,15 +53,15 @@ def _write_split(output: Stored, split: str, npoint: int, folder: Path) -> Itera
         yield table.name
 
 
-def _pieces(output: Stored, split: str, npoint: int) -> Iterator[tuple[int, Arrays]]:
+def _pieces(output: Output, split: str, npoint: int) -> Iterator[tuple[int, Arrays]]:
     """The rows of one shard at a time, cut where a table ends, each with the number of its table."""
     manifest, done = output.manifest, 0
     label_type = np.uint8 if len(manifest.classes) <= 256 else np.int32
     shards = manifest.shards.get(split, [])
     with progress_bar(split, len(shards), "shard") as bar:
         for shard in shards:
-            stored = output.read(shard, *output.vectors)
-            arrays = {_THEIR_NAMES[name]: _y_up(vectors[:, :npoint]) for name, vectors in stored.items()}
+            items = output.read(shard, [name for name in _THEIR_NAMES if name in output.schema])
+            arrays = {_THEIR_NAMES[name]: _y_up(items.padded(name, npoint)) for name in items.schema}
             arrays["label"] = np.array(shard.labels, label_type)[:, None]
             start = 0
             while start < len(shard.ids):

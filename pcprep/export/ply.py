@@ -6,21 +6,22 @@ import numpy as np
 
 from pcprep.errors import InputError
 from pcprep.export.target import creating
+from pcprep.output import Output, unknown_id
 from pcprep.progress import counted
-from pcprep.stages.stored import Stored, unknown_id
 
 _PROPERTIES = {"points": ("x", "y", "z"), "normals": ("nx", "ny", "nz")}
 
 
-def export_shape(output: Stored, name: str, npoint: int, target: Path) -> str:
+def export_shape(output: Output, name: str, npoint: int, target: Path) -> str:
     """Write up to `npoint` points as they are stored, without padding, and tell what was written."""
     if name in output.manifest.skipped:
         raise InputError(f"{name} was skipped: {output.manifest.skipped[name]}")
     if name not in output.places:
-        raise unknown_id(name, output.places, output.folder.parent)
-    vectors = output.vectors
-    arrays = output.read_shape(name, *vectors, "count", "center", "scale")
-    rows = np.hstack([arrays[vector][: min(npoint, arrays["count"])] for vector in vectors]).astype("<f4")
+        raise unknown_id(name, output.places, output.path.parent)
+    _, shard, row = output.places[name]
+    items, vectors = output.read(shard), [vector for vector in _PROPERTIES if vector in output.schema]
+    cloud, arrays = items.shape(row), {key: items.arrays[key][row] for key in ("scale", "center")}
+    rows = np.hstack([cloud.points, *([] if cloud.normals is None else [cloud.normals])])[:npoint].astype("<f4")
     header = [
         "ply",
         "format binary_little_endian 1.0",
@@ -34,4 +35,4 @@ def export_shape(output: Stored, name: str, npoint: int, target: Path) -> str:
     with creating(target) as file:
         file.write_bytes("\n".join(header).encode() + rows.tobytes())
     normals = " with normals" if "normals" in vectors else ""
-    return f"{target}: {counted(len(rows), 'point')}{normals} from {output.folder.name}; Z is up"
+    return f"{target}: {counted(len(rows), 'point')}{normals} from {output.name}; Z is up"

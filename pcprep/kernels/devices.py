@@ -110,3 +110,8 @@ def _choose_backend(device: Any) -> Backend:
 
 def triton_interprets() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def is_interpreted(device: str) -> bool:
+    """Whether the CUDA kernels run in Triton's interpreter, on tensors that stay on the CPU."""
+    return device.startswith("cuda") and triton_interprets()

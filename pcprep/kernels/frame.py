@@ -7,6 +7,7 @@ from typing import get_args
 import numpy as np
 
 from pcprep.errors import InputError
+from pcprep.fields import field_of
 from pcprep.parameters import Up
 from pcprep.shape import Shape
 
@@ -26,8 +27,11 @@ def z_up(shape: Shape, up: Up) -> Shape:
         return shape
     if up not in _UPRIGHT:
         raise InputError(f"the up axis must be one of {', '.join(get_args(Up))}, not {up!r}")
-    normals = None if shape.normals is None else _turned(shape.normals, up)
-    return replace(shape, points=_turned(shape.points, up), normals=normals)
+    attributes, face_attributes = (
+        {name: _turned(array, up) if field_of(name, array).is_vector else array for name, array in arrays.items()}
+        for arrays in (shape.attributes, shape.face_attributes)
+    )
+    return replace(shape, points=_turned(shape.points, up), attributes=attributes, face_attributes=face_attributes)
 
 
 def rotate_about_z(points: np.ndarray, angle: float) -> np.ndarray:

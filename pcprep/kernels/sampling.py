@@ -1,4 +1,4 @@
-"""A mesh or a cloud -> a fixed number of points in the unit sphere.
+"""A mesh or a cloud -> up to a fixed number of points in the unit sphere.
 
 The result is the same to the bit everywhere: the random numbers are integer hashes, every sum runs in index
 order, and the only arithmetic is what IEEE 754 rounds exactly (+, -, *, / and the square root).
@@ -11,6 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from pcprep.errors import InputError, ShapeError
+from pcprep.fields import field_of
 from pcprep.kernels.geometry import checked_faces, corners_of, cross, dot, subtract
 from pcprep.kernels.jit import kernel
 from pcprep.kernels.normals import unit_normals
@@ -30,18 +31,15 @@ class Sample:
     """A shape's points in its frame: `points = (source - center) / scale`.
 
     Attributes:
-        points: (P, 3) float32, with their centroid at the origin and the farthest at distance 1.
-        normals: (P, 3) float32 of unit length, or None.
-        count: How many leading rows are the shape's own. The rest repeat those.
+        cloud: Its points are float32, with their centroid at the origin and the farthest at distance 1. Each has
+            the shape's attributes, and its normal is of unit length.
         center: (3,) float64, in the source's units.
         scale: The radius, in the source's units.
         is_estimated: Whether the normals come from the points' neighbours.
         strays: How many stray points were left out.
     """
 
-    points: np.ndarray
-    normals: np.ndarray | None
-    count: int
+    cloud: Shape
     center: np.ndarray
     scale: float
     is_estimated: bool = False
@@ -49,11 +47,11 @@ class Sample:
 
 
 def resample(shape: Shape, count: int, seed: int, *, estimate_normals: bool = False) -> Sample:
-    """Take `count` points from a shape. They depend on its geometry, `count` and `seed` alone.
+    """Take up to `count` points from a shape. They depend on its geometry, `count` and `seed` alone.
 
     A mesh is sampled by area, in random order, so that every prefix is a fair sample too. Its normals follow
     the winding. A cloud keeps its own points, less the stray ones: a long one is thinned at random, or cut to its
-    first points if it is in farthest point order, and a short one is repeated. With `estimate_normals`, one that
+    first points if it is in farthest point order. With `estimate_normals`, one that
     has none gets them from the points that it keeps.
 
     Raises:
@@ -67,28 +65,28 @@ def resample(shape: Shape, count: int, seed: int, *, estimate_normals: bool = Fa
     strays = 0
     if shape.faces is None:
         chosen, strays = _choose_points(source, count, seed)
-        points, origin, unit = _localize(source.take(chosen, axis=0), 0)
-        normals = None
-        if shape.normals is not None:
+        cloud = shape.take(chosen)
+        points, origin, unit = _localize(np.require(cloud.points, np.float64, ["C", "W"]), 0)
+        attributes = cloud.attributes
+        if attributes.pop("normals", None) is not None:
             normals = unit_normals(source, np.require(shape.normals, np.float64, ["C", "W"]), chosen)
+            attributes |= {} if normals is None else {"normals": normals}
     else:
         faces = checked_faces(shape.faces, len(source))
         vertices, origin, unit = _localize(source, faces[0, 0] if len(faces) else 0)
-        points, normals = _sample_mesh(vertices, faces, count, seed)
+        points, attributes = _sample_mesh(shape, vertices, faces, count, seed)
     stored, centroid, radius = _fit_unit_sphere(points)
     if radius == 0:
         raise ShapeError("all points are at the same position")
     if not 0 < radius * unit < math.inf:
         raise ShapeError("the shape's radius does not fit in float64")
-    if is_estimated := estimate_normals and normals is None:
-        normals = cloud_normals(points)
-    normals = None if normals is None else _repeat(normals, count)
-    center = (origin + centroid) * unit
-    return Sample(_repeat(stored, count), normals, len(points), center, radius * unit, is_estimated, strays)
-
-
-def _repeat(rows: np.ndarray, count: int) -> np.ndarray:
-    return rows if len(rows) == count else np.resize(rows, (count, 3))
+    if is_estimated := estimate_normals and "normals" not in attributes:
+        attributes["normals"] = cloud_normals(points)
+    center, scale = (origin + centroid) * unit, radius * unit
+    attributes |= {
+        name: (one - center) / scale for name, one in attributes.items() if field_of(name, one).kind == "position"
+    }
+    return Sample(Shape(stored, attributes=attributes), center, scale, is_estimated, strays)
 
 
 def _random_bits(count: int, seed: int) -> np.ndarray:
@@ -192,13 +190,38 @@ def _scale_and_shift(points: np.ndarray, factor: float, origin: np.ndarray) -> n
     return local
 
 
-def _sample_mesh(vertices: np.ndarray, faces: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _sample_mesh(
+    shape: Shape, vertices: np.ndarray, faces: np.ndarray, count: int, seed: int
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Points on a mesh whose localized vertices these are, and their attributes."""
     areas = _running_areas(vertices, faces)
     if len(areas) == 0 or areas[-1] == 0:
         raise ShapeError("the mesh has no face with an area")
     points, normals = np.empty((count, 3)), np.empty((count, 3), np.float32)
     _place_points(vertices, faces, areas, *_mesh_draws(count, seed), points, normals)
-    return points, normals
+    attributes = {"normals": normals}
+    if (shape.attributes | shape.face_attributes).keys() - attributes.keys():
+        attributes = _interpolated(shape, areas, count, seed) | attributes
+    return points, attributes
+
+
+def _interpolated(shape: Shape, areas: np.ndarray, count: int, seed: int) -> dict[str, np.ndarray]:
+    """The attributes at the sampled points: a face's own, or else those of its corners, by barycentric weights."""
+    assert shape.faces is not None
+    shares, along, rows = _mesh_draws(count, seed)
+    faces, weights = np.empty(count, np.int64), np.empty((count, 3))
+    faces[rows] = areas.searchsorted(shares * areas[-1], side="right")
+    weights[rows] = np.column_stack([1 - along.sum(axis=1), along])
+    corners, attributes = shape.faces[faces], {}
+    for name, array in shape.attributes.items():
+        field = field_of(name, array)
+        if field.kind == "class":
+            attributes[name] = array[corners[np.arange(count), weights.argmax(axis=1)]]
+            continue
+        a, b, c = (array[corners[:, corner]].T.astype(np.float64) for corner in range(3))
+        mixed = (a + weights[:, 1] * (b - a) + weights[:, 2] * (c - a)).T
+        attributes[name] = mixed if field.kind == "position" else mixed.astype(field.dtype)
+    return attributes | {name: array[faces] for name, array in shape.face_attributes.items()}
 
 
 @kernel

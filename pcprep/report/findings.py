@@ -7,20 +7,20 @@ from functools import cached_property
 
 import numpy as np
 
+from pcprep.output import Output
 from pcprep.shape import Shape
 from pcprep.sources.layouts import SPLITS
-from pcprep.stages.stored import Stored
 from pcprep.store.hashing import checksum
 
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    outputs: list[Stored]  # At least one of them has points.
+    outputs: list[Output]  # At least one of them has points.
 
     @cached_property
-    def base(self) -> Stored:
+    def base(self) -> Output:
         """The output with the most points, which knows the most of each shape."""
-        return max((output for output in self.outputs if output.has_points), key=lambda output: output.npoint)
+        return max((output for output in self.outputs if output.schema.npoint), key=_npoint)
 
     @property
     def classes(self) -> list[str]:
@@ -44,11 +44,11 @@ class Findings:
     @cached_property
     def short(self) -> list[tuple[str, int]]:
         """The id and the true count of each shape that is padded in `base`, shortest first."""
-        shards = [shard for shard in self.base.manifest.all_shards if shard.notes["short"]]
+        shards = [shard for shard in self.base.manifest.all_shards if shard.notes.get("short")]
         counts = [
-            pair for shard in shards for pair in zip(self.base.read(shard, "count")["count"], shard.ids, strict=True)
+            pair for shard in shards for pair in zip(self.base.read(shard, ["count"]).counts, shard.ids, strict=True)
         ]
-        return [(name, int(count)) for count, name in sorted(counts) if count < self.base.npoint]
+        return [(name, int(count)) for count, name in sorted(counts) if count < _npoint(self.base)]
 
     @cached_property
     def shared(self) -> list[list[str]]:
@@ -59,12 +59,12 @@ class Findings:
         """
         by_frame = defaultdict(list)
         for shard in self.base.manifest.all_shards:
-            frames = np.column_stack(list(self.base.read(shard, "center", "scale").values()))
+            frames = np.column_stack(list(self.base.read(shard, ["center", "scale"]).arrays.values()))
             for name, frame in zip(shard.ids, frames, strict=True):
                 by_frame[frame.tobytes()].append(name)
         suspects = {name: frame for frame, names in by_frame.items() if self._spans_splits(names) for name in names}
         by_content = defaultdict(list)
-        for name, cloud in clouds_of(self._smallest, suspects, "points"):
+        for name, cloud in clouds_of(self._smallest, suspects, ["points"]):
             by_content[suspects[name], checksum(cloud.points)].append(name)
         return sorted(sorted(names) for names in by_content.values() if self._spans_splits(names))
 
@@ -88,21 +88,25 @@ class Findings:
         return [sorted(names) for names in found]
 
     @property
-    def _smallest(self) -> Stored:
+    def _smallest(self) -> Output:
         """Of the outputs with the shapes of `base`, and with too many points to agree by chance."""
-        least = min(self.base.npoint, 256)
-        alike = [one for one in self.outputs if one.manifest.resampling == self.base.manifest.resampling]
-        return min((one for one in alike if one.has_points and one.npoint >= least), key=lambda one: one.npoint)
+        least, first = min(_npoint(self.base), 256), self.base.lineage.settings["resample"]
+        alike = [
+            one for one in self.outputs if one.lineage.settings["resample"] == first and len(one) == len(self.base)
+        ]
+        return min((one for one in alike if _npoint(one) >= least), key=_npoint)
 
     def _spans_splits(self, names: list[str]) -> bool:
         return len(names) > 1 and len(set(map(self.split_of, names))) > 1
 
 
-def clouds_of(output: Stored, names: Collection[str], *vectors: str) -> Iterator[tuple[str, Shape]]:
-    """Each id with these of its `points` and `normals`, less the padding. Only shards that have one are read."""
+def clouds_of(output: Output, ids: Collection[str], fields: Collection[str]) -> Iterator[tuple[str, Shape]]:
+    """Yield each id with its cloud, of those `fields` that the output has. Only shards that hold one are read."""
     for shard in output.manifest.all_shards:
-        if rows := [row for row, name in enumerate(shard.ids) if name in names]:
-            arrays = output.read(shard, "count", *vectors)
-            for row in rows:
-                own = {key: arrays[key][row, : arrays["count"][row]] for key in vectors}
-                yield shard.ids[row], Shape(own["points"], normals=own.get("normals"))
+        if rows := [row for row, name in enumerate(shard.ids) if name in ids]:
+            items = output.read(shard, [name for name in fields if name in output.schema])
+            yield from ((shard.ids[row], items.shape(row)) for row in rows)
+
+
+def _npoint(output: Output) -> int:
+    return output.schema.npoint or 0

@@ -1,27 +1,23 @@
 """The report on a dataset: one HTML file, with its pictures inside and no script."""
 
 import base64
+import html
 import io
+import os
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pcprep import __version__
-from pcprep.errors import InputError
-from pcprep.parameters import Work
+from pcprep.output import Output
 from pcprep.progress import counted, size_text, some_of
 from pcprep.report.findings import Findings, clouds_of
 from pcprep.report.render import BLUE, OVERSAMPLING, palette, render
 from pcprep.report.scene import Camera
-from pcprep.report.signature import SIGNATURE
+from pcprep.report.signature import SIGNATURE, saving_to
 from pcprep.shape import Shape
-from pcprep.stages import pipeline
-from pcprep.stages.freshness import Freshness
-from pcprep.stages.outcome import remarks
-from pcprep.stages.stored import Stored, fresh_outputs, note_built
 
 # These bound the page, whatever the size of the dataset. What they leave out is counted.
 LIMITS = {"classes": 1000, "rows": 500, "short": 50, "pictured": 24, "ids": 5}
@@ -29,34 +25,34 @@ SHEET_PICTURES, PICTURES_OF_A_CLASS = 320, 8
 _THUMBNAIL_PIXELS = 128
 
 
-@dataclass(frozen=True)
-class Written:
-    path: Path
-    findings: Findings
+class Report:
+    """One HTML page about a dataset, which a notebook displays."""
 
-    def __str__(self) -> str:
+    def __init__(self, name: str, outputs: list[Output]) -> None:
+        self.findings = Findings(outputs)
+        # A file name that is not valid text must not stop the report.
+        self.html = _page(name, self.findings).encode(errors="replace").decode()
+
+    def __repr__(self) -> str:
+        return f"<Report: {self.summary}>"
+
+    def _repr_html_(self) -> str:
+        """The page in a frame, which keeps its styles from the notebook's."""
+        return f'<iframe srcdoc="{html.escape(self.html)}" style="width: 100%; height: 640px; border: 0"></iframe>'
+
+    @property
+    def summary(self) -> str:
         findings = self.findings
         return (
-            f"{self.path}: {counted(findings.base.manifest.shape_count, 'shape')} "
-            f"in {counted(len(findings.classes), 'class', 'classes')}; {len(findings.short):,} short, "
-            f"{len(findings.skipped):,} skipped, {len(findings.shared):,} in more than one split"
+            f"{counted(len(findings.base), 'shape')} in {counted(len(findings.classes), 'class', 'classes')}; "
+            f"{len(findings.short):,} short, {len(findings.skipped):,} skipped, "
+            f"{len(findings.shared):,} in more than one split"
         )
 
-
-def write_report(dataset: Path, path: Path, points: int | None, work: Work) -> Written:
-    """Report on the outputs that are fresh. If none of them has points, those of that size are made first."""
-    outputs = fresh_outputs(Freshness(dataset))
-    if not any(output.has_points for output in outputs):
-        outputs.insert(0, note_built(pipeline.resample(dataset, pipeline.choose_points(dataset, points), work)))
-    if points is not None:
-        sizes = sorted({output.manifest.resampling.points for output in outputs if output.has_points})
-        if points not in sizes:
-            raise InputError(f"{dataset} has nothing made from points-{points}. Leave out --points, or give {sizes[0]}")
-        outputs = [output for output in outputs if output.manifest.resampling.points == points]
-    findings = Findings(outputs)
-    # A file name that is not valid text must not stop the report.
-    path.write_text(_page(dataset.resolve().name, findings), "utf-8", errors="replace")
-    return Written(path, findings)
+    def save(self, out: str | os.PathLike[str] | None = None) -> Path:
+        """Write the page, and return where. The default, `report.html`, replaces only another report."""
+        (path := saving_to(out, "report", ".html")).write_text(self.html, "utf-8")
+        return path
 
 
 def _page(name: str, findings: Findings) -> str:
@@ -70,7 +66,6 @@ def _page(name: str, findings: Findings) -> str:
         "number": "{:,}".format,
         "size": size_text,
         "counted": counted,
-        "remarks": remarks,
         "some_of": some_of,
     }
     return environment.get_template("page.html").render(
@@ -92,8 +87,8 @@ def _seen_in_training(findings: Findings) -> Counter[str]:
     return Counter(split for splits in groups if "train" in splits for split in splits if split != "train")
 
 
-def _thumbnails(output: Stored, names: set[str]) -> dict[str, str]:
-    return {name: _thumbnail(cloud) for name, cloud in clouds_of(output, names, *output.vectors)}
+def _thumbnails(output: Output, names: set[str]) -> dict[str, str]:
+    return {name: _thumbnail(cloud) for name, cloud in clouds_of(output, names, ["points", "normals"])}
 
 
 def _thumbnail(cloud: Shape) -> str:

@@ -1,7 +1,8 @@
 """What `show` puts side by side: a shape's source, and what each stage made of it or would make of it."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,25 +10,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pcprep import formats
+from pcprep.engine.freshness import Freshness
+from pcprep.engine.lineage import replay
 from pcprep.errors import InputError, ShapeError
+from pcprep.fields import CENTER, SCALE
+from pcprep.formats.memory import as_shape
+from pcprep.items import Items
 from pcprep.kernels.frame import z_up
-from pcprep.parameters import Fps, Reading, Resample, Stage, Voxelize
-from pcprep.progress import counted
+from pcprep.output import Output, unknown_id
+from pcprep.parameters import Reading
+from pcprep.progress import counted, file_stem
 from pcprep.report.render import BLUE, COLOURS, GREY, ORANGE
 from pcprep.report.scene import Cubes, Subject
 from pcprep.shape import Shape
 from pcprep.sources.files import read_file
 from pcprep.sources.layouts import Entry
 from pcprep.sources.record import Source
-from pcprep.stages.freshness import Freshness
-from pcprep.stages.single import prepare_shape
-from pcprep.stages.stored import Stored, fresh_outputs, unknown_id
-from pcprep.store.shards import Arrays
+from pcprep.stage import Chain, Stage
+from pcprep.stages import Fps, Resample, Voxelize
 from pcprep.store.sparse import dense_voxels
 
 log = logging.getLogger(__name__)
-
-Recipe = Mapping[str, Mapping[str, Any]]
 
 
 class Panel(NamedTuple):
@@ -44,115 +47,113 @@ class Frame(NamedTuple):
     scale: float
 
     @classmethod
-    def of(cls, rows: Arrays) -> "Frame":
-        return cls(rows["center"].reshape(3), rows["scale"].item())
+    def of(cls, items: Items, row: int = 0) -> "Frame":
+        return cls(items.arrays[CENTER.name][row], float(items.arrays[SCALE.name][row]))
 
 
 @dataclass(frozen=True)
-class Plate:
+class Figure:
     title: str
     note: str
     panels: list[Panel]
     frame: Frame
+    stem: str  # Of its file's default name.
 
 
-def plate_of_file(path: Path, reading: Reading, dataset: Path | None, extra: Sequence[Stage] = ()) -> Plate:
-    """A file as the outputs of `dataset` would hold it, or else as the default settings would."""
-    chosen = reading.up or formats.up_of(path.name)
-    note = f"{chosen.upper()} is {'up' if reading.up else 'taken to be up'}"
+def figure_of_file(given: Any, reading: Reading, dataset: Path | None, extra: Sequence[Stage] = ()) -> Figure:
+    """A file, or a shape in memory, as the outputs of `dataset` would hold it, or else as the defaults would."""
+    is_file = isinstance(given, str | os.PathLike)
+    path = Path(given if is_file else "shape")
+    up = reading.up or formats.up_of(path.name)
+    note = f"{up.upper()} is {'up' if reading.up else 'taken to be up'}"
     log.info("%s: %s", path, note)
-    shape = z_up(formats.read(path, reading.columns), chosen)
-    manifests = [output.manifest for output in _drawable(Freshness(dataset))] if dataset else []
-    recipe = manifests[0].recipe if manifests else _default_recipe()
-    derived = [manifest.settings for manifest in manifests if manifest.stage != "resample"]
+    shape = z_up(formats.read(path, reading.columns) if is_file else as_shape(given, reading.columns), up)
+    chains = [output.lineage.chain for output in Freshness(dataset).fresh_outputs()] if dataset else []
+    first, derived = chains[0][0] if chains else Resample(), [chain for chain in chains if len(chain) > 1]
     try:
-        frame, panels = _preview(shape, recipe, [*derived, *extra, *_lacking([*derived, *extra])])
+        frame, panels = _preview(shape, first, [*derived, *_added(first, derived, extra)])
     except ShapeError as error:
         raise ShapeError(f"{path}: {error}") from None
-    return Plate(path.name, note, _in_order([_source_panel(shape), *panels]), frame)
+    return Figure(path.name, note, _in_order([_source_panel(shape), *panels]), frame, path.stem)
 
 
-def plate_of_id(name: str, dataset: Path, extra: Sequence[Stage] = ()) -> Plate:
+def figure_of_id(name: str, dataset: Path, extra: Sequence[Stage] = ()) -> Figure:
     """A shape as its dataset's outputs hold it. Without the source, the resampled points stand in for it."""
     freshness = Freshness(dataset)
-    source, outputs = freshness.source, _drawable(freshness)
+    source, outputs = freshness.source, freshness.fresh_outputs()
     entries = {entry.id: entry for entry in source.entries} if source else {}
     holders = [output for output in outputs if name in output.places]
     if name not in entries and not holders:
         raise unknown_id(name, entries or {one for output in outputs for one in output.places}, dataset)
-    if not (source and source.is_present and source.container.exists()):
+    if not (source and name in entries and source.is_present and source.container.exists()):
         if extra or not holders:
             raise InputError(f"{name} has to be read from the source of {dataset}, which is gone")
         frame, panels = _stored(name, holders, with_points=True)
         split, shard, row = holders[0].places[name]
-        return Plate(name, f"{holders[0].manifest.classes[shard.labels[row]]}, {split}; no source", panels, frame)
+        note = f"{holders[0].classes[shard.labels[row]]}, {split}; no source"
+        return Figure(name, note, panels, frame, file_stem(name))
     entry = entries[name]
     try:
         frame, panels = _with_source(source, entry, holders, extra)
     except ShapeError as error:
         raise ShapeError(f"{source.container}/{entry.file}: {error}") from None
-    return Plate(name, f"{source.classes[entry.label]}, {entry.split}", _in_order(panels), frame)
-
-
-def _drawable(freshness: Freshness) -> list[Stored]:
-    return [one for one in fresh_outputs(freshness) if one.has_points or isinstance(one.manifest.settings, Voxelize)]
+    return Figure(name, f"{source.classes[entry.label]}, {entry.split}", _in_order(panels), frame, file_stem(name))
 
 
 def _with_source(
-    source: Source, entry: Entry, holders: list[Stored], extra: Sequence[Stage]
+    source: Source, entry: Entry, holders: list[Output], extra: Sequence[Stage]
 ) -> tuple[Frame, list[Panel]]:
     file = source.file_of(entry)
     shape = z_up(
         formats.parse(read_file(source.container, file), file.name, source.reading.columns), source.up_of(entry)
     )
-    cached = [output.manifest.settings for output in holders]
-    wanted = [settings for settings in (*extra, *_lacking([*cached, *extra])) if settings not in cached]
+    cached = [output.lineage.chain for output in holders]
+    first = cached[0][0] if cached else Resample()
+    wanted = _added(first, cached, extra)
     frame, panels = _stored(entry.id, holders, with_points=False) if holders else (None, [])
     if wanted or frame is None:
-        recipe = holders[0].manifest.recipe if holders else _default_recipe()
-        frame, previews = _preview(shape, recipe, wanted)
+        frame, previews = _preview(shape, first, wanted)
         panels += [panel._replace(note=f"{panel.note}; not cached") for panel in previews]
     return frame, [_source_panel(shape), *panels]
 
 
-def _stored(name: str, holders: list[Stored], with_points: bool) -> tuple[Frame, list[Panel]]:
-    """Voxels are stored without their frame, which is that of the points that they were made from."""
+def _stored(name: str, holders: list[Output], with_points: bool) -> tuple[Frame, list[Panel]]:
+    """The panels of what is cached. Voxels are stored without their frame, which is that of their points."""
     frames = {
-        output.manifest.resampling: Frame.of(output.read_shape(name, "center", "scale"))
+        output.lineage.chain[0]: Frame.of(output.read(shard, [CENTER.name, SCALE.name]), row)
         for output in holders
-        if output.has_points
+        for _, shard, row in [output.places[name]]
+        if CENTER.name in output.schema
     }
     first, panels = next(iter(frames.values()), Frame(np.zeros(3), 1.0)), []
     for output in holders:
-        manifest = output.manifest
-        if with_points or manifest.stage != "resample":
-            _, shard, row = output.places[name]
-            frame = frames.get(manifest.resampling, first)
-            panels.append(_panel(manifest.settings, output.read(shard, *manifest.array_names), row, frame))
+        chain, (_, shard, row) = output.lineage.chain, output.places[name]
+        if with_points or len(chain) > 1:
+            panels.append(_panel(chain, output.read(shard), row, frames.get(chain[0], first)))
     return first, panels
 
 
-def _preview(shape: Shape, recipe: Recipe, wanted: Sequence[Stage]) -> tuple[Frame, list[Panel]]:
-    """What the stages in `wanted` would make of the points of `recipe`."""
-    start = {name: recipe[name] for name in ("source", "resample")}
-    frame, panels = Frame.of(prepare_shape(shape, start)), []
-    for settings in dict.fromkeys(wanted):
-        if isinstance(settings, Fps):
-            settings = Fps(min(settings.npoint, start["resample"]["points"]))
-        try:
-            panels.append(_panel(settings, prepare_shape(shape, start | {settings.name: settings.table}), 0, frame))
-        except ShapeError as error:  # The other panels help to see why.
-            log.warning("Not drawing %s: %s", settings.output, error)
-    return frame, panels
+def _preview(shape: Shape, first: Stage, wanted: Sequence[Chain]) -> tuple[Frame, list[Panel]]:
+    """The shape's frame under the stage `first`, and the panels of what the chains in `wanted` would make of it."""
+    made = replay([(first,), *wanted], shape)
+    if made[first,].rejected:
+        raise made[first,].rejected[0]
+    panels = []
+    for chain in wanted:
+        if len(made[chain]) and not made[chain].rejected:
+            panels.append(_panel(chain, made[chain], 0, Frame.of(made[chain[:1]])))
+        else:  # The other panels help to see why.
+            log.warning("Not drawing %s: %s", chain[-1].output, made[chain].rejected.get(0, "it is empty"))
+    return Frame.of(made[first,]), panels
 
 
-def _default_recipe() -> Recipe:
-    return {"source": {}, "resample": Resample().table}
-
-
-def _lacking(present: Sequence[Stage]) -> list[Stage]:
-    """The default settings of each stage that would have no panel."""
-    return [stage() for stage in (Fps, Voxelize) if not any(isinstance(one, stage) for one in present)]
+def _added(first: Stage, present: Sequence[Chain], extra: Sequence[Stage]) -> list[Chain]:
+    """The chains of `extra` that are not present, and the default one of each stage that would have no panel."""
+    assert isinstance(first, Resample)
+    stages = [chain[-1] for chain in present]
+    defaults = [Fps(min(Fps.npoint, first.points)), Voxelize()]
+    lacking = [one for one in defaults if not any(type(other) is type(one) for other in (*stages, *extra))]
+    return [(first, stage) for stage in dict.fromkeys([*extra, *lacking]) if stage not in stages]
 
 
 def _in_order(panels: list[Panel]) -> list[Panel]:
@@ -164,15 +165,14 @@ def _source_panel(shape: Shape) -> Panel:
     return Panel("source", size, Shape(shape.points, shape.faces), GREY)  # A file's normals may be anything.
 
 
-def _panel(settings: Stage, arrays: Arrays, row: int, frame: Frame) -> Panel:
-    """Of one row of a shard's arrays."""
-    if isinstance(settings, Voxelize):
-        views = arrays | {"lengths": arrays["lengths"].reshape(-1, 1)}  # So that only the unturned one is decoded.
-        occupied = dense_voxels(views, np.array([row * settings.rotations]), settings.grid)[0, 0] > 0
-        size = settings.voxel_size or 2 * frame.scale / settings.grid
-        cubes = Cubes(occupied, frame.center - size * settings.grid / 2, size)
-        return Panel(settings.output, counted(int(np.count_nonzero(occupied)), "cell"), cubes, ORANGE)
-    points = arrays["points"][row, : arrays["count"][row]].astype(np.float64) * frame.scale + frame.center
-    return Panel(
-        settings.output, counted(len(points), "point"), Shape(points), BLUE if settings.name == "fps" else GREY
-    )
+def _panel(chain: Chain, items: Items, row: int, frame: Frame) -> Panel:
+    stage, grid = chain[-1], items.schema.grid
+    if grid is None:
+        points = items.shape(row).points.astype(np.float64) * frame.scale + frame.center
+        return Panel(stage.output, counted(len(points), "point"), Shape(points), BLUE if len(chain) > 1 else GREY)
+    lengths = items.arrays["lengths"]
+    views = items.arrays | {"lengths": lengths.reshape(-1, 1)}  # So that only the unturned one is decoded.
+    occupied = dense_voxels(views, np.array([row * lengths.shape[1]]), grid)[0, 0] > 0
+    size = getattr(stage, "voxel_size", None) or 2 * frame.scale / grid
+    cubes = Cubes(occupied, frame.center - size * grid / 2, size)
+    return Panel(stage.output, counted(int(np.count_nonzero(occupied)), "cell"), cubes, ORANGE)

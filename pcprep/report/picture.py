@@ -1,6 +1,8 @@
-"""A plate's panels, drawn by one camera and captioned, in one PNG file."""
+"""A figure's panels, drawn by one camera and captioned, in one PNG file."""
 
+import io
 import math
+import os
 import unicodedata
 from functools import cache
 from pathlib import Path
@@ -9,10 +11,10 @@ import numpy as np
 from font_roboto import Roboto, RobotoMedium
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-from pcprep.report.panels import Plate
+from pcprep.report.panels import Figure
 from pcprep.report.render import COLOURS, OVERSAMPLING, palette, render
 from pcprep.report.scene import Camera
-from pcprep.report.signature import SIGNATURE
+from pcprep.report.signature import SIGNATURE, saving_to
 
 PANEL_PIXELS = 420
 MAX_COLUMNS = 5
@@ -21,20 +23,39 @@ _TONES = 64  # The palette has this many of each colour in turn, so the page is 
 _INK, _FAINT_INK, _PAPER = 0, 19, _TONES - 1
 
 
-def save_picture(plate: Plate, path: Path) -> None:
-    notes = PngImagePlugin.PngInfo()
-    notes.add_text("Software", SIGNATURE)
-    draw_plate(plate).save(path, "PNG", pnginfo=notes)
+class Picture:
+    """A shape beside what the stages make of it, which a notebook displays."""
+
+    def __init__(self, figure: Figure) -> None:
+        self.figure, self.image = figure, _draw(figure)
+
+    def __repr__(self) -> str:
+        return f"<Picture of {self.figure.title!r}: {self.summary}>"
+
+    def _repr_png_(self) -> bytes:
+        notes = PngImagePlugin.PngInfo()
+        notes.add_text("Software", SIGNATURE)
+        self.image.save(png := io.BytesIO(), "PNG", pnginfo=notes)
+        return png.getvalue()
+
+    @property
+    def summary(self) -> str:
+        return ", ".join(panel.title for panel in self.figure.panels)
+
+    def save(self, out: str | os.PathLike[str] | None = None) -> Path:
+        """Write it as PNG, and return where. The default, `<the shape's name>.png`, replaces only such a picture."""
+        (path := saving_to(out, self.figure.stem, ".png")).write_bytes(self._repr_png_())
+        return path
 
 
-def draw_plate(plate: Plate) -> Image.Image:
-    subjects = [panel.subject for panel in plate.panels]
-    camera = Camera.around(subjects, *plate.frame, PANEL_PIXELS * OVERSAMPLING)
+def _draw(figure: Figure) -> Image.Image:
+    subjects = [panel.subject for panel in figure.panels]
+    camera = Camera.around(subjects, *figure.frame, PANEL_PIXELS * OVERSAMPLING)
     rows = math.ceil(len(subjects) / MAX_COLUMNS)
     columns, row_pixels = math.ceil(len(subjects) / rows), PANEL_PIXELS + _CAPTION_PIXELS
     picture = Image.new("L", (columns * PANEL_PIXELS, _HEADING_PIXELS + rows * row_pixels), _PAPER)
-    _caption(picture, (_INSET, 32), plate.title, plate.note, "ls", picture.width)
-    for number, panel in enumerate(plate.panels):
+    _caption(picture, (_INSET, 32), figure.title, figure.note, "ls", picture.width)
+    for number, panel in enumerate(figure.panels):
         left, top = number % columns * PANEL_PIXELS, _HEADING_PIXELS + number // columns * row_pixels
         shades = np.asarray(render(panel.subject, camera, _TONES)) + COLOURS.index(panel.colour) * _TONES
         picture.paste(Image.fromarray(shades), (left, top))

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from pcprep import __version__
+from pcprep.advice import command
+from pcprep.cache import DOWNLOADS, PARTS, locked
 from pcprep.errors import InputError
 from pcprep.parameters import Fetch, Reading
 from pcprep.sources.catalogue import Distribution, Mirror, look_up
@@ -16,7 +18,6 @@ from pcprep.sources.record import Receipt, Spare
 from pcprep.sources.register import last_import, register
 from pcprep.sources.summary import Registered
 from pcprep.store.atomic import replacing
-from pcprep.store.cache import DOWNLOADS, PARTS, command, locked
 
 _GENERATED = f"generated:{__version__}"
 

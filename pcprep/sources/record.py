@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pcprep import formats
-from pcprep.errors import InputError
+from pcprep.cache import SOURCE, SPARE
+from pcprep.errors import DamagedError, InputError
 from pcprep.parameters import Reading, Up
 from pcprep.sources.catalogue import CATALOGUE
 from pcprep.sources.files import File, identity_of, list_files, read_file
 from pcprep.sources.folders import ClassFolders
 from pcprep.sources.layouts import Entry, Tree, suffix_of
 from pcprep.store.atomic import write_json
-from pcprep.store.cache import SOURCE, SPARE
-from pcprep.store.manifest import FORMAT_VERSION, DamagedError, read_record
+from pcprep.store.records import FORMAT_VERSION, read_record
 
 _UNREADABLE = (ValueError, KeyError, TypeError, AttributeError)
 

@@ -4,7 +4,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from pcprep.errors import InputError
+from pcprep.cache import SOURCE, dataset_folder, default_name, locked, published_outputs
+from pcprep.errors import DamagedError, InputError
 from pcprep.formats import SUFFIXES
 from pcprep.parameters import Reading
 from pcprep.progress import printable
@@ -15,8 +16,7 @@ from pcprep.sources.repack import tidying_repacks
 from pcprep.sources.scan import VERSION, mention_moves, refresh, scan
 from pcprep.sources.summary import Registered
 from pcprep.sources.tables import TABLE_NAMES
-from pcprep.store.cache import SOURCE, dataset_folder, default_name, locked, published_outputs
-from pcprep.store.manifest import DamagedError, find_manifest
+from pcprep.store.manifest import find_manifest
 
 _REMEMBERED = ("up", "test_fraction", "seed", "group_by", "columns")
 

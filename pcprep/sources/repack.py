@@ -11,7 +11,8 @@ from zipfile import ZipFile
 
 from isal import igzip, igzip_lib
 
-from pcprep.errors import InputError
+from pcprep.cache import REPACKS
+from pcprep.errors import DamagedError, InputError
 from pcprep.progress import progress_bar
 from pcprep.sources.files import is_hidden, is_useful, member_name
 from pcprep.sources.limits import (
@@ -24,8 +25,6 @@ from pcprep.sources.limits import (
 )
 from pcprep.sources.record import find_source
 from pcprep.store.atomic import replacing
-from pcprep.store.cache import REPACKS
-from pcprep.store.manifest import DamagedError
 
 
 def new_repack(dataset: Path) -> Path:

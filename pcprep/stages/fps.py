@@ -1,61 +1,61 @@
 """Resampled points -> their farthest point sample, stored in the order picked."""
 
-import threading
-from collections.abc import Sequence
-from functools import cache, partial
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
-import numpy as np
+from pcprep.errors import InputError
+from pcprep.fields import POINTS
+from pcprep.parameters import MAX_SAMPLE_POINTS
+from pcprep.progress import counted
+from pcprep.settings import setting
+from pcprep.stage import Context, Stage
+from pcprep.stages.resample import Resample
 
-from pcprep.kernels.fps import farthest_point_sample
-from pcprep.parameters import Fps
-from pcprep.stages.batch import Batch, Product
-from pcprep.stages.devices import is_interpreted
-from pcprep.store.shards import Arrays
+if TYPE_CHECKING:
+    import numpy as np
 
-# Compiling and interpreting Triton are not safe on several threads. A launch returns at once, so the lock
-# does not keep one thread's kernel from running beside another's copy.
-_LAUNCH = threading.Lock()
-
-
-def compute(variants: Sequence[Fps], batch: Batch) -> list[Product]:
-    """A smaller sample is a prefix of a larger one, so the points are picked once for all sizes."""
-    arrays = batch.read("points", "normals", "count", "center", "scale")
-    npoint = max(settings.npoint for settings in variants)
-    points, counts = arrays["points"], arrays["count"]
-    if batch.device == "cpu":
-        picks = farthest_point_sample(points, npoint, counts=counts, jobs=1, check_finite=False)
-    else:
-        picks = _pick_on_device(points[:, : max(counts.max(), npoint)], counts, npoint, batch.device)
-    return [_gather(arrays, picks[:, : settings.npoint]) for settings in variants]
+    from pcprep.items import Items
 
 
-def _gather(arrays: Arrays, picks: np.ndarray) -> Product:
-    clouds, npoint = picks.shape
-    rows = picks + np.arange(clouds)[:, None] * arrays["points"].shape[1]
-    picked = {name: arrays[name].reshape(-1, 3).take(rows, axis=0) for name in ("points", "normals") if name in arrays}
-    notes = {"short": int((arrays["count"] < npoint).sum())}
-    return Product(arrays | picked | {"count": np.minimum(arrays["count"], npoint)}, notes)
+@dataclass(frozen=True)
+class Fps(Stage):
+    """Pick points by exact farthest point sampling."""
 
+    name = "fps"
+    prefix = "fps"
+    parent = Resample
+    example = "--npoint 1024 --device cuda"
+    takes_device = True
 
-def _pick_on_device(points: np.ndarray, counts: np.ndarray, npoint: int, device: str) -> np.ndarray:
-    """Each thread has a CUDA stream, so one reads while another copies and a third computes."""
-    import torch
+    npoint: int = setting(1024, "Points to pick from each shape.", minimum=1, maximum=MAX_SAMPLE_POINTS)
 
-    clouds = torch.from_numpy(points)
-    sample = partial(farthest_point_sample, npoint=npoint, counts=counts, check_finite=False)
-    if is_interpreted(device) or not device.startswith("cuda"):
-        with _LAUNCH:  # These have no streams, so only the reading and the writing overlap with the kernel.
-            return sample(clouds if is_interpreted(device) else clouds.to(device)).cpu().numpy()
-    with torch.cuda.device(torch.device(device)), torch.cuda.stream(_stream(threading.get_ident(), device)):
-        clouds = clouds.contiguous().pin_memory().to(device, non_blocking=True)
-        with _LAUNCH:
-            picks = sample(clouds)
-        return picks.cpu().numpy()
+    @classmethod
+    def apply_each(cls, variants: Sequence[Self], items: "Items", context: Context) -> list["Items"]:
+        """Pick once for all sizes, since a smaller sample is a prefix of a larger one."""
+        from pcprep.kernels.fps import farthest_point_sample
+        from pcprep.kernels.streams import pick_on_device
 
+        longest = int(items.counts.max())
+        points, npoint = items.padded(POINTS.name, longest), min(longest, max(one.npoint for one in variants))
+        if context.device == "cpu":
+            picks = farthest_point_sample(points, npoint, counts=items.counts, jobs=1, check_finite=False)
+        else:
+            picks = pick_on_device(points, items.counts, npoint, context.device)
+        return [variant._prefixes(items, picks) for variant in variants]
 
-@cache
-def _stream(thread: int, device: str) -> Any:
-    import torch
+    def _prefixes(self, items: "Items", picks: "np.ndarray") -> "Items":
+        counts = items.counts.clip(max=self.npoint).tolist()
+        taken = items.take([row[:count] for row, count in zip(picks, counts, strict=True)], npoint=self.npoint)
+        return replace(taken, notes={"short": sum(count < self.npoint for count in counts)})
 
-    return torch.cuda.Stream(device)
+    def require_enough(self, points: int, whose: str) -> None:
+        if self.npoint > points:
+            raise InputError(
+                f"{self.npoint:,} points cannot be picked: {whose} has {points:,}. "
+                "Lower --npoint or, if the source has more to give, raise --points"
+            )
+
+    def remarks(self, notes: Mapping[str, int]) -> list[str]:
+        short = notes.get("short", 0)
+        return [f"{counted(short, 'short cloud')} of under {self.npoint:,} points"] if short else []

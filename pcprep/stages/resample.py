@@ -1,56 +1,127 @@
-"""Source shapes -> a fixed number of points in the unit sphere."""
+"""Source shapes -> clouds of up to a fixed number of points, in the unit sphere."""
 
-from collections.abc import Sequence
-
-import numpy as np
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from pcprep.errors import ShapeError
-from pcprep.kernels.sampling import resample
-from pcprep.parameters import Resample
-from pcprep.stages.batch import Batch, Product
-from pcprep.store.shards import Arrays
+from pcprep.fields import CENTER, COUNT, MAX_CLASSES, POINTS, SCALE, Field, Schema, field_of
+from pcprep.parameters import MAX_SAMPLE_POINTS
+from pcprep.progress import counted
+from pcprep.settings import setting
+from pcprep.stage import Context, Stage
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from pcprep.items import Items
+    from pcprep.shape import Shape
 
 
-def compute(variants: Sequence[Resample], batch: Batch) -> list[Product]:
-    return [_resample(settings, batch) for settings in variants]
+@dataclass(frozen=True)
+class Resample(Stage):
+    """Sample each shape, and scale it into the unit sphere."""
+
+    name = "resample"
+    prefix = "points"
+    version = 2
+    mends = 1
+    example = "--points 2048 --estimate-normals"
+
+    points: int = setting(10_000, "Points for each shape.", minimum=2, maximum=MAX_SAMPLE_POINTS)
+    seed: int = setting(0, "Seed of the sampling.", minimum=0, maximum=2**32 - 1)
+    estimate_normals: bool = setting(False, "For clouds that have no normals, estimate them from neighbours.")
+    attributes: str | None = setting(
+        None, "Keep only these beside normals, such as colors,intensity, or none.  [default: all]", metavar="NAMES"
+    )
+
+    @property
+    def kept_attributes(self) -> tuple[str, ...] | None:
+        """The names that readers are asked for, or None for all."""
+        names = (self.attributes or "").lower().replace(",", " ").split()
+        return None if self.attributes is None else tuple(name for name in names if name != "none")
+
+    def apply(self, items: "Items", context: Context) -> "Items":
+        import numpy as np
+
+        from pcprep.items import Items
+        from pcprep.kernels.sampling import resample
+
+        clouds, frames, notes = _Clouds(len(items) * self.points), {}, Counter[str]()
+        rejected: dict[int, Exception] = {}
+        for owner in items.owners.tolist():
+            try:
+                shape = context.shape(owner)
+                sample = resample(shape, self.points, self.seed, estimate_normals=self.estimate_normals)
+            except ShapeError as error:
+                rejected[owner] = error.with_traceback(None)  # A traceback would keep the whole file in memory.
+                continue
+            notes.update(f"with:{name}" for name in clouds.append(sample.cloud))
+            notes.update(f"blank:{name}" for name in shape.blank)
+            notes["meshes"] += shape.faces is not None
+            notes["dropped"] += shape.dropped
+            notes["strays"] += sample.strays
+            notes["estimated"] += sample.is_estimated
+            notes["short"] += len(sample.cloud.points) < self.points
+            frames[owner] = len(sample.cloud.points), sample.center, sample.scale
+        owners, per_item = np.array(list(frames), np.int64), (COUNT, CENTER, SCALE)
+        columns = zip(per_item, zip(*frames.values(), strict=True), strict=False)  # Empty if all were rejected.
+        arrays = clouds.arrays() | {one.name: np.array(column, one.dtype) for one, column in columns}
+        return Items(
+            owners, replace(clouds.schema(), npoint=self.points).adding(*per_item), arrays, dict(notes), rejected
+        )
+
+    def remarks(self, notes: Mapping[str, int]) -> list[str]:
+        phrases = {
+            "short": ("short cloud", "", f"{{}} of under {self.points:,} points"),
+            "dropped": ("hole or withheld point", "holes or withheld points", "{} left out"),
+            "strays": ("stray point", "", "{} left out"),
+            "estimated": ("cloud", "", "normals estimated for {}"),
+        }
+        return [
+            text.format(counted(notes[name], *nouns)) for name, (*nouns, text) in phrases.items() if notes.get(name)
+        ]
 
 
-def _resample(settings: Resample, batch: Batch) -> Product:
-    arrays: Arrays = {
-        "points": np.empty((batch.size, settings.points, 3), np.float32),
-        "normals": np.empty((batch.size, settings.points, 3), np.float32),
-        "count": np.empty(batch.size, np.int32),
-        "center": np.empty((batch.size, 3), np.float64),
-        "scale": np.empty(batch.size, np.float64),
-    }
-    rejected: dict[int, Exception] = {}
-    kept = meshes = with_normals = estimated = dropped = strays = 0
-    for row in range(batch.size):
-        try:
-            shape = batch.shape(row)
-            sample = resample(shape, settings.points, settings.seed, estimate_normals=settings.estimate_normals)
-        except ShapeError as error:
-            rejected[row] = error.with_traceback(None)  # A traceback would keep the whole file in memory.
-            continue
-        for name, array in arrays.items():
-            if (value := getattr(sample, name)) is not None:
-                array[kept] = value
-        kept += 1
-        meshes += shape.faces is not None
-        with_normals += sample.normals is not None
-        estimated += sample.is_estimated
-        dropped += shape.dropped
-        strays += sample.strays
-    if with_normals < kept:
-        del arrays["normals"]
-    counts = arrays["count"][:kept]
-    notes = {
-        "meshes": meshes,
-        "with_normals": with_normals,
-        "estimated": estimated,
-        "dropped": dropped,
-        "strays": strays,
-        "short": int((counts < settings.points).sum()),
-        "longest": int(counts.max(initial=0)),
-    }
-    return Product({name: array[:kept] for name, array in arrays.items()}, notes, rejected)
+class _Clouds:
+    """Clouds one after another, with the fields that all of them have.
+
+    Each is copied in as it comes, while it is in the processor's cache. Room that is never written costs nothing.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self.size = capacity, 0
+        self.fields: dict[str, Field] = {}
+        self.buffers: dict[str, np.ndarray] = {}
+
+    def append(self, cloud: "Shape") -> list[str]:
+        """Add a cloud, and return the names of its attributes' fields."""
+        import numpy as np
+
+        given = {POINTS: cloud.points} | {field_of(name, array): array for name, array in cloud.attributes.items()}
+        given = {one: array for one, array in given.items() if one.kind != "class" or array.max() < MAX_CLASSES}
+        fields = {one.name: one for one in given}
+        if self.size == 0:
+            self.fields = fields
+            self.buffers = {one.name: np.empty((self.capacity, *one.row_shape), one.dtype) for one in given}
+        elif fields != self.fields:
+            self.fields = Schema.common([Schema(self.fields), Schema(fields)]).fields
+            self.buffers = {name: self.buffers[name].astype(one.dtype, copy=False) for name, one in self.fields.items()}
+        for one, array in given.items():
+            if one.name in self.buffers:
+                self.buffers[one.name][self.size :][: len(array)] = array.clip(-1) if one.kind == "class" else array
+        self.size += len(cloud.points)
+        return list(fields)[1:]
+
+    def arrays(self) -> dict[str, "np.ndarray"]:
+        return {name: buffer[: self.size] for name, buffer in self.buffers.items()}
+
+    def schema(self) -> Schema:
+        """A class without names gets its numbers as names, so that each stays its own index."""
+        unnamed, arrays = (
+            [one for one in self.fields.values() if one.kind == "class" and not one.classes],
+            self.arrays(),
+        )
+        numbered = (replace(one, classes=tuple(map(str, range(arrays[one.name].max() + 1)))) for one in unnamed)
+        return Schema(self.fields).adding(*numbered)

@@ -1,96 +1,116 @@
 """Resampled points, or a mesh's triangles in their frame -> the occupied cells of grids about their centre."""
 
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-
-import numpy as np
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
 
 from pcprep.errors import ShapeError
-from pcprep.kernels.frame import rotate_about_z
-from pcprep.kernels.solid import solid_runs
-from pcprep.kernels.surface import surface_cells
-from pcprep.kernels.voxels import MESH_MODES, ROUNDING, occupied_cells, point_cells
-from pcprep.parameters import Voxelize
-from pcprep.shape import Shape
-from pcprep.stages.batch import Batch, Product
-from pcprep.stages.misfits import GRID_NEEDED, MisfitError
-from pcprep.store.shards import Arrays
+from pcprep.fields import CENTER, POINTS, SCALE, Field, Schema
+from pcprep.parameters import MAX_GRID, Mode
+from pcprep.progress import counted
+from pcprep.settings import setting
+from pcprep.stage import Context, Stage
+from pcprep.stages.resample import Resample
+
+if TYPE_CHECKING:
+    from pcprep.items import Items
+    from pcprep.kernels.views import Views
+
+_FIELDS = (
+    Field("cells", "cell", "position", "uint32"),
+    Field("runs", "cell", "position", "uint32", width=2),
+    Field("values", "cell"),
+)
 
 
-def compute(variants: Sequence[Voxelize], batch: Batch) -> list[Product]:
-    """Each shape is read once, for all grids and views."""
-    arrays = batch.read("points", "count", "center", "scale")
-    needs_triangles = batch.notes["meshes"] > 0 and any(settings.mode in MESH_MODES for settings in variants)
-    shards = [_Shard(settings) for settings in variants]
-    for row in range(batch.size):
-        cloud = Shape(arrays["points"][row, : arrays["count"][row]])
-        surface, scale = cloud, float(arrays["scale"][row])
-        if needs_triangles and (shape := batch.shape(row)).faces is not None:
-            surface = Shape((shape.points - arrays["center"][row]) / scale, shape.faces)
-        for shard in shards:
-            try:
-                shard.add(surface if shard.settings.mode in MESH_MODES else cloud, scale)
-            except ShapeError as error:
-                shard.rejected[row] = error.with_traceback(None)  # A traceback would keep the mesh in memory.
-    return [shard.product() for shard in shards]
+@dataclass(frozen=True)
+class Voxelize(Stage):
+    """Make voxel grids, several sizes in one pass."""
 
+    name = "voxelize"
+    prefix = "voxels"
+    parent = Resample
+    example = "--grid 32 --grid 64 --mode solid"
+    suffix_pattern = r"(-occupancy|-density|-solid)?(-size\d[\d.]*(e[-+]\d+)?)?(-r\d+)?"
 
-@dataclass
-class _Shard:
-    """One output's views so far."""
+    grid: int = setting(32, "Cells along each axis. Repeat for several grids.", minimum=1, maximum=MAX_GRID)
+    mode: Mode = setting(
+        "surface",
+        "Cells that the shape touches, those and all that a mesh encloses, cells that hold a point, "
+        "or the points in each cell.",
+    )
+    rotations: int = setting(1, "Views of each shape, evenly turned about Z.", minimum=1, maximum=360)
+    voxel_size: float | None = setting(
+        None, "A cell's side, in the source's units.  [default: each shape fills the grid]", minimum=1e-12, maximum=1e12
+    )
 
-    settings: Voxelize
-    views: list[Arrays] = field(default_factory=list)
-    rejected: dict[int, Exception] = field(default_factory=dict)
-    unfilled: int = 0  # Solids that are no more than their surface, in some view.
+    @property
+    def suffix(self) -> str:
+        mode = "" if self.mode == "surface" else f"-{self.mode}"
+        size = "" if self.voxel_size is None else f"-size{self.voxel_size}".removesuffix(".0")
+        views = "" if self.rotations == 1 else f"-r{self.rotations}"
+        return mode + size + views
 
-    def add(self, shape: Shape, scale: float) -> None:
-        """`shape` is in its frame, whose unit is `scale` in the source's."""
-        grid, mode = self.settings.grid, self.settings.mode
-        if mode == "solid" and shape.faces is None:
-            raise ShapeError("it is a cloud, and only a mesh has an inside for --mode solid to fill")
-        unfilled = False
-        for points in _turned(_at_true_size(shape, scale, self.settings), self.settings.rotations):
-            if mode == "density":
-                cells, counts = point_cells(points, grid)
-                self.views.append({"cells": cells, "values": (counts / counts.max()).astype(np.float32)})
-                continue
-            cells = occupied_cells(points, grid) if shape.faces is None else surface_cells(points, shape.faces, grid)
-            if mode == "solid":  # As a list of cells, one solid could take 500 MB.
-                self.views.append({"runs": (runs := solid_runs(cells, grid))})
-                unfilled |= int(runs[:, 1].sum()) == len(cells)
-            else:
-                self.views.append({"cells": cells})
-        self.unfilled += unfilled
+    @property
+    def reads_source(self) -> bool:
+        return self.mode in ("surface", "solid")
 
-    def product(self) -> Product:
-        if self.rejected:
-            grids = [error.grid_needed for error in self.rejected.values() if isinstance(error, MisfitError)]
-            return Product({}, {GRID_NEEDED: max(grids, default=0)}, self.rejected)
-        arrays = {name: np.concatenate([view[name] for view in self.views]) for name in self.views[0]}
-        lengths = [len(view["runs" if "runs" in view else "cells"]) for view in self.views]
-        arrays["lengths"] = np.array(lengths, np.int32).reshape(-1, self.settings.rotations)
-        notes = {"solid_cells": int(arrays["runs"][:, 1].sum()), "unfilled": self.unfilled} if "runs" in arrays else {}
-        return Product(arrays, notes)
+    def uses(self, field: Field) -> bool:
+        return field.per == "item" or field == POINTS
 
+    @classmethod
+    def apply_each(cls, variants: Sequence[Self], items: "Items", context: Context) -> list["Items"]:
+        """Read each shape once, for all grids and views."""
+        from pcprep.kernels.views import voxel_views
+        from pcprep.shape import Shape
 
-def _turned(points: np.ndarray, rotations: int) -> Iterator[np.ndarray]:
-    for turn in range(rotations):
-        yield rotate_about_z(points, math.tau * turn / rotations) if turn else points
+        needs_triangles = items.notes["meshes"] > 0 and any(one.reads_source for one in variants)
+        views: dict[Self, list[Views]] = {one: [] for one in variants}
+        rejected: dict[Self, dict[int, Exception]] = {one: {} for one in variants}
+        for row, owner in enumerate(items.owners.tolist()):
+            cloud = surface = items.shape(row)
+            scale = float(items.arrays[SCALE.name][row])
+            if needs_triangles and (shape := context.shape(owner)).faces is not None:
+                surface = Shape((shape.points - items.arrays[CENTER.name][row]) / scale, shape.faces)
+            for one in variants:
+                try:
+                    views[one].append(voxel_views(surface if one.reads_source else cloud, scale, **vars(one)))
+                except ShapeError as error:
+                    rejected[one][owner] = error.with_traceback(None)  # A traceback would keep the mesh in memory.
+        return [one._joined(items, views[one], rejected[one]) for one in variants]
 
+    def _joined(self, items: "Items", shapes: list["Views"], rejected: dict[int, Exception]) -> "Items":
+        import numpy as np
 
-def _at_true_size(shape: Shape, scale: float, settings: Voxelize) -> np.ndarray:
-    """The points in the grid's frame, which is the shape's own unless a cell's size is given."""
-    if settings.voxel_size is None:
-        return shape.points
-    points = shape.points.astype(np.float64)
-    used = points
-    if shape.faces is not None:  # A vertex that is in no face takes no room.
-        is_used = np.zeros(len(points), np.bool_)
-        is_used[shape.faces] = True
-        used = points[is_used]
-    side = 2 * scale * max(float(np.abs(view).max()) for view in _turned(used, settings.rotations)) / (1 + ROUNDING)
-    if side > settings.grid * settings.voxel_size:
-        raise MisfitError(side, settings.grid, settings.voxel_size)
-    return points * (2 * scale / (settings.grid * settings.voxel_size))
+        from pcprep.items import Items
+
+        if rejected:
+            needed = max(getattr(error, "grid_needed", 0) for error in rejected.values())
+            return Items(items.owners[:0], notes={"most_cells_needed": needed}, rejected=rejected)
+        views = [view for shape in shapes for view in shape.arrays]
+        fields = [one for one in _FIELDS if one.name in views[0]]
+        arrays = {one.name: np.concatenate([view[one.name] for view in views]) for one in fields}
+        arrays["lengths"] = np.array([len(view[fields[0].name]) for view in views], np.int32).reshape(
+            -1, self.rotations
+        )
+        schema = Schema(grid=self.grid).adding(*fields, Field("lengths", "item", dtype="int32", width=self.rotations))
+        notes = {}
+        if self.mode == "solid":
+            notes = {"solid_cells": int(arrays["runs"][:, 1].sum()), "unfilled": sum(one.is_unfilled for one in shapes)}
+        return Items(items.owners, schema, arrays, notes)
+
+    def advice(self, notes: Mapping[str, int]) -> str:
+        from pcprep.kernels.views import options_that_fit
+
+        cells = notes.get("most_cells_needed")
+        return (
+            f"All would fit with {options_that_fit(cells, self.grid, self.voxel_size)}"
+            if cells and self.voxel_size
+            else ""
+        )
+
+    def remarks(self, notes: Mapping[str, int]) -> list[str]:
+        unfilled = notes.get("unfilled", 0)
+        return (
+            [f"nothing to fill in {counted(unfilled, 'open or thin mesh', 'open or thin meshes')}"] if unfilled else []
+        )

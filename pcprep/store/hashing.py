@@ -4,7 +4,9 @@ import json
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_128, xxh3_128_hexdigest
+
+_LEAST_UPDATE = 1 << 13  # Bytes. A tiny cloud is repeated first, since each call costs as much as hashing these.
 
 
 def fingerprint(*values: Any) -> str:
@@ -15,3 +17,14 @@ def fingerprint(*values: Any) -> str:
 def checksum(array: np.ndarray) -> str:
     """The hash of a C-contiguous array's bytes."""
     return xxh3_128_hexdigest(array.data)
+
+
+def padded_checksum(rows: np.ndarray, counts: np.ndarray, length: int) -> str:
+    """The `checksum` that clouds would have with each repeated to `length` rows, without making that array."""
+    running, row_bytes = xxh3_128(), rows[:1].nbytes
+    for end, count in zip(counts.cumsum().tolist(), counts.tolist(), strict=True):
+        cloud = rows[end - count : end].tobytes() * (1 + _LEAST_UPDATE // (count * row_bytes))
+        whole, rest = divmod(length * row_bytes, len(cloud))
+        for part in [cloud] * whole + [cloud[:rest]]:
+            running.update(part)
+    return running.hexdigest()

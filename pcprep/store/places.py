@@ -13,6 +13,9 @@ Location = str | os.PathLike[str] | Address
 """A place as a user gives it. An address has to be a `str`, since `Path` would drop one of its slashes."""
 SizeOf = Callable[[Place], int]
 
+MANIFEST = "manifest.json"
+SHARDS = "shards"
+
 
 def place_of(location: Location) -> Place:
     if isinstance(location, Address):

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from pcprep.errors import InputError, PcprepError
-from pcprep.store.manifest import DamagedError, Manifest, Shard, bytes_of, find_manifest, load_manifest
+from pcprep.errors import DamagedError, InputError, PcprepError
+from pcprep.fields import LABEL
+from pcprep.items import Arrays, Items
+from pcprep.progress import counted
+from pcprep.store.manifest import Manifest, Shard, as_read, bytes_of, find_manifest, load_manifest
 from pcprep.store.places import Location, Place, place_of
-from pcprep.store.shards import Arrays, read_shard
-from pcprep.store.sparse import Rows, dense_voxels
+from pcprep.store.shards import read_items
+from pcprep.store.sparse import Selection, dense_voxels
 
 # Indexing keeps this much of the shards that it has read, since a checksum covers a whole array.
 _KEPT_BYTES = 512 << 20
@@ -31,10 +34,12 @@ class Shards:
 
     Attributes:
         ids: The id of each shape.
-        origins: A fingerprint of each shape's file. It is empty for an output of format 1.
+        owners: The id in the source of the shape that each comes from, which differs where a stage has cut shapes up.
+        origins: A fingerprint of each owner's file, or nothing if the manifest has none.
         labels: (n,) int64 indices into `classes`.
         shard_sizes: The number of shapes in each shard, in order.
-        homes, rows_at_home: (n,) the shard of each shape, and its row there.
+        shard_index, row_index: (n,) the shard of each shape, and its row there.
+        schema: What the arrays are.
         digest: The digest of the whole output, with all its splits.
     """
 
@@ -42,18 +47,21 @@ class Shards:
         if split not in manifest.splits:
             raise InputError(f"{path} has no split {split!r}; it has {', '.join(manifest.splits)}")
         self.path, self.manifest, self.split = path, manifest, split
-        self.classes, self.digest = manifest.classes, manifest.digest
+        self.classes, self.digest, self.schema = manifest.classes, manifest.digest, manifest.schema
         self._shards = manifest.shards[split]
-        self._names = manifest.array_names
         self.ids = [name for shard in self._shards for name in shard.ids]
+        self.owners = [owner for shard in self._shards for owner in shard.owners]
         self.origins = [origin for shard in self._shards for origin in shard.origins]
         self.labels = np.array([label for shard in self._shards for label in shard.labels], np.int64)
         self.shard_sizes = [len(shard.ids) for shard in self._shards]
-        self.homes = np.arange(len(self._shards), dtype=np.int32).repeat(self.shard_sizes)
-        self.rows_at_home = np.concatenate([np.arange(size, dtype=np.int32) for size in self.shard_sizes])
+        self.shard_index = np.arange(len(self._shards), dtype=np.int32).repeat(self.shard_sizes)
+        self.row_index = np.concatenate([np.arange(size, dtype=np.int32) for size in self.shard_sizes])
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"<Shards {self.path}, {self.split}: {counted(len(self), 'shape')} with {', '.join(self.schema)}>"
 
     @property
     def nbytes(self) -> int:
@@ -65,34 +73,39 @@ class Shards:
         """Where the output is, from any working directory. A secret in an address is left out."""
         return str(self.path.resolve())
 
-    def read_shard(self, index: int, names: Iterable[str] | None = None) -> Arrays:
-        """The arrays of one shard, or those named, as they are stored and checked against their checksums."""
+    def read_items(self, index: int, names: Iterable[str] | None = None) -> Items:
+        """One shard's arrays, or those named, without padding. Each is checked against its checksum."""
         shard = self._shards[index]
-        specs = {name: shard.arrays[name] for name in names or self._names}
         try:
-            return read_shard(self.manifest.place_of(shard, self.path), specs)
+            return read_items(self.manifest.place_of(shard, self.path), shard, self.schema.only(names or self.schema))
         except DamagedError:
             now = find_manifest(self.path)
-            if now and (now.key, now.format) != (self.manifest.key, self.manifest.format):
+            if now and shard.file not in {one.file for one in now.all_shards}:
                 raise PcprepError(f"{self.path} was rebuilt while it was being read. Open it again") from None
             raise
+
+    def read_shard(self, index: int, names: Iterable[str] | None = None) -> Arrays:
+        """The same with each per-point array as (n, npoint, ...), in which a short cloud is repeated."""
+        return self.read_items(index, names).batched()
 
     def __getitem__(self, indices: Any) -> Arrays:
         """Arrays by name, with the shape of `indices` (a number, a slice, a list or a mask) in front.
 
-        Points come as `points` and, if there are any, `normals` (P, 3), with `count`, `center`, `scale` and
-        `label`. Voxels come as `label` and dense `voxels`: (G, G, G), or (R, G, G, G) with rotations.
+        Points come as `points` (P, 3) and their attributes, with `count`, `center`, `scale` and `label`.
+        Voxels come as `label` and dense `voxels`: (G, G, G), or (R, G, G, G) with rotations.
         """
-        homes, rows = self.homes[indices], self.rows_at_home[indices]
-        if homes.ndim == 0:
-            return {name: array[0, ...].copy() for name, array in self._rows(int(homes), slice(rows, rows + 1)).items()}
+        shards, rows = self.shard_index[indices], self.row_index[indices]
+        if shards.ndim == 0:
+            return {
+                name: array[0, ...].copy() for name, array in self._rows(int(shards), slice(rows, rows + 1)).items()
+            }
         result: Arrays = {}
-        for home, places, wanted in _by_home(homes.ravel(), rows.ravel()):
-            for name, array in self._rows(home, wanted).items():
+        for shard, places, wanted in _by_shard(shards.ravel(), rows.ravel()):
+            for name, array in self._rows(shard, wanted).items():
                 if name not in result:
-                    result[name] = np.empty((homes.size, *array.shape[1:]), array.dtype)
+                    result[name] = np.empty((shards.size, *array.shape[1:]), array.dtype)
                 result[name][places] = array
-        return {name: array.reshape(homes.shape + array.shape[1:]) for name, array in result.items()}
+        return {name: array.reshape(shards.shape + array.shape[1:]) for name, array in result.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_read_kept"}
@@ -101,29 +114,29 @@ class Shards:
     def _read_kept(self) -> Callable[[int], Arrays]:
         return lru_cache(max(1, _KEPT_BYTES // max(map(self._bytes_of, self._shards))))(self.read_shard)
 
-    def _rows(self, shard: int, rows: Rows) -> Arrays:
+    def _rows(self, shard: int, rows: Selection) -> Arrays:
         arrays = self._read_kept(shard)
-        if "lengths" not in arrays:
+        if self.schema.grid is None:
             return {name: array[rows] for name, array in arrays.items()}
-        voxels = dense_voxels(arrays, rows, self.manifest.parameters["grid"])
-        return {"voxels": voxels[:, 0] if voxels.shape[1] == 1 else voxels, "label": arrays["label"][rows]}
+        voxels = dense_voxels(arrays, rows, self.schema.grid)
+        return {"voxels": voxels[:, 0] if voxels.shape[1] == 1 else voxels, LABEL.name: arrays[LABEL.name][rows]}
 
     def _bytes_of(self, shard: Shard) -> int:
-        return bytes_of(shard.arrays[name] for name in self._names)
+        return bytes_of(as_read(shard.arrays[name]) for name in self.schema)
 
 
-def _by_home(homes: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, Rows, Rows]]:
+def _by_shard(shards: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, Selection, Selection]]:
     """Each shard that is asked for, once, with the places of its shapes in the request and in itself."""
-    if not len(homes):
-        yield 0, homes, rows
+    if not len(shards):
+        yield 0, shards, rows
         return
-    order = np.argsort(homes, kind="stable")
-    places, homes, rows = order.tolist(), homes[order], rows[order].tolist()
-    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(homes)) + 1).tolist(), len(order)]):
-        yield int(homes[start]), _as_index(places[start:stop]), _as_index(rows[start:stop])
+    order = np.argsort(shards, kind="stable")
+    places, shards, rows = order.tolist(), shards[order], rows[order].tolist()
+    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(shards)) + 1).tolist(), len(order)]):
+        yield int(shards[start]), _as_index(places[start:stop]), _as_index(rows[start:stop])
 
 
-def _as_index(numbers: list[int]) -> Rows:
+def _as_index(numbers: list[int]) -> Selection:
     """A slice if they are consecutive, which spares a copy."""
     span = range(numbers[0], numbers[-1] + 1)
     return slice(span.start, span.stop) if len(span) == len(numbers) and numbers == list(span) else np.array(numbers)

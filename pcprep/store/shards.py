@@ -7,15 +7,16 @@ from types import ModuleType
 
 import numpy as np
 
+from pcprep.advice import command
+from pcprep.errors import DamagedError
+from pcprep.fields import COUNT, Schema
+from pcprep.items import Arrays, Items
 from pcprep.parameters import Format
 from pcprep.store import hdf5_file, zarr_group
 from pcprep.store.atomic import replacing
-from pcprep.store.cache import command
-from pcprep.store.hashing import checksum
-from pcprep.store.manifest import ArraySpec, DamagedError, Manifest
+from pcprep.store.hashing import checksum, padded_checksum
+from pcprep.store.manifest import ArraySpec, Contents, Manifest, Shard
 from pcprep.store.places import Place, sizes_under
-
-Arrays = dict[str, np.ndarray]
 
 REREAD_AFTER_S = (0.2, 1.0, 4.0)
 """A shard from a store may have been spoilt on its way, or be missing from a server that is still starting."""
@@ -25,15 +26,46 @@ SUFFIXES: dict[Format, str] = {name: module.SUFFIX for name, module in _FORMATS.
 _BY_SUFFIX = {module.SUFFIX: module for module in _FORMATS.values()}
 
 
-def write_shard(path: Path, arrays: Mapping[str, np.ndarray]) -> dict[str, ArraySpec]:
-    """Store arrays in the format that the suffix of `path` gives, all or nothing, and describe them."""
-    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    with replacing(path) as private:
-        _BY_SUFFIX[path.suffix].write(private, arrays)
-    return {
+def laid_out(items: Items) -> tuple[Arrays, dict[str, ArraySpec]]:
+    """Return the arrays of items as a shard holds them, and their descriptions.
+
+    Clouds have no padding. If all are full, their arrays are shaped (n, npoint, ...), which moves no byte.
+    """
+    arrays = {name: np.ascontiguousarray(array) for name, array in items.arrays.items()}
+    npoint, padded = items.schema.npoint or 0, {}
+    for field in items.schema.per("point"):
+        array, shape = arrays[field.name], [len(items), npoint, *field.row_shape]
+        if len(array) == len(items) * npoint:
+            arrays[field.name] = array.reshape(shape)
+        else:
+            padded[field.name] = Contents(shape=shape, checksum=padded_checksum(array, items.counts, npoint))
+    specs = {
         name: ArraySpec(dtype=array.dtype.name, shape=list(array.shape), checksum=checksum(array))
         for name, array in arrays.items()
     }
+    for name, contents in padded.items():
+        specs[name]["padded"] = contents
+    return arrays, specs
+
+
+def write_shard(path: Path, arrays: Arrays) -> None:
+    """Store C-contiguous arrays in the format that the suffix of `path` gives, all or nothing."""
+    with replacing(path) as private:
+        _BY_SUFFIX[path.suffix].write(private, arrays)
+
+
+def read_items(path: Place, shard: Shard, schema: Schema) -> Items:
+    """The fields of `schema`, as items that are their own owners. Clouds come with their counts."""
+    names = dict.fromkeys([*schema, *[COUNT.name] * bool(schema.per("point"))])
+    arrays = read_shard(path, {name: shard.arrays[name] for name in names})
+    for field in schema.per("point"):
+        array, counts = arrays[field.name], arrays[COUNT.name]
+        if array.ndim > 1 + len(field.row_shape):
+            is_full = counts.min() == array.shape[1]
+            is_real = slice(None) if is_full else (np.arange(array.shape[1]) < counts[:, None]).ravel()
+            arrays[field.name] = array.reshape(-1, *field.row_shape)[is_real]
+    arrays |= {name: arrays[name].astype(schema[name].dtype, copy=False) for name in schema}
+    return Items(np.arange(len(shard.ids)), schema, arrays, shard.notes)
 
 
 def read_shard(path: Place, specs: Mapping[str, ArraySpec]) -> Arrays:
@@ -71,5 +103,5 @@ def incomplete_shards(output: Place, manifest: Manifest) -> list[Place]:
 
 
 def damaged(shard: Place, cause: str) -> DamagedError:
-    repair = command(shard.absolute().parent.parent.parent, "verify", "--repair")
+    repair = command(shard.absolute().parent.parent.parent, "verify", repair=True)
     return DamagedError(f"the shard {shard} is damaged ({cause}). Mend it with: {repair}")

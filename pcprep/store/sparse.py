@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from pcprep.store.shards import Arrays
+from pcprep.items import Arrays
 
-Rows = np.ndarray | slice
+Selection = np.ndarray | slice
 
 
-def dense_voxels(arrays: Arrays, rows: Rows, grid: int) -> np.ndarray:
+def dense_voxels(arrays: Arrays, rows: Selection, grid: int) -> np.ndarray:
     """(rows, views, G, G, G) float32 grids from a shard's sparse arrays."""
     lengths, values = arrays["lengths"], arrays.get("values")
     ends, lengths = lengths.cumsum().reshape(lengths.shape)[rows], lengths[rows]

@@ -1,4 +1,4 @@
-"""Manifests that earlier releases wrote, in today's form."""
+"""Records of cache format 1, in today's form. No other code knows of that format."""
 
 import json
 from contextlib import suppress
@@ -7,26 +7,63 @@ from typing import Any
 
 from pcprep.store.places import Place
 
+Table = dict[str, Any]
 
-def upgraded(manifest: dict[str, Any], output: Place) -> dict[str, Any]:
-    source = manifest["recipe"]["source"]
-    if source.pop("in_fps_order", None) is None:
-        return manifest
-    record = _neighbour(output, "source.json")
-    if record.get("digest") == manifest["source_digest"]:
-        files = {"." + file.rpartition(".")[2].lower(): file for *_, file in record["entries"]}
-        ups = {suffix: record["reading"]["up"] or ("y" if suffix == ".glb" else record["up"]) for suffix in files}
-        source["formats"] = {suffix: up for suffix, up in ups.items() if ".h5/" not in files[suffix]}
-        manifest["versions"] |= dict.fromkeys(files, 1)
+_PER_AND_KIND = {
+    "points": ("point", "position"),
+    "normals": ("point", "direction"),
+    "cells": ("cell", "position"),
+    "runs": ("cell", "position"),
+    "values": ("cell", "value"),
+    "label": ("item", "class"),
+}
+_NOTES = {"longest": "most_points", "with_normals": "with:normals"}
+
+
+def upgraded_manifest(manifest: Table, output: Place) -> Table:
+    """Add the schema and the readers. The shards stay as they are: padded clouds are a case of format 2 as well."""
+    settings, shards = manifest["recipe"][manifest["stage"]], _shards(manifest)
+    npoint = settings.get("points", settings.get("npoint"))
+    for shard in shards:
+        notes = {_NOTES.get(name, name): value for name, value in shard["notes"].items()}
+        shard |= {"notes": ({"most_points": npoint} if npoint else {}) | notes, "owners": shard["ids"], "origins": []}
+    fields = {name: _field(name, spec) for shard in shards for name, spec in shard["arrays"].items()}
+    fields["label"]["classes"] = manifest["classes"]
+    partial = [fields.pop(name) for name in list(fields) if any(name not in shard["arrays"] for shard in shards)]
+    _add_readers(manifest, _neighbour(output, "source.json"))
     points = f"points-{manifest['recipe']['resample']['points']}/manifest.json"
-    root = manifest if manifest["stage"] == "resample" else _neighbour(output, points)
-    shards = [shard for shards in root.get("shards", {}).values() for shard in shards]
-    if shards and all(shard["notes"]["meshes"] == len(shard["ids"]) for shard in shards):
+    resampled = shards if manifest["stage"] == "resample" else _shards(_neighbour(output, points))
+    if resampled and all(shard["notes"]["meshes"] == len(shard["ids"]) for shard in resampled):
         manifest["versions"]["resample"] = 2  # Its first two versions differ only for clouds.
-    return manifest
+    return manifest | {"schema": {"fields": fields, "npoint": npoint, "grid": settings.get("grid")}, "partial": partial}
 
 
-def _neighbour(output: Place, name: str) -> dict[str, Any]:
+def _shards(manifest: Table) -> list[Table]:
+    return [shard for shards in manifest.get("shards", {}).values() for shard in shards]
+
+
+def _field(name: str, spec: Table) -> Table:
+    per, kind = _PER_AND_KIND.get(name, ("item", "value"))
+    row = spec["shape"][2 if per == "point" else 1 :]
+    return {"name": name, "per": per, "kind": kind, "dtype": spec["dtype"], "width": row[0] if row else None}
+
+
+def _add_readers(manifest: Table, source: Table) -> None:
+    """Note the source's formats, their up axes and each shape's file, if its record is still that of this output."""
+    reading = manifest["recipe"]["source"]
+    del reading["in_fps_order"]
+    if source.get("digest") == manifest["source_digest"]:
+        files = {"." + entry[3].rpartition(".")[2].lower(): entry[3] for entry in source["entries"]}
+        ups = {suffix: source["reading"]["up"] or ("y" if suffix == ".glb" else source["up"]) for suffix in files}
+        reading["formats"] = {suffix: up for suffix, up in ups.items() if ".h5/" not in files[suffix]}
+        manifest["versions"] |= dict.fromkeys(files, 1)
+        listed = {file[0]: f"{file[2]:08x}{file[1]:x}" for file in source["repacked_files"] or source["files"]}
+        origins = {entry[0]: listed[entry[3]] for entry in source["entries"]}
+        for shard in _shards(manifest):
+            shard["origins"] = [origins[name] for name in shard["ids"]]
+
+
+def _neighbour(output: Place, name: str) -> Table:
     with suppress(OSError, ValueError):
         if isinstance(output, Path):
             return json.loads((output.resolve().parent / name).read_bytes())

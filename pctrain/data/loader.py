@@ -172,17 +172,17 @@ def _require_at_least(least: int, **values: int | None) -> None:
 
 def form_of(shards: Shards, npoint: int | None, normals: bool | None) -> Form:
     """What is asked of an output, checked against what it holds."""
-    manifest = shards.manifest
-    if manifest.stage == "voxelize":
+    schema = shards.schema
+    if schema.npoint is None:
         if npoint or normals:
             raise InputError(f"{shards.path} holds voxels, but npoint and normals apply to points")
-        return Form(grid=manifest.parameters["grid"])
-    stored = manifest.parameters[manifest.settings.size_name()]
+        return Form(grid=schema.grid)
+    stored = schema.npoint
     if npoint is not None and not 1 <= npoint <= stored:
         raise InputError(
             f"{npoint} points were asked for, but {shards.path} has {stored} a shape. "
             f"Ask for fewer, or store more: pcprep fps --npoint {npoint}"
         )
-    if normals and not manifest.has_normals:
+    if normals and "normals" not in schema:
         raise InputError(f"normals were asked for, but {shards.path} has none: its source is clouds without them")
-    return Form(npoint or stored, manifest.has_normals if normals is None else normals)
+    return Form(npoint or stored, "normals" in schema if normals is None else normals)

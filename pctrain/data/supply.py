@@ -9,10 +9,10 @@ from itertools import cycle, groupby, islice
 
 import numpy as np
 
+from pcprep.items import Arrays
 from pcprep.store.address import Address
 from pcprep.store.manifest import bytes_of
 from pcprep.store.reader import Shards
-from pcprep.store.shards import Arrays
 from pctrain.data.tables import Form, PointTable, Table, VoxelTable
 
 MOST_READERS = 16
@@ -31,8 +31,8 @@ class Supply:
 
     def __init__(self, shards: Shards, form: Form) -> None:
         self.shards, self.form = shards, form
-        self.homes = shards.homes
-        self._names = [name for name in form.names if name in shards.manifest.array_names]
+        self.homes = shards.shard_index
+        self._names = [name for name in form.names if name in shards.schema]
         listed = shards.manifest.shards[shards.split]
         specs = [shard.arrays for shard in listed]
         self.views = specs[0]["lengths"]["shape"][1] if form.grid else 1
@@ -88,7 +88,7 @@ class Supply:
                     if home != held:
                         arrays.clear()  # Before the next is read, so that the two are never held together.
                         held, arrays = home, next(arriving)
-                    table.add(arrays, self.shards.rows_at_home[indices])
+                    table.add(arrays, self.shards.row_index[indices])
                 yield table
 
     def _by_shard(self, indices: np.ndarray) -> list[tuple[int, np.ndarray]]:

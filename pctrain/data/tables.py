@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcprep.store.shards import Arrays
+from pcprep.items import Arrays
 from pcprep.store.sparse import cells_of_runs
 from pctrain.data.voxels import SparseVoxels
 

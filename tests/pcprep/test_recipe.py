@@ -34,10 +34,10 @@ def test_the_shipped_recipes_load(name, outputs):
     [
         ("[fps]", "the key 'source' is missing"),
         (SHAPES + "[voxels]", "unknown key 'voxels'"),
-        (SHAPES + "voxelize = 32", "voxelize must be a table"),
+        (SHAPES + "voxelize = 32", "voxelize cannot be 32"),
         (SHAPES + "[voxelize]\ngrids = [8]", r"\[voxelize\]: unknown key 'grids'"),
-        (SHAPES + "[voxelize]\ngrid = [8, '16']", "grid must be a whole number, not '16'"),
-        (SHAPES + "[voxelize]\ngrid = []", r"grid must be a whole number, not \[\]"),
+        (SHAPES + "[voxelize]\ngrid = [8, '16']", "grid cannot be '16'"),
+        (SHAPES + "[voxelize]\ngrid = []", r"grid cannot be \[\]"),
         (SHAPES + "[work]\nformat = 'h5'", "format must be one of 'zarr', 'hdf5'"),
         (SHAPES + "[digests]\nfps-64 = 'abc'", "unknown key 'fps-64'"),
         (SHAPES + "[digests]\nfps-32 = 1", "fps-32 must be a string"),

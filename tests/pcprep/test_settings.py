@@ -45,16 +45,16 @@ def test_a_table_gives_the_same_settings_as_python():
     ("table", "message"),
     [
         ({"sise": 3}, "unknown key 'sise'"),
-        ({"size": "3"}, "size must be a whole number, not '3'"),
-        ({"size": True}, "size must be a whole number"),
+        ({"size": "3"}, "size cannot be '3'. Expected `int`, got `str`"),
+        ({"size": True}, "size cannot be True"),
         ({"size": 0}, "size must be at least 1"),
         ({"size": 65}, "size must be at most 64"),
         ({"rate": float("nan")}, "rate must be a number"),
         ({"mode": "up"}, "mode must be one of 'near', 'far'"),
-        ({"with_normals": 1}, "with_normals must be true or false"),
-        ({"grids": 32}, "grids must be a list"),
+        ({"with_normals": 1}, "with_normals cannot be 1. Expected `bool`"),
+        ({"grids": 32}, "grids cannot be 32. Expected `array`"),
         ({"grids": [32, 0]}, "grids must be at least 1"),
-        ({"span": [1.0]}, "span must be a list of 2"),
+        ({"span": [1.0]}, "span cannot be .*Expected `array` of length 2"),
     ],
 )
 def test_a_wrong_entry_is_named(table, message):

@@ -7,7 +7,7 @@ import torch
 
 import pcprep
 import pctrain
-from pcprep.stages.single import prepare_file
+from pcprep import Lineage
 from pctrain import Execution, Testing, Training
 from pctrain.evaluation import plain_loader, score
 from pctrain.scores import Scores
@@ -85,7 +85,8 @@ def test_other_units_and_an_offset_give_the_same_arrays(classifier, tmp_path):
     (tmp_path / "b.off").write_text("\n".join(lines))
     name = "points" if classifier.run.takes == "points" else "cells"
     original, moved, needle = (
-        prepare_file(tmp_path / file, classifier.run.data.recipe)[0][name] for file in ("a.off", "b.off", "needle.off")
+        Lineage(classifier.run.data.recipe, {}).prepare(tmp_path / file).batched()[name]
+        for file in ("a.off", "b.off", "needle.off")
     )
     np.testing.assert_allclose(moved, original, atol=1e-5)
     assert needle.shape != original.shape or not np.allclose(needle, original, atol=0.1)

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.synthetic import CLASSES, write_output
 from pcprep import PcprepError
-from pcprep.parameters import Voxelize
+from pcprep.stages import Voxelize
 from pctrain.outputs import compatible_output
 
 SIZES = [None, 0.5, 2.0, 1e-05]
@@ -18,7 +18,7 @@ def test_voxels_of_another_size_are_refused(tmp_path, trained, stored):
     data = SimpleNamespace(path="elsewhere/noise/voxels-4", recipe=recipe)
     run = SimpleNamespace(folder="run", takes="voxels", classes=CLASSES, data=data)
     if trained == stored:
-        assert compatible_output(run, tmp_path) == output
+        assert compatible_output(run, tmp_path).path == output
     else:
         with pytest.raises(PcprepError, match=f"its voxel_size is {stored or 'not set'}, and the run was"):
             compatible_output(run, tmp_path)

@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 import pctrain
 from pcprep import PcprepError
 from pcprep.cli import main
-from pcprep.stages import plan
+from pcprep.engine import plan
 from pctrain import Hardware, ranks
 from pctrain.hardware import Machine
 from pctrain.models import MODELS

@@ -40,7 +40,7 @@ def test_an_edited_source_is_refused_until_the_printed_remedy_is_run(cli, source
         with pytest.raises(PcprepError, match=cause) as refusal:
             training_output("points", shards, recipe(source))
     cli(str(refusal.value).rpartition("with: ")[2])
-    assert training_output("points", "cache", recipe(source)) == Path("cache/mine/fps-8")
+    assert training_output("points", "cache", recipe(source)).path == Path("cache/mine/fps-8")
 
 
 def test_a_copy_in_an_object_store_is_checked_too(tmp_path):
@@ -53,7 +53,7 @@ def test_a_copy_in_an_object_store_is_checked_too(tmp_path):
 def test_a_fetched_dataset_passes_for_itself_alone(cli):
     Path("demo.toml").write_text('[source]\nfetch = "demo"\nname = "x"\n[resample]\npoints = 8\n[fps]\nnpoint = 4')
     cli("run demo.toml")
-    assert training_output("points", "cache", load_recipe("demo.toml")) == Path("cache/x/fps-4")
+    assert training_output("points", "cache", load_recipe("demo.toml")).path == Path("cache/x/fps-4")
     Path("demo.toml").write_text(Path("demo.toml").read_text().replace('"demo"', '"modelnet10"'))
     with pytest.raises(PcprepError, match="not from modelnet10"):
         training_output("points", "cache", load_recipe("demo.toml"))
@@ -72,9 +72,9 @@ def test_every_pin_on_the_way_to_the_output_is_checked(name):
 
 def test_a_cache_is_accepted_without_its_files_and_a_bare_output_once_it_is_pinned():
     shutil.rmtree("a")
-    assert training_output("points", "cache", recipe(f"{SOURCE}\nseed = 0")) == Path("cache/mine/fps-8")
+    assert training_output("points", "cache", recipe(f"{SOURCE}\nseed = 0")).path == Path("cache/mine/fps-8")
     shutil.copytree("cache/mine/fps-8", "copy/fps-8")
     with pytest.raises(PcprepError, match="has no record") as refusal:
         training_output("points", "copy", recipe())
     pin = str(refusal.value).partition("add ")[2].partition(" to its")[0]
-    assert training_output("points", "copy", recipe(pins=pin)) == Path("copy/fps-8")
+    assert training_output("points", "copy", recipe(pins=pin)).path == Path("copy/fps-8")

@@ -21,11 +21,11 @@ WRITERS = {
 def test_named_normals_of_any_length_are_normalized(name):
     lengths = np.array([[1e-9], [0.3], [1], [127], [1e12]])
     shape = parse(WRITERS[name](np.hstack([POINTS, NORMALS * lengths])), name)
-    np.testing.assert_allclose(resample(shape, 5, 0).normals, NORMALS, atol=1e-7)
+    np.testing.assert_allclose(resample(shape, 5, 0).cloud.normals, NORMALS, atol=1e-7)
 
 
 @pytest.mark.parametrize("placeholder", [[0, 0, 0], [1, 1, 1], [0, np.nan, 1], [np.inf, 0, 0]])
 def test_a_placeholder_among_long_normals_takes_its_neighbours(placeholder):
     table = np.hstack([POINTS, [*(NORMALS[:4] * 5), placeholder]])
     table[4, 0] = 0.5
-    np.testing.assert_allclose(resample(parse(WRITERS["a.npy"](table), "a.npy"), 5, 0).normals[4], NORMALS[3])
+    np.testing.assert_allclose(resample(parse(WRITERS["a.npy"](table), "a.npy"), 5, 0).cloud.normals[4], NORMALS[3])

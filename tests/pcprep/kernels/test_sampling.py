@@ -15,7 +15,7 @@ CUBE = Shape(np.array(list(product((-1.0, 1.0), repeat=3))), SIDES[:, [0, 1, 2, 
 
 
 def in_source_units(sample):
-    return sample.points.astype(np.float64) * sample.scale + sample.center
+    return sample.cloud.points.astype(np.float64) * sample.scale + sample.center
 
 
 def cloud(size):
@@ -32,19 +32,23 @@ def source_rows(sample, shape):
 def test_a_cube_gives_distinct_points_on_its_surface_with_normals_that_follow_the_winding():
     sample = resample(CUBE, 1024, seed=0)
     points = in_source_units(sample)
-    assert sample.count == len(np.unique(sample.points, axis=0)) == 1024
+    assert len(sample.cloud.points) == len(np.unique(sample.cloud.points, axis=0)) == 1024
     np.testing.assert_allclose(np.abs(points).max(axis=1), 1, atol=1e-6)
-    np.testing.assert_array_equal(sample.normals, np.trunc(points * (1 + 1e-6)))
+    np.testing.assert_array_equal(sample.cloud.normals, np.trunc(points * (1 + 1e-6)))
 
 
 @pytest.mark.parametrize("shape", [CUBE, cloud(100), cloud(5000)])
 def test_points_are_centred_and_just_fit_the_unit_sphere(shape):
     sample = resample(shape, 1000, seed=0)
-    assert sample.points.shape == sample.normals.shape == (1000, 3)
-    assert sample.points.dtype == sample.normals.dtype == np.float32
-    np.testing.assert_allclose(sample.points[: sample.count].mean(axis=0), 0, atol=1e-6)
-    assert np.linalg.norm(sample.points, axis=1).max() == pytest.approx(1, abs=2e-7)
-    np.testing.assert_allclose(np.linalg.norm(sample.normals, axis=1), 1, atol=2e-7)
+    assert (
+        sample.cloud.points.shape
+        == sample.cloud.normals.shape
+        == (1000 if shape is CUBE else min(len(shape.points), 1000), 3)
+    )
+    assert sample.cloud.points.dtype == sample.cloud.normals.dtype == np.float32
+    np.testing.assert_allclose(sample.cloud.points.mean(axis=0), 0, atol=1e-6)
+    assert np.linalg.norm(sample.cloud.points, axis=1).max() == pytest.approx(1, abs=2e-7)
+    np.testing.assert_allclose(np.linalg.norm(sample.cloud.normals, axis=1), 1, atol=2e-7)
 
 
 def test_triangles_of_area_1_and_99_are_sampled_1_to_99_and_flat_ones_never():
@@ -64,7 +68,7 @@ def test_points_are_uniform_within_a_triangle():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_prefix_is_a_fair_sample(seed):
-    _, counts = np.unique(resample(CUBE, 10_000, seed).normals[:600], axis=0, return_counts=True)
+    _, counts = np.unique(resample(CUBE, 10_000, seed).cloud.normals[:600], axis=0, return_counts=True)
     assert len(counts) == 6
     assert ((counts - 100) ** 2 / 100).sum() < 20.5  # Chi-squared, at one in a thousand.
 
@@ -74,14 +78,14 @@ def test_a_prefix_is_a_fair_sample(seed):
 def test_size_and_offset_do_not_change_the_sample(scale, offset, faces):
     plain = resample(Shape(CUBE.points, faces), 1000, seed=0)
     moved = resample(Shape(CUBE.points * scale + offset, faces), 1000, seed=0)
-    np.testing.assert_allclose(moved.points, plain.points, atol=1e-7)
+    np.testing.assert_allclose(moved.cloud.points, plain.cloud.points, atol=1e-7)
     np.testing.assert_allclose(moved.center, plain.center * scale + offset)
     assert moved.scale / scale == pytest.approx(plain.scale)
 
 
 @pytest.mark.parametrize("shape", [CUBE, cloud(500)])
 def test_the_seed_changes_the_sample_and_earlier_calls_do_not(shape):
-    first, other, again = (resample(shape, 100, seed).points for seed in (1, -1, 1))
+    first, other, again = (resample(shape, 100, seed).cloud.points for seed in (1, -1, 1))
     np.testing.assert_array_equal(first, again)
     assert not np.array_equal(first, other)
 
@@ -90,9 +94,9 @@ def test_a_long_cloud_is_thinned_at_random_and_keeps_its_normals():
     shape = cloud(1000)
     sample = resample(shape, 200, seed=0)
     rows = source_rows(sample, shape)
-    assert len(set(rows)) == sample.count == 200
+    assert len(set(rows)) == len(sample.cloud.points) == 200
     assert 400 < rows[:100].mean() < 600
-    np.testing.assert_allclose(sample.normals, shape.normals[rows], atol=1e-7)
+    np.testing.assert_allclose(sample.cloud.normals, shape.normals[rows], atol=1e-7)
 
 
 def test_a_cloud_in_fps_order_is_cut_though_a_text_file_has_rounded_it():
@@ -101,18 +105,18 @@ def test_a_cloud_in_fps_order_is_cut_though_a_text_file_has_rounded_it():
     assert source_rows(resample(shape, 30, seed=0), shape).tolist() == list(range(30))
 
 
-def test_a_short_cloud_is_repeated_and_keeps_its_true_count():
+def test_a_short_cloud_keeps_its_own_points():
     sample = resample(Shape(cloud(3).points), 8, seed=0)
-    assert source_rows(sample, cloud(3)).tolist() == [0, 1, 2, 0, 1, 2, 0, 1]
-    assert (sample.count, sample.normals) == (3, None)
+    assert source_rows(sample, cloud(3)).tolist() == [0, 1, 2]
+    assert (len(sample.cloud.points), sample.cloud.normals) == (3, None)
 
 
 @pytest.mark.parametrize("placeholder", [1, 0, np.nan])
 def test_a_placeholder_takes_the_normal_of_the_nearest_point_that_has_one(placeholder):
     points = np.array([[0.0, 0, 0], [6, 0, 0], [7, 0, 0], [9, 0, 0]])
     normals = np.array([[0, 1.01, 0], [placeholder] * 3, [placeholder] * 3, [0, 0, -1]])
-    assert resample(Shape(points, normals=normals), 4, 0).normals.tolist() == [[0, 1, 0]] + [[0, 0, -1]] * 3
-    assert resample(Shape(points[1:3], normals=normals[1:3]), 4, 0).normals is None
+    assert resample(Shape(points, normals=normals), 4, 0).cloud.normals.tolist() == [[0, 1, 0]] + [[0, 0, -1]] * 3
+    assert resample(Shape(points[1:3], normals=normals[1:3]), 4, 0).cloud.normals is None
 
 
 @pytest.mark.parametrize(
@@ -148,5 +152,5 @@ def test_golden_digest(is_mesh, digest):
     points = (np.arange(900) ** 3 % 1009 / 7).reshape(300, 3)
     faces = (np.arange(600) ** 2 % 293).reshape(200, 3) if is_mesh else None
     sample = resample(Shape(points, faces, np.tile([0.36, -0.48, 0.8], (300, 1))), 256, seed=7)
-    arrays = (sample.points, sample.normals, sample.center, np.float64(sample.scale))
+    arrays = (sample.cloud.points, sample.cloud.normals, sample.center, np.float64(sample.scale))
     assert hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16] == digest

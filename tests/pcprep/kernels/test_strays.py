@@ -62,8 +62,10 @@ def test_a_cloud_with_strays_gives_the_clean_clouds_sample(count):
     clean = resample(Shape(normals + SURVEY, normals=normals), count, seed=0)
     soiled = [np.insert(array, [0, 500], 0, axis=0) for array in (normals + SURVEY, normals)]
     sample = resample(Shape(soiled[0], normals=soiled[1]), count, seed=0)
-    assert (sample.strays, sample.count, sample.scale) == (2, clean.count, clean.scale)
-    np.testing.assert_array_equal(np.hstack([sample.points, sample.normals]), np.hstack([clean.points, clean.normals]))
+    assert (sample.strays, sample.scale) == (2, clean.scale)
+    np.testing.assert_array_equal(
+        np.hstack([sample.cloud.points, sample.cloud.normals]), np.hstack([clean.cloud.points, clean.cloud.normals])
+    )
 
 
 def test_a_published_sample_keeps_its_lone_points_and_a_scan_in_fps_order_does_not():

@@ -90,7 +90,7 @@ def test_a_mesh_covers_the_cells_of_its_sampled_points(kind, grid, angle):
     mesh = Shape(triangles(kind, 5, 4).reshape(-1, 3) * 37 + 1000, np.arange(15).reshape(-1, 3))
     sample = resample(mesh, 10_000, seed=0)
     vertices = rotate_about_z((mesh.points - sample.center) / sample.scale, angle)
-    cells, _ = point_cells(rotate_about_z(sample.points, angle), grid)
+    cells, _ = point_cells(rotate_about_z(sample.cloud.points, angle), grid)
     assert np.isin(cells, surface_cells(vertices, mesh.faces, grid)).all()
 
 

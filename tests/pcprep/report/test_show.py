@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from pcprep.parameters import Reading
-from pcprep.report.panels import plate_of_file, plate_of_id
+from pcprep.report.panels import figure_of_file, figure_of_id
 from pcprep.report.picture import PANEL_PIXELS
 from tests.datasets import box_off, cloud, npy, snapshot
 
@@ -42,8 +42,8 @@ def test_a_file_needs_no_cache_and_stands_upright(cli):
 
 
 def test_a_file_is_drawn_as_the_cache_would_hold_it(prepared):
-    stored = plate_of_id("table_0004", prepared).panels
-    made = plate_of_file(Path("shapes/table/test/table_0004.off"), Reading(), prepared).panels
+    stored = figure_of_id("table_0004", prepared).panels
+    made = figure_of_file(Path("shapes/table/test/table_0004.off"), Reading(), prepared).panels
     assert [panel[:2] for panel in made] == [panel[:2] for panel in stored]
     assert np.array_equal(made[1].subject.points, stored[1].subject.points)
     assert np.array_equal(made[2].subject.occupied, stored[2].subject.occupied)
@@ -60,13 +60,13 @@ def test_the_points_stand_in_for_a_source_that_is_gone(cli, prepared):
     shutil.rmtree("shapes")
     assert cli("show bed_0000") == "bed_0000.png: points-128, fps-32, voxels-8\n"
     (prepared / "source.json").unlink()
-    assert plate_of_id("bed_0000", prepared).note == "bed, train; no source"
+    assert figure_of_id("bed_0000", prepared).note == "bed, train; no source"
     assert "which is gone" in cli("show bed_0000 --grid 4", fails=True)
 
 
 def test_stale_outputs_are_not_drawn(cli, prepared):
     Path("shapes/bed/train/bed_0001.off").write_bytes(box_off(1, 1, 9))
-    assert [panel.note.endswith("not cached") for panel in plate_of_id("bed_0000", prepared).panels[1:]] == [True] * 2
+    assert [panel.note.endswith("not cached") for panel in figure_of_id("bed_0000", prepared).panels[1:]] == [True] * 2
 
 
 def test_voxels_that_cannot_be_made_are_left_out(cli):
@@ -110,5 +110,5 @@ def test_a_default_name_replaces_our_own_file_and_never_the_users(cli, prepared,
 
 
 def test_a_report_on_points_that_were_never_made_is_refused(cli, prepared):
-    assert "nothing made from points-7. Leave out --points, or give 128" in cli("report --points 7", fails=True)
+    assert "nothing made from points-7. Leave out --points" in cli("report --points 7", fails=True)
     assert "18 shapes" in cli("report --points 128")

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from pcprep import open_shards
+from pcprep.engine.freshness import require_fresh
 from pcprep.sources.record import load_source
-from pcprep.stages.freshness import require_fresh
 from tests.datasets import WRITERS, box_off, cloud, inside, mesh_files, txt, write_folder, write_tar, write_zip
 
 BOX = box_off(1, 2, 3)

@@ -7,12 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import pcprep
-from pcprep import open_shards
+from pcprep import Lineage, open_shards
+from pcprep.advice import option_words
 from pcprep.errors import ShapeError
-from pcprep.parameters import Resample, Voxelize
-from pcprep.stages import prepare_shape
-from pcprep.store.select import words_of
+from pcprep.stages import Resample, Voxelize
 from tests.datasets import box_off, cloud, npy, write_folder
 from tests.pcprep.kernels.round_shapes import SPHERE, round_cloud
 
@@ -31,14 +29,14 @@ def test_only_clouds_without_normals_get_estimated_ones(cli):
     assert "--estimate-normals" in cli("resample --points 1000")
     assert "normals estimated for 1 cloud" in cli("resample --points 1000 --estimate-normals")
     cli("fps --npoint 8")
-    assert open_shards("cache/shapes/fps-8").manifest.has_normals
+    assert "normals" in open_shards("cache/shapes/fps-8").schema
 
     shards = open_shards("cache/shapes/points-1000")
     normals = dict(zip(shards.ids, shards[:]["normals"], strict=True))
     assert (normals["bare"] * np.resize(true, (1000, 3))).sum(1).min() > 0.98
     assert (normals["own"] == [0, 1, 0]).all()
     assert (np.abs(normals["small"]).max(1) == 1).all()
-    alone = prepare_shape(pcprep.read("shapes/scan/train/bare.npy"), shards.manifest.recipe)
+    alone = Lineage.of(shards.manifest).prepare("shapes/scan/train/bare.npy").batched()
     np.testing.assert_array_equal(alone["normals"][0], normals["bare"])
 
 
@@ -62,9 +60,9 @@ def test_a_solid_is_stored_as_runs_and_open_meshes_are_counted(cli):
 def test_a_cloud_has_no_solid(cli):
     import_files(cli, BOXES | {"scan/train/bare.npy": npy(cloud(1))})
     assert "bare.npy: it is a cloud" in cli("voxelize --mode solid", fails=True)
-    recipe = {"source": {}, "resample": {}, "voxelize": {"mode": "solid"}}
+    recipe = {"source": {"up": "z"}, "resample": {}, "voxelize": {"mode": "solid"}}
     with pytest.raises(ShapeError, match="it is a cloud"):
-        prepare_shape(pcprep.Shape(cloud(1)), recipe)
+        Lineage(recipe, {}).prepare(cloud(1))
 
 
 @pytest.mark.parametrize(("mode", "suffix"), [("surface", ""), ("occupancy", "-occupancy")])
@@ -100,8 +98,8 @@ def test_all_shapes_that_do_not_fit_are_named_with_what_would(cli, small_shards)
 @pytest.mark.parametrize("settings", [Resample(16, estimate_normals=True), Voxelize(9, "solid", 2, voxel_size=2.0)])
 def test_a_hint_makes_the_output_that_it_is_for(cli, settings):
     import_files(cli, BOXES)
-    cli(shlex.join(words_of(settings)))
-    assert open_shards(f"cache/shapes/{settings.output}").manifest.settings == settings
+    cli(shlex.join([settings.name, *option_words(settings.options)]))
+    assert settings == pcprep.open_output(f"cache/shapes/{settings.output}").lineage.chain[-1]
 
 
 def test_the_python_examples_of_the_geometry_page_run():

@@ -7,12 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-import pcprep
-from pcprep import farthest_point_sample, open_shards, voxelize
+from pcprep import Lineage, farthest_point_sample, open_shards, voxelize
 from pcprep.errors import ShapeError
 from pcprep.kernels.frame import rotate_about_z
 from pcprep.shape import Shape
-from pcprep.stages import prepare_shape
 from tests.datasets import box_off, cloud, digests, mesh_files, npy, txt, write_folder
 
 
@@ -83,7 +81,7 @@ def test_normals_are_kept_only_if_every_shape_has_them(cli, small_shards):
     assert "no normals, since 1 of the shapes" in cli("fps --points 64 --npoint 8")
     for output in ("points-64", "fps-8"):
         shards = open_shards(f"cache/mixed/{output}")
-        assert not shards.manifest.has_normals
+        assert "normals" not in shards.schema
         assert "normals" not in shards[:]
 
 
@@ -118,7 +116,7 @@ def test_cuda_without_a_gpu_is_an_error(cli, prepared, monkeypatch):
 def test_one_shape_alone_is_prepared_as_in_its_shard(prepared, output):
     shards = open_shards(prepared / output, "test")
     [file] = Path("shapes").rglob(f"{shards.ids[0]}.off")
-    alone, stored = prepare_shape(pcprep.read(file), shards.manifest.recipe, "z"), shards.read_shard(0)
+    alone, stored = Lineage.of(shards.manifest).prepare(file).batched(), shards.read_shard(0)
     assert alone.keys() == stored.keys() - {"label"}
     for name, array in alone.items():
         np.testing.assert_array_equal(array, stored[name][: len(array)], strict=True)
@@ -128,7 +126,9 @@ def test_one_shape_is_cut_to_a_prefix_only_if_it_is_in_fps_order():
     recipe = {"source": {"up": "z"}, "resample": {"points": 50, "seed": 0}}
     points = cloud(1, 500)
     ordered, scanned = points[farthest_point_sample(points, 500)], points[points[:, 1].argsort()]
-    np.testing.assert_allclose(prepare_shape(Shape(ordered), recipe)["center"][0], ordered[:50].mean(axis=0))
-    assert prepare_shape(Shape(scanned), recipe)["scale"][0] > 3
+    np.testing.assert_allclose(
+        Lineage(recipe, {}).prepare(Shape(ordered)).arrays["center"][0], ordered[:50].mean(axis=0)
+    )
+    assert Lineage(recipe, {}).prepare(Shape(scanned)).arrays["scale"][0] > 3
     with pytest.raises(ShapeError):
-        prepare_shape(Shape(np.ones((9, 3))), recipe)
+        Lineage(recipe, {}).prepare(Shape(np.ones((9, 3))))

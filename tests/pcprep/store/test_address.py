@@ -10,11 +10,10 @@ import numpy as np
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
-from pcprep import PcprepError, open_shards
-from pcprep.stages.freshness import require_fresh
+from pcprep import Fps, PcprepError, open_output, open_shards
+from pcprep.engine.freshness import require_fresh
 from pcprep.store import address, shards
 from pcprep.store.address import Address
-from pcprep.store.select import choose_output
 from tests.datasets import shard_paths
 
 
@@ -79,7 +78,7 @@ def test_a_host_never_gets_the_secret_of_another():
 def test_a_cache_a_dataset_and_an_output_are_read_as_from_disk(cli, prepared, format):
     cli(f"fps --npoint 32 --format {format}")
     for given in ("store://bucket/cache/", "store://bucket/cache/shapes", OUTPUT):
-        output = choose_output(given, "fps", "fps-1024")
+        output = open_output(given, Fps(1024)).path
         require_fresh(output)
         assert open_shards(output).address == OUTPUT
     np.testing.assert_equal(open_shards(OUTPUT)[:], open_shards(prepared / "fps-32")[:])
@@ -115,7 +114,7 @@ def test_a_server_may_be_away_for_a_while(prepared, monkeypatch, clock, away, su
             raise ConnectionRefusedError("nobody listens")
         return content
 
-    output = choose_output(OUTPUT, "fps", "fps-32")
+    output = open_output(OUTPUT, Fps(32)).path
     monkeypatch.setattr(Store, "meddle", refuse)
     if survives:
         assert len(open_shards(output)) == 12
@@ -126,7 +125,7 @@ def test_a_server_may_be_away_for_a_while(prepared, monkeypatch, clock, away, su
 
 def test_mistakes_get_one_error_with_no_long_wait(prepared, monkeypatch, clock):
     with pytest.raises(PcprepError, match="nothing at store://bucket/nowhere"):
-        choose_output("store://bucket/nowhere", "fps", "fps-32")
+        open_output("store://bucket/nowhere", Fps(32))
     with pytest.raises(PcprepError, match="Protocol not known"):
         open_shards("s4://bucket")
     (shard_paths(prepared / "fps-32")[1] / "count" / "c.0").unlink()

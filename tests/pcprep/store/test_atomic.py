@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pcprep import Items
 from pcprep.store.atomic import remove, replacing
-from pcprep.store.shards import read_shard, write_shard
+from pcprep.store.shards import laid_out, read_shard, write_shard
 from tests.datasets import write_folder
 
 ARRAYS = {name: np.arange(12.0).reshape(4, 3) + shift for shift, name in enumerate("abc")}
@@ -18,12 +19,13 @@ def contents(folder):
 
 @pytest.mark.parametrize("name", ["shard.zarr", "shard.h5"])
 def test_a_shard_stays_readable_while_duplicates_are_written(tmp_path, name):
-    specs = write_shard(path := tmp_path / name, ARRAYS)
+    _, specs = laid_out(Items(np.arange(4), arrays=ARRAYS))
+    write_shard(path := tmp_path / name, ARRAYS)
     with ThreadPoolExecutor(3) as pool:
         writes = [pool.submit(write_shard, path, ARRAYS) for _ in range(30)]
         while not all(write.done() for write in writes):
             read_shard(path, specs)
-    assert [write.result() for write in writes] == [specs] * 30
+    assert [write.result() for write in writes] == [None] * 30
     assert list(tmp_path.iterdir()) == [path]
 
 

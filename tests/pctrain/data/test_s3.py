@@ -16,7 +16,7 @@ import torch
 
 from benchmarks.synthetic import write_output
 from pcprep import PcprepError
-from pcprep.parameters import Fps, Voxelize
+from pcprep.stages import Fps, Voxelize
 from pctrain import Augmentation, ShardLoader, Training, fit
 from pctrain.outputs import training_output
 

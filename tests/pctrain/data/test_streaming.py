@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.synthetic import write_output
 from pcprep import PcprepError, open_shards
-from pcprep.parameters import Fps, Voxelize
+from pcprep.stages import Fps, Voxelize
 from pcprep.store.reader import Shards
 from pctrain import Augmentation, ShardLoader
 from pctrain.data.order import Purpose, seed_for

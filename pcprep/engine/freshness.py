@@ -1,0 +1,132 @@
+"""Whether an output is still what its source and its settings would give. Nothing here writes."""
+
+import logging
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
+from pathlib import Path
+
+from pcprep.advice import command, for_caller
+from pcprep.cache import published_outputs
+from pcprep.engine.plan import tasks_of
+from pcprep.engine.task import Task
+from pcprep.errors import PcprepError
+from pcprep.output import Output
+from pcprep.sources.record import Source, find_source
+from pcprep.sources.scan import changes
+from pcprep.stage import steps_of
+from pcprep.store.manifest import Shard, as_read, find_manifest
+from pcprep.store.places import Location, place_of
+from pcprep.store.shards import damaged, incomplete_shards
+from pcprep.threads import as_finished, usable_cores
+
+log = logging.getLogger(__name__)
+
+
+class StaleError(PcprepError):
+    """An output was made from something that has changed since."""
+
+
+@dataclass(frozen=True)
+class Freshness:
+    """Judges the outputs of one dataset, looking at its source only once. What is absent is not stale."""
+
+    dataset: Path
+    rehash: bool = False
+
+    @cached_property
+    def source(self) -> Source | None:
+        return find_source(self.dataset)
+
+    @cached_property
+    def source_changes(self) -> str | None:
+        return changes(self.source, rehash=self.rehash) if self.source else None
+
+    def why_stale(self, output: Output) -> str | None:
+        return (
+            self._source_changed(output)
+            or output.lineage.why_irreproducible()
+            or self._parent_changed(output)
+            or self._mended_since(output)
+        )
+
+    def fresh_outputs(self) -> list[Output]:
+        """The dataset's outputs, by stage and then by size. A stale one is left out, with a note."""
+        found = []
+        for output in map(Output.at, published_outputs(self.dataset)):
+            if reason := self.why_stale(output):
+                note = f"Not using {output.path}, which is stale ({reason}). Rebuild it with: {rebuild_command(output)}"
+                log.warning("%s", for_caller(note))
+            else:
+                found.append(output)
+        return found
+
+    def _source_changed(self, output: Output) -> str | None:
+        if self.source_changes:
+            return f"the source has changed: {self.source_changes}"
+        if self.source and self.source.digest != output.manifest.source_digest:
+            return "the source has changed"
+        return None
+
+    def _parent_changed(self, output: Output) -> str | None:
+        lineage = output.lineage
+        if not lineage.is_known or len(lineage.chain) == 1:
+            return None
+        name = lineage.chain[-2].output
+        if (parent := find_manifest(self.dataset / name)) is None:
+            return None
+        is_changed = parent.digest != output.manifest.parent_digest
+        return f"{name} has changed" if is_changed else self._parent_changed(Output(self.dataset / name, parent))
+
+    def _mended_since(self, output: Output) -> str | None:
+        """Make an earlier release's output again, in memory, to see whether a mend since then concerns its files."""
+        source, lineage, manifest = self.source, output.lineage, output.manifest
+        if not (
+            lineage.is_outdated and lineage.is_known and source and source.is_present and source.container.exists()
+        ):
+            return None
+        note = f"Checking {output.path}, which an earlier release made. To spare this, run: {rebuild_command(output)}"
+        log.info("%s", for_caller(note))
+        steps = steps_of(lineage.chain)
+
+        def is_same(pair: tuple[Task, Shard | None]) -> bool:
+            task, stored = pair
+            now, _ = task.describe(task.compute(steps, {})[steps[-1]])
+            if stored is None:
+                return not now.ids
+            arrays = {name: as_read(now.arrays[name]) for name in stored.arrays if name in now.arrays}
+            return (now.ids, arrays) == (stored.ids, {name: as_read(spec) for name, spec in stored.arrays.items()})
+
+        groups = [*(shard.owners for shard in manifest.all_shards), *([one] for one in manifest.skipped)]
+        pairs = zip_longest(tasks_of(source, groups), manifest.all_shards)
+        with closing(as_finished(is_same, pairs, usable_cores())) as verdicts:
+            return None if all(verdicts) else "this release of pcprep prepares some of its files differently"
+
+
+def rebuild_command(output: Output) -> str:
+    """The command that makes an output again, with its settings."""
+    dataset, lineage = output.path.resolve().parent, output.lineage
+    if lineage.is_known:
+        *above, stage = lineage.chain
+        if all(find_manifest(dataset / one.output) for one in above):  # Or the command would forget their settings.
+            sizes = {one.size_name(): getattr(one, one.size_name()) for one in above if one.size_name()}
+            return command(dataset, stage.name, **stage.options | sizes)
+    return command(dataset, "verify", repair=True)
+
+
+def require_fresh(place: Output | Location) -> None:
+    """Raise, with the command that mends it, if an output is stale or a file of it is missing or cut.
+
+    A copy in an object store is judged alone: its source is elsewhere, and its neighbours may not be ours to read.
+    """
+    output = place if isinstance(place, Output) else Output.at(place_of(place))
+    dataset = output.path.resolve().parent
+    if (
+        reason := Freshness(dataset).why_stale(output)
+        if isinstance(dataset, Path)
+        else output.lineage.why_irreproducible()
+    ):
+        raise StaleError(f"{output.path} is stale ({reason}). Rebuild it with: {rebuild_command(output)}")
+    if incomplete := incomplete_shards(output.path, output.manifest):
+        raise damaged(incomplete[0], "a file is missing or cut")

@@ -1,0 +1,147 @@
+"""How an output was made, from which one more file or array can be prepared in the same way, with no cache."""
+
+import os
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pcprep import formats
+from pcprep.engine.execute import execute
+from pcprep.errors import PcprepError, ShapeError
+from pcprep.formats.memory import as_shape
+from pcprep.items import Items
+from pcprep.kernels.frame import z_up
+from pcprep.parameters import Up
+from pcprep.settings import from_table
+from pcprep.shape import Shape
+from pcprep.stage import Chain, Context, Stage, steps_of
+from pcprep.stages import STAGES
+from pcprep.store.manifest import Manifest
+
+_ARRAY_SUFFIXES = (".npy", ".npz")
+
+
+@dataclass(frozen=True, repr=False)
+class Lineage:
+    """The steps from a source's file to an output's arrays.
+
+    Attributes:
+        recipe: Under `source`, how files were read. Then each stage's settings by its name, from the first down.
+        versions: Of the readers, by suffix, and of the stages.
+    """
+
+    recipe: dict[str, dict[str, Any]]
+    versions: dict[str, int]
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Lineage":
+        return cls(manifest.recipe, manifest.versions)
+
+    def __repr__(self) -> str:
+        steps = (
+            f"{name}({', '.join(f'{k}={v!r}' for k, v in table.items())})" for name, table in self.settings.items()
+        )
+        return f"<Lineage: {' -> '.join(steps)}>"
+
+    def then(self, stage: Stage) -> "Lineage":
+        table = {name: list(value) if isinstance(value, tuple) else value for name, value in stage.table.items()}
+        return Lineage(self.recipe | {stage.name: table}, self.versions | {stage.name: stage.version})
+
+    @property
+    def settings(self) -> dict[str, dict[str, Any]]:
+        """The recipe, less the source."""
+        return {name: table for name, table in self.recipe.items() if name != "source"}
+
+    @property
+    def is_known(self) -> bool:
+        """Whether all its stages are registered in this process."""
+        return self.settings.keys() <= STAGES.keys()
+
+    @property
+    def chain(self) -> Chain:
+        if unknown := [name for name in self.settings if name not in STAGES]:
+            raise PcprepError(f"the stage {unknown[0]!r} is not registered. Import the module that registers it")
+        return tuple(from_table(STAGES[name], table, f"the recipe's {name}") for name, table in self.settings.items())
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether this release has another version of one of its readers or stages."""
+        return any(_current_version(name) not in (version, None) for name, version in self.versions.items())
+
+    def why_irreproducible(self) -> str | None:
+        """Why a sound file would not give the arrays that it gave, if so. A reader's new version is always a mend."""
+        for name, version in self.versions.items():
+            current = _current_version(name)
+            if current and not (current - STAGES[name].mends if name in STAGES else 1) <= version <= current:
+                what = f"{name} algorithm" if name in STAGES else f"reader of {name}"
+                return f"this release of pcprep has another {what}: version {current}, not {version}"
+        return None
+
+    def prepare(
+        self, given: Any, up: Up | None = None, columns: str | None = None, attributes: Collection[str] | None = None
+    ) -> Items:
+        """Return the items that the output would hold for a file's path, a `Shape`, or an array or tensor of points.
+
+        A file in a format that the source had is read as those files were, unless `up` or `columns` is given.
+        `attributes` are those that a file is read for: by default, all.
+
+        Raises:
+            ShapeError: It cannot be read or sampled, or does not suit a stage. The message names a file.
+        """
+        if reason := self.why_irreproducible():
+            raise PcprepError(f"{reason}, which would prepare files differently. Use the release that made the data")
+        is_file = isinstance(given, str | os.PathLike)
+        columns = columns or (self.recipe["source"].get("columns") if self._suffix_in_source(given) else None)
+        shape = formats.read(given, columns, attributes) if is_file else as_shape(given, columns)
+        try:
+            chain = self.chain
+            return _accepted(replay([chain], z_up(shape, up or self.up_of(given)))[chain])
+        except ShapeError as error:
+            raise ShapeError(f"{given}: {error}" if is_file else error) from None
+
+    def up_of(self, given: Any) -> Up:
+        """The up axis of a file or an array: its format's in the source, or else the only one that it can have."""
+        source, suffix = self.recipe["source"], self._suffix_in_source(given)
+        if suffix:
+            return source["formats"][suffix]
+        is_file = isinstance(given, str | os.PathLike)
+        up, axes = (
+            formats.up_of(os.fspath(given)) if is_file else "z",
+            {source["up"], *source.get("formats", {}).values()},
+        )
+        if up != "z" or axes == {"z"}:
+            return up
+        raise ShapeError(
+            f"its up axis is not known: the training data had {' and '.join(sorted(axes)).upper()} up, "
+            f"and no {f'{Path(given).suffix} file' if is_file else 'arrays'} on record. Give it with --up"
+        )
+
+    def _suffix_in_source(self, given: Any) -> str | None:
+        suffixes = [formats.suffix_of(os.fspath(given))] if isinstance(given, str | os.PathLike) else _ARRAY_SUFFIXES
+        return next((suffix for suffix in suffixes if suffix in self.recipe["source"].get("formats", {})), None)
+
+
+def replay(chains: Iterable[Chain], shape: Shape) -> dict[Chain, Items]:
+    """Take one upright shape through chains of stages, and return the items of every step.
+
+    A step that the shape does not reach has the rejection of the step that it failed.
+    """
+    steps = steps_of(*chains)
+    made = execute(steps, lambda _: Items(np.arange(1)), Context(lambda _: shape))
+    for step in steps:
+        if made[step[:-1]].rejected:
+            made[step] = made[step[:-1]]
+    return made
+
+
+def _accepted(items: Items) -> Items:
+    if not len(items) or items.rejected:
+        raise items.rejected.get(0, ShapeError("the stages leave nothing of it"))
+    return items
+
+
+def _current_version(name: str) -> int | None:
+    return STAGES[name].version if name in STAGES else formats.VERSIONS.get(name)

@@ -1,0 +1,189 @@
+"""Which shapes go into which shard, and which of a pass's outputs have work to be done."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from xxhash import xxh3_64_intdigest
+
+from pcprep import formats
+from pcprep.cache import RECIPE
+from pcprep.engine.lineage import Lineage
+from pcprep.engine.task import Member, Receipt, Target, Task
+from pcprep.errors import InputError
+from pcprep.fields import LABEL
+from pcprep.parameters import Format, Work
+from pcprep.sources.layouts import SPLITS, Entry
+from pcprep.sources.record import Source
+from pcprep.stage import Chain, Stage, steps_of
+from pcprep.stages import Resample
+from pcprep.store.hashing import fingerprint
+from pcprep.store.manifest import Manifest, Shard, find_manifest
+from pcprep.store.places import SHARDS
+from pcprep.store.shards import SUFFIXES, incomplete_shards
+
+# These bound a task's memory. They shape the digests, so they change only with the version of `Resample`.
+SHAPES_PER_SHARD = 96
+POINTS_PER_SHARD = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One output of a pass: one that is asked for, or one on the way to it."""
+
+    chain: Chain
+    parent: "Node | None"
+    source: Source
+    work: Work
+    is_asked: bool
+    recheck: bool  # Read its shards even if it seems to be done, and rebuild the damaged ones.
+
+    @property
+    def stage(self) -> Stage:
+        return self.chain[-1]
+
+    @property
+    def folder(self) -> Path:
+        return self.source.dataset / self.stage.output
+
+    @cached_property
+    def before(self) -> Manifest | None:
+        return find_manifest(self.folder)
+
+    @property
+    def format(self) -> Format:
+        """An output that is only on the way keeps the format that it has."""
+        stored = self.before.format if self.before else None
+        return (self.work.format or stored if self.is_asked else stored or self.work.format) or "zarr"
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        """How it would be made now, from its parent as that is or will be."""
+        if self.parent is None:
+            return _lineage_of(self.source).then(self.stage)
+        return (Lineage.of(self.parent.current) if self.parent.current else self.parent.lineage).then(self.stage)
+
+    @cached_property
+    def current(self) -> Manifest | None:
+        """Its manifest, if that describes what the source and the settings give."""
+        before, parent = self.before, self.parent.current if self.parent else None
+        if before is None or before.source_digest != self.source.digest:
+            return None
+        if self.parent and (parent is None or parent.digest != before.parent_digest):
+            return None
+        if not self.parent and before.skipped and self.work.skip_bad is False:
+            return None
+        made = Lineage.of(before)
+        # What an earlier release made of a source that is gone cannot be made again, and is kept.
+        is_kept = made.versions == self.lineage.versions or not (made.why_irreproducible() or self.source.is_present)
+        return before if is_kept and made.settings == self.lineage.settings else None
+
+    @cached_property
+    def is_wanted(self) -> bool:
+        if self.recheck or self.current is None or self.current.format != self.format:
+            return True
+        return not (self.folder / RECIPE).is_file() or bool(incomplete_shards(self.folder, self.current))
+
+    @cached_property
+    def _shard_of(self) -> dict[str, Shard]:
+        return {owner: shard for shard in self.current.all_shards for owner in shard.owners} if self.current else {}
+
+    def target(self, task: Task, parent: Target | None) -> Target:
+        """Its shard of a task's shapes. One that is published keeps its key."""
+        published = self._published(task) if self.current and (parent is None or parent.published) else None
+        inputs = parent.key if parent else _inputs(task)
+        key = published and published.shard.key
+        key = key or fingerprint(self.stage.name, self.stage.version, self.stage.table, inputs)
+        path = self.folder / SHARDS / f"{task.split}-{key[:16]}{SUFFIXES[self.format]}"
+        return Target(self.chain, key, path, published, self.is_wanted)
+
+    def _published(self, task: Task) -> Receipt | None:
+        assert self.current is not None
+        skipped = {} if self.parent else self.current.skipped
+        ids = [member.id for member in task.members if member.id not in skipped]
+        shard = next((self._shard_of[name] for name in ids if name in self._shard_of), None)
+        shard = shard or Shard("", "", [], [], {}, {}, [], [])
+        if not self.parent and shard.ids != ids:
+            return None
+        schema = self.current.schema.adding(*self.current.partial)
+        causes = {
+            one.id: skipped[one.id].removeprefix(f"{one.file.name}: ") for one in task.members if one.id in skipped
+        }
+        return Receipt(shard, schema.only(name for name in shard.arrays if name != LABEL.name), "", causes)
+
+
+def nodes_for(source: Source, chains: Iterable[Chain], work: Work, *, recheck: bool = False) -> list[Node]:
+    """The outputs that `chains` end in and all on the way to them, each once and after its parent."""
+    asked = list(chains)
+    nodes: dict[Chain, Node] = {}
+    for chain in steps_of(*asked):
+        if any(node.stage.output == chain[-1].output for node in nodes.values()):
+            raise InputError(f"two different outputs would be named {chain[-1].output}")
+        is_asked = chain in asked
+        nodes[chain] = Node(chain, nodes.get(chain[:-1]), source, work, is_asked, recheck and is_asked)
+    return list(nodes.values())
+
+
+def tasks_for(nodes: list[Node]) -> list[Task]:
+    """One task for each shard, with a target for each node. All nodes come from the first."""
+    root, tasks = nodes[0], []
+    assert isinstance(root.stage, Resample)
+    settled = [] if root.is_wanted or not root.current else [shard.ids for shard in root.current.all_shards]
+    for task in tasks_of(root.source, settled) if settled else deal(root.source, root.stage):
+        targets: dict[Chain, Target] = {}
+        for node in nodes:
+            targets[node.chain] = node.target(task, targets.get(node.chain[:-1]))
+        tasks.append(replace(task, targets=tuple(targets.values()), device=root.work.device))
+    return tasks
+
+
+def deal(source: Source, stage: Resample) -> Iterator[Task]:
+    """Deal a source's shapes into tasks, with no targets yet."""
+    limit = max(1, min(SHAPES_PER_SHARD, POINTS_PER_SHARD // stage.points))
+    for split in SPLITS:
+        entries = [entry for entry in source.entries if entry.split == split]
+        hashed = sorted((xxh3_64_intdigest(os.fsencode(entry.id)), entry) for entry in entries)
+        yield from (_task(source, group) for group in _divide(hashed, limit, bit=63))
+
+
+def tasks_of(source: Source, groups: Iterable[list[str]]) -> Iterator[Task]:
+    """The same for groups of ids that are given."""
+    entry_of = {entry.id: entry for entry in source.entries}
+    return (_task(source, [entry_of[name] for name in dict.fromkeys(group)]) for group in groups)
+
+
+def _divide(hashed: list[tuple[int, Entry]], limit: int, bit: int) -> Iterator[list[Entry]]:
+    """Halve by one bit of the ids' hashes after another, until each group is within the limit.
+
+    The hash mixes the classes, which a source has in order. And unlike cutting at every so many shapes, this
+    lets a shape come or go without moving any other to a new shard.
+    """
+    if len(hashed) > limit and bit >= 0:
+        for side in (0, 1):
+            yield from _divide([pair for pair in hashed if pair[0] >> bit & 1 == side], limit, bit - 1)
+    elif hashed:
+        yield [entry for _, entry in hashed]
+
+
+def _task(source: Source, entries: list[Entry]) -> Task:
+    members = [Member(entry.id, entry.label, source.file_of(entry), source.up_of(entry)) for entry in entries]
+    return Task(entries[0].split, members, source.container, source.reading.columns)
+
+
+def _inputs(task: Task) -> str:
+    """The hash of all that the first stage reads, and of how it reads it."""
+    suffixes = [formats.suffix_of(member.file.name) for member in task.members]
+    contents = [(name, label, file.size, file.crc, up) for name, label, file, up in task.members]
+    return fingerprint(task.columns, suffixes, [formats.VERSIONS[suffix] for suffix in suffixes], contents)
+
+
+def _lineage_of(source: Source) -> Lineage:
+    """How a source's files are read. The rows of an HDF5 table are in no format that `predict` could be given."""
+    examples = {formats.suffix_of(entry.file): entry for entry in source.entries}
+    ups = {suffix: source.up_of(entry) for suffix, entry in examples.items() if ".h5/" not in entry.file}
+    reading = {"up": source.up, "formats": ups} | (
+        {"columns": source.reading.columns} if source.reading.columns else {}
+    )
+    return Lineage({"source": reading}, {suffix: formats.VERSIONS[suffix] for suffix in sorted(examples)})

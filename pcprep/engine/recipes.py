@@ -1,0 +1,91 @@
+"""Holding an output to a recipe: its settings, its source, and the digests that it pins."""
+
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+from pcprep.advice import command
+from pcprep.cache import SOURCE
+from pcprep.errors import InputError
+from pcprep.output import Output
+from pcprep.parameters import Reading
+from pcprep.progress import printable
+from pcprep.recipe import Origin, Recipe
+from pcprep.sources.catalogue import look_up
+from pcprep.sources.record import Receipt, Spare, find_source
+from pcprep.stage import steps_of
+from pcprep.store.places import Place
+from pcprep.store.records import read_record
+
+
+def require_made_by(recipe: Recipe, output: Output) -> None:
+    """Raise unless `output` has the recipe's settings, its source, and every digest that it pins."""
+    manifest, chain, dataset = output.manifest, output.lineage.chain, output.path.resolve().parent
+    named = {type(one[-1]) for one in recipe.chains}
+    steps = steps_of(chain)
+    if any(type(step[-1]) in named and step not in recipe.chains for step in steps):
+        raise InputError(f"{output.path} was not made with the settings of {recipe.path}. {remedy(recipe, dataset)}")
+    digests = {"source": manifest.source_digest, chain[-1].output: manifest.digest}
+    digests |= {stage.output: manifest.parent_digest for stage in chain[-2:-1]}
+    for name, digest in digests.items():
+        if (pinned := recipe.digests.get(name, digest)) != digest:
+            raise InputError(
+                f"{output.path}: {name} has the digest {digest}, but {recipe.path} pins {pinned}. "
+                f"If this data is meant, change the pin. If not: {remedy(recipe, dataset)}"
+            )
+    source = _source_of(dataset)
+    if source and source.digest == manifest.source_digest:
+        if difference := _difference(recipe.source, source, dataset.name):
+            cause = printable(f"{output.path} is not the data of {recipe.path}: {difference}")
+            raise InputError(f"{cause}. {remedy(recipe, dataset)}")
+    elif not digests.keys() & recipe.digests.keys():
+        raise InputError(
+            f"{dataset} has no record that {output.name} was made from the [source] of {recipe.path}. "
+            f'If it was, add source = "{manifest.source_digest}" to its [digests]. If not: {remedy(recipe, dataset)}'
+        )
+
+
+def _source_of(dataset: Place) -> Spare | None:
+    """What a dataset's record says of its source. A copy in an object store may have none."""
+    if isinstance(dataset, Path):
+        source = find_source(dataset)
+        return source.spare if source else None
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        table = read_record(dataset / SOURCE)
+        receipt = table["receipt"] and Receipt(*table["receipt"])
+        return Spare(table["location"], Reading(**table["reading"]), table["digest"], receipt)
+    return None
+
+
+def _difference(origin: Origin, source: Spare, dataset: str) -> str | None:
+    """How a dataset's source differs from a recipe's table `[source]`, if it does."""
+    if not (_is_at(Path(origin.path), Path(source.location)) if origin.path else _is_fetched(origin, source, dataset)):
+        return f"it comes from {source.location}, not from {origin.path or origin.fetch}"
+    reading = origin.reading if origin.path else Reading(subset=look_up(str(origin.fetch)).subset)
+    for name, wanted in vars(reading).items():
+        if (wanted or None) != ((found := getattr(source.reading, name)) or None):  # An unset seed is 0.
+            return f"its {name} is {found or 'not set'}, and the recipe's is {wanted or 'not set'}"
+    return None
+
+
+def _is_at(path: Path, found: Path) -> bool:
+    """On a machine that has the cache but not the files, only their folder's name can be compared."""
+    return path.resolve() == found.resolve() if path.exists() or found.exists() else path.name == found.name
+
+
+def _is_fetched(origin: Origin, source: Spare, dataset: str) -> bool:
+    """`pcprep fetch NAME` may have been given another checksum, so a dataset of that name passes with any."""
+    if source.receipt is None:
+        return False
+    if origin.sha256:
+        return source.receipt.checksum == f"sha256:{origin.sha256.lower()}"
+    known = [checksum for mirror in look_up(str(origin.fetch)).mirrors for checksum in mirror.checksums]
+    is_generated = not known and source.receipt.checksum.startswith("generated")
+    return dataset == origin.fetch or is_generated or source.receipt.checksum in known
+
+
+def remedy(recipe: Recipe, dataset: Place) -> str:
+    """The sentence that tells how to make a recipe's outputs in this dataset."""
+    if not isinstance(dataset, Path):
+        return f"Make it with: {command(dataset, 'run', recipe.path)}"
+    return f"Make it with: {shlex.join(['pcprep', 'run', str(recipe.path), '--cache', str(dataset.parent)])}"

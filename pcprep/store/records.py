@@ -1,0 +1,37 @@
+"""The JSON files of a cache or a run: dataclasses with a format version, whose types are checked as they are read."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from pcprep.errors import PcprepError
+from pcprep.store.atomic import write_json
+from pcprep.store.places import Place
+
+Record = TypeVar("Record")
+Upgrade = Callable[[dict[str, Any], Any], dict[str, Any]]
+
+FORMAT_VERSION = 2
+UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, msgspec.ValidationError)
+"""What reading a damaged record raises."""
+
+
+def save_record(path: Path, record: Any, version: int = FORMAT_VERSION, *, sync: bool = True) -> None:
+    write_json(path, {"format_version": version, **msgspec.to_builtins(record)}, sync=sync)
+
+
+def load_record(
+    path: Place, kind: type[Record], upgrade: Upgrade | None = None, version: int = FORMAT_VERSION
+) -> Record:
+    return msgspec.convert(read_record(path, upgrade, version), kind)
+
+
+def read_record(path: Place, upgrade: Upgrade | None = None, version: int = FORMAT_VERSION) -> dict[str, Any]:
+    """A record's table, less its format version. One of an earlier format goes through `upgrade`, with its folder."""
+    table = json.loads(path.read_bytes())
+    if (written := table.pop("format_version")) > version:
+        raise PcprepError(f"{path} has format version {written}, from a newer pcprep. Upgrade to read it")
+    return upgrade(table, path.parent) if upgrade and written < version else table
