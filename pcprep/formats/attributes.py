@@ -8,6 +8,7 @@ import numpy as np
 
 from pcprep.formats.names import plain_name, roles_of
 from pcprep.kernels.jit import kernel
+from pcprep.shape import Shape
 
 Wanted = Collection[str] | None
 """The names of the attributes to read, or None for all. Normals are always read."""
@@ -17,9 +18,11 @@ _SPELLINGS = {
     "colors": "red,green,blue r,g,b diffusered,diffusegreen,diffuseblue colorr,colorg,colorb rf,gf,bf "
     "colors color colours colour vertexcolors rgb rgba",
     "intensity": "intensity intensities",
-    "segment": "segment segments classification label labels class classes semantic semanticlabel classid labelid seg",
+    "segment": "segment segments label labels classification class classes semantic semanticlabel classid labelid seg",
 }
 _NATIVE_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_PACKED_COLORS = ("rgb", "rgba")
+_NAMELESS = re.compile(r"[\W_]*|Unnamed: \d+")  # The second is what pandas calls a column without a name.
 _HEAD_ROWS = 32
 _FLOAT_COLOR_LIMIT = 2  # Shading and interpolation overshoot 1 a little.
 
@@ -39,29 +42,45 @@ def attributes_of(
         wanted: The attributes to give, or None for all.
     """
     names, arrays = tuple(columns), list(columns.values())
-    attributes, blank = {}, []
+    found = {}
     for name, places in sources_of(names, wanted).items():
         parts = [_native(arrays[place]) for place in places]
         if any(part.dtype.kind not in "fiu" for part in parts):
             continue
+        if name == "colors" and plain_name(names[places[0]]) in _PACKED_COLORS:
+            parts = _unpacked(parts[0])
         converted = _CONVERTERS[name](parts) if name in _CONVERTERS else parts[0]
         if converted is not None:
-            attributes[name] = converted
+            found[name] = converted
             continue
         for place, part in zip(places, parts, strict=True):
             own = _own_name(names[place])
-            attributes[f"{own}_raw" if own in _CONVERTERS else own] = part
-    for name, array in list(attributes.items()):
-        if name not in ("normals", "segment") and not _has_values(array):
-            del attributes[name]
-            blank += [] if np.isnan(array).all() else [name]
+            found[f"{own}_raw" if own in _CONVERTERS else own] = part
+    attributes, blank = {}, []
+    for name, array in found.items():
+        if not is_wanted(name, wanted):
+            continue
+        if name in ("normals", "segment") or _has_values(array):
+            attributes[name] = array
+        elif not np.isnan(array).all():
+            blank.append(name)
     return attributes, tuple(blank)
 
 
-def sources_of(names: Sequence[str], wanted: Wanted = None) -> dict[str, tuple[int, ...]]:
+def with_faces(cloud: Shape, faces: np.ndarray, columns: Mapping[str, np.ndarray], wanted: Wanted = None) -> Shape:
+    """Return the mesh of these triangles, with `columns`, which have a row for each, as its face attributes.
+
+    Normals of faces are left out, since the triangles give them. A blank attribute is named `face_<name>`.
+    """
+    attributes, blank = attributes_of(columns, wanted) if columns else ({}, ())
+    attributes.pop("normals", None)
+    blank = (*cloud.blank, *(f"face_{name}" for name in blank))
+    return Shape(cloud.points, faces, attributes=cloud.attributes, face_attributes=attributes, blank=blank)
+
+
+def sources_of(names: Sequence[str], wanted: Wanted = None) -> Mapping[str, tuple[int, ...]]:
     """For each wanted attribute, the places among `names` of the columns that make it. Readers may skip the others."""
-    sources = _sources_of(tuple(names))
-    return {name: places for name, places in sources.items() if is_wanted(name, wanted)}
+    return _sources_of(tuple(names), None if wanted is None else frozenset(wanted))
 
 
 def is_wanted(name: str, wanted: Wanted) -> bool:
@@ -69,7 +88,7 @@ def is_wanted(name: str, wanted: Wanted) -> bool:
 
 
 @lru_cache(maxsize=256)  # The files of a dataset share their names.
-def _sources_of(names: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
+def _sources_of(names: tuple[str, ...], wanted: frozenset[str] | None) -> Mapping[str, tuple[int, ...]]:
     roles = roles_of(names)
     plain = [plain_name(name).removeprefix("scalar") for name in names]  # CloudCompare writes `scalar_Intensity`.
     sources = {"normals": tuple(map(roles.index, (3, 4, 5)))} if {3, 4, 5} <= set(roles) else {}
@@ -79,12 +98,13 @@ def _sources_of(names: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
                 sources.setdefault(attribute, tuple(map(plain.index, parts)))
     taken = {place for places in sources.values() for place in places}
     for place, name in enumerate(names):
-        if place not in taken and plain_name(name) and not _PLACEHOLDER.fullmatch(name):
+        if place not in taken and not _NAMELESS.fullmatch(name):
             sources.setdefault(_own_name(name), (place,))
-    return sources
-
-
-_PLACEHOLDER = re.compile(r"Unnamed: \d+")  # What pandas calls a column without a name.
+    return {
+        name: places
+        for name, places in sources.items()
+        if any(is_wanted(one, wanted) for one in (name, f"{name}_raw", *(_own_name(names[place]) for place in places)))
+    }
 
 
 def _own_name(name: str) -> str:
@@ -102,7 +122,9 @@ def _native(array: np.ndarray) -> np.ndarray:
 
 def _has_values(array: np.ndarray) -> bool:
     """Whether anything but zeros and NaN is there. The first rows nearly always tell."""
-    return any(np.count_nonzero(rows) and np.count_nonzero(abs(rows) > 0) for rows in (array[:_HEAD_ROWS], array))
+    if array.dtype.kind != "f":
+        return bool(np.count_nonzero(array[:_HEAD_ROWS]) or array.any())
+    return bool(np.count_nonzero(abs(array[:_HEAD_ROWS]) > 0) or (abs(array) > 0).any())
 
 
 def _normals(parts: list[np.ndarray]) -> np.ndarray | None:
@@ -113,27 +135,25 @@ def _normals(parts: list[np.ndarray]) -> np.ndarray | None:
 def _colors(parts: list[np.ndarray]) -> np.ndarray | None:
     """(N, 3) float32 from 0 to 1. Bytes are out of 255. Others are out of the first of 1, 255 and 65,535 to fit."""
     channels = _channels(parts, widths=(3, 4))
-    if not channels and parts[0].ndim == 1 and len(parts) == 1:
-        channels = _unpacked(parts[0])
     if not channels:
         return None
-    red, green, blue = (channel.astype(np.result_type(*channels), copy=False) for channel in channels)
+    common = np.result_type(*channels)
+    red, green, blue = (channel.astype(common, copy=False) for channel in channels)
     colors = np.empty((len(red), 3), np.float32)
-    if red.dtype == np.uint8:
-        _scale_channels(red, green, blue, np.float32(255), colors)
+    if common == np.uint8:
+        _interleave_colors(red, green, blue, np.float32(255), colors)
         return colors
-    _scale_channels(red, green, blue, np.float32(1), colors)
-    least, most = (extreme.reduce(colors, axis=None, initial=0) for extreme in (np.fmin, np.fmax))
+    least, most = _interleave_colors(red, green, blue, np.float32(1), colors)
     if least < 0 or most > 65535:
         return None
-    if most < _FLOAT_COLOR_LIMIT and red.dtype != np.uint16:
+    if most < _FLOAT_COLOR_LIMIT and common != np.uint16:
         return colors if most <= 1 else np.minimum(colors, 1, out=colors)
     colors /= np.float32(255 if most <= 255 else 65535)
     return colors
 
 
 def _channels(parts: list[np.ndarray], widths: tuple[int, ...]) -> list[np.ndarray]:
-    """Three (N,) columns, from as many or from one array of one of these widths. None if it is neither."""
+    """Three (N,) columns, from as many or from one array of one of these widths; or else none."""
     if len(parts) == 1 and parts[0].ndim == 2 and parts[0].shape[1] in widths:
         return list(parts[0].T[:3])
     return parts if len(parts) == 3 and all(part.ndim == 1 for part in parts) else []
@@ -141,15 +161,15 @@ def _channels(parts: list[np.ndarray], widths: tuple[int, ...]) -> list[np.ndarr
 
 def _unpacked(packed: np.ndarray) -> list[np.ndarray]:
     """The red, green and blue bytes of PCL's 0xAARRGGBB, whose 32 bits may be declared a float."""
-    if packed.dtype.itemsize != 4:
-        return []
+    if packed.ndim != 1 or packed.dtype.itemsize != 4:
+        return [packed]
     blue, green, red, _ = packed.astype(packed.dtype.newbyteorder("<"), copy=False)[:, None].view(np.uint8).T
     return [red, green, blue]
 
 
 def _intensity(parts: list[np.ndarray]) -> np.ndarray | None:
     [values] = parts
-    return values.reshape(len(values)) if values.size == len(values) else None
+    return values.reshape(-1) if values.size == len(values) else None
 
 
 def _segment(parts: list[np.ndarray]) -> np.ndarray | None:
@@ -167,11 +187,18 @@ _CONVERTERS = {"normals": _normals, "colors": _colors, "intensity": _intensity, 
 
 
 @kernel
-def _scale_channels(red: np.ndarray, green: np.ndarray, blue: np.ndarray, full: np.float32, colors: np.ndarray) -> None:
+def _interleave_colors(
+    red: np.ndarray, green: np.ndarray, blue: np.ndarray, full: np.float32, colors: np.ndarray
+) -> tuple[np.float32, np.float32]:
+    """Fill `colors` with the channels divided by `full`. Returns their range, widened to hold 0, with NaN ignored."""
+    least = most = np.float32(0)
     for row in range(len(colors)):
-        colors[row, 0] = np.float32(red[row]) / full
-        colors[row, 1] = np.float32(green[row]) / full
-        colors[row, 2] = np.float32(blue[row]) / full
+        r, g, b = np.float32(red[row]), np.float32(green[row]), np.float32(blue[row])
+        colors[row, 0], colors[row, 1], colors[row, 2] = r / full, g / full, b / full
+        if not ((least <= r) & (r <= most) & (least <= g) & (g <= most) & (least <= b) & (b <= most)):
+            for value in (r, g, b):
+                least, most = (value if value < least else least), (value if value > most else most)
+    return least, most
 
 
 def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:

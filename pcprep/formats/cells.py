@@ -21,8 +21,10 @@ from pcprep.kernels.jit import kernel
 BLANKS = -1  # The separator that stands for any run of spaces and tabs.
 # A number that the scanner leaves to Python is stored as a NaN whose spare bits hold its position, plus one.
 NAN_BITS = 0x7FF8 << 48
-_LINE_FEED, _SPACE, _QUOTE, _HASH, _MINUS, _NINE = b'\n "#-9'
-_NAN = np.frombuffer(b"nan", np.uint8)
+_INFINITY_BITS = 0x7FF0 << 48
+_LINE_FEED, _SPACE, _QUOTE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _OPEN, _CLOSE, _A, _Z = b'\n "#+-.09()az'
+_NAN, _INF, _IND, _QNAN = (np.frombuffer(word, np.uint8) for word in (b"nan", b"inf", b"ind", b"qnan"))
+_INITY = np.frombuffer(b"inity", np.uint8)
 
 
 @kernel
@@ -31,6 +33,7 @@ def scan_rows(
     position: int,
     table: np.ndarray,
     slots: np.ndarray,
+    required: int,
     keyword: np.ndarray,
     separator: int,
     decimal_mark: int,
@@ -39,7 +42,8 @@ def scan_rows(
 ) -> tuple[int, int, bool]:
     """Fill `table` up to the first bad row. A row's cell `i` goes to column `slots[i]`, or nowhere if that is -1.
 
-    Gives the rows done, the position, and whether numbers were left to Python.
+    Columns from `required` on take any cell; see `Columns.optional`.
+    Returns the rows done, the position, and whether numbers were left to Python.
     """
     bits = table.view(np.int64)
     undecided = False
@@ -66,18 +70,32 @@ def scan_rows(
                 start = position + 1 if quoted else position
                 value, end = scan_number(text, start, decimal_mark)
                 table[uint64(row), uint64(slot)] = value
-                if end == start:
-                    end = _skip_nan(text, start)
-                    if not holes or (end == position and separator == BLANKS):
-                        return row, position, undecided
-                    bits[row, slot] = NAN_BITS
-                    empty_coordinates += (end == start) & (slot < 3)
-                elif np.isnan(value):
+                if np.isnan(value):
                     bits[row, slot], undecided = NAN_BITS + start + 1, True
-                if quoted:
-                    if byte_at(text, end) != _QUOTE:
+                after = byte_at(text, end)
+                if end > start and not quoted and ((after == usual_separator) | (after == _LINE_FEED)):
+                    position = end + 1
+                    if after == usual_separator and not is_blank(byte_at(text, position)):
+                        continue
+                elif slot >= required:
+                    number_end = _skip_padding(text, end + (quoted and after == _QUOTE), separator)
+                    is_number, end = end > start, _skip_cell(text, position, separator, cell == len(slots) - 1)
+                    if end == position and separator == BLANKS:
                         return row, position, undecided
-                    end += 1
+                    if not is_number or number_end < end:
+                        bits[row, slot] = _INFINITY_BITS if _has_digit(text, start, end) else NAN_BITS
+                else:
+                    if end == start or after == _HASH:
+                        number_end, end = end, _skip_non_finite(text, start, end)
+                        if end == start or end > number_end:
+                            if not holes or (end == position and separator == BLANKS):
+                                return row, position, undecided
+                            bits[row, slot] = NAN_BITS
+                            empty_coordinates += (end == start) & (slot < 3)
+                    if quoted:
+                        if byte_at(text, end) != _QUOTE:
+                            return row, position, undecided
+                        end += 1
             if byte_at(text, end) == usual_separator and not is_blank(byte_at(text, end + 1)):
                 position = end + 1
                 continue
@@ -157,9 +175,38 @@ def _skip_empty_cells(text: np.ndarray, position: int, separator: int) -> int:
 
 
 @scanning
-def _skip_nan(text: np.ndarray, start: int) -> int:
-    letters = start + (byte_at(text, start) == _MINUS)
-    return letters + len(_NAN) if spells(text, letters, _NAN) else start
+def _skip_non_finite(text: np.ndarray, start: int, number_end: int) -> int:
+    """The end of `nan`, `inf` or `infinity`, or of MSVC's `-nan(ind)` or `1.#QNAN`. For anything else, `number_end`."""
+    if number_end > start:
+        word = number_end + 1
+        is_msvc = spells(text, word, _QNAN) or spells(text, word, _IND) or spells(text, word, _INF)
+        return _skip_alphanumerics(text, word) if is_msvc and byte_at(text, number_end - 1) == _POINT else number_end
+    word = start + ((byte_at(text, start) == _MINUS) | (byte_at(text, start) == _PLUS))
+    end = word + 3
+    if spells(text, word, _INF):
+        return end + len(_INITY) * spells(text, end, _INITY)
+    if not spells(text, word, _NAN):
+        return start
+    if byte_at(text, end) == _OPEN:
+        closing = _skip_alphanumerics(text, end + 1)
+        return closing + 1 if byte_at(text, closing) == _CLOSE else end
+    return end
+
+
+@scanning
+def _skip_alphanumerics(text: np.ndarray, position: int) -> int:
+    while _ZERO <= byte_at(text, position) <= _NINE or _A <= byte_at(text, position) | _SPACE <= _Z:
+        position += 1
+    return position
+
+
+@scanning
+def _has_digit(text: np.ndarray, start: int, end: int) -> bool:
+    """Whether a cell has a digit, and is no spreadsheet's error such as `#DIV/0!`."""
+    position = start
+    while position < end and not _ZERO <= byte_at(text, position) <= _NINE:
+        position += 1
+    return position < end and byte_at(text, start) != _HASH
 
 
 @scanning

@@ -1,55 +1,115 @@
-"""Faces as text OFF and text PLY write them: a row with a count, and then that many indices."""
+"""Rows with lists, as text OFF and text PLY write them: a list is a count, and then that many values."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from pcprep.errors import ShapeError
+from pcprep.formats.cells import NAN_BITS
 from pcprep.formats.limits import require_room
-from pcprep.formats.polygons import triangulate
-from pcprep.formats.scanner import byte_at, ends_word, find_row, scan_index, skip_blanks, skip_line, skip_word
+from pcprep.formats.scanner import (
+    byte_at,
+    ends_word,
+    find_row,
+    scan_index,
+    scan_number,
+    skip_blanks,
+    skip_line,
+    skip_word,
+)
 from pcprep.formats.text import Text
 from pcprep.kernels.jit import kernel
 
+# What a row is made of: a number to keep, a value or a list to pass over, and a list of indices. Those of a
+# strip may be -1.
+NUMBER, OTHER_VALUE, OTHER_LIST, POLYGON, STRIP = range(5)
+_MINUS, _POINT = b"-."
 
-def read_faces(text: Text, count: int, points: np.ndarray, words_before: int = 0) -> np.ndarray:
-    """The next `count` rows as (F, 3) int32 triangles. What follows a row's indices is passed over."""
-    require_room(count, "faces", 4, text.remaining)
-    start = text.position
-    sizes, corners = np.empty(count, np.int32), np.empty(3 * count, np.int32)
-    done, text.position, needed = _scan_faces(text.array, start, words_before, len(points), sizes, corners)
+
+class ListRows(NamedTuple):
+    """`sizes` is the length of each row's list of indices, and `corners` those lists joined; both are int32.
+
+    `numbers` is (rows, kept numbers) float64, with NaN where a row has none.
+    """
+
+    sizes: np.ndarray
+    corners: np.ndarray
+    numbers: np.ndarray
+
+
+def read_list_rows(text: Text, count: int, parts: Sequence[int], vertex_count: int, what: str = "faces") -> ListRows:
+    """Read the next `count` rows, each of which opens with `parts`. The rest of a row is passed over."""
+    require_room(count, what, max(4, 2 * parts.count(NUMBER)), text.remaining)
+    start, layout = text.position, np.array(parts)
+    rows = ListRows(np.zeros(count, np.int32), np.empty(3 * count, np.int32), np.empty((count, parts.count(NUMBER))))
+    done, text.position, needed = _scan_list_rows(text.array, start, layout, vertex_count, *rows)
     if done < count and not text.remaining:
-        raise ShapeError(f"the file is cut off after {done:,} of its {count:,} faces")
+        raise ShapeError(f"the file is cut off after {done:,} of its {count:,} {what}")
+    if done < count and (POLYGON in parts or STRIP in parts):
+        raise text.error(f"expected a face: a count, then that many indices from 0 to {vertex_count - 1}")
     if done < count:
-        raise text.error(f"expected a face: a count, then that many indices from 0 to {len(points) - 1}")
-    if needed > len(corners):
-        corners = np.empty(needed, np.int32)
-        _scan_faces(text.array, start, words_before, len(points), sizes, corners)
-    return triangulate(points, sizes, corners[:needed])
+        raise text.error("expected a list: a count, then that many values")
+    if needed > len(rows.corners):
+        rows = rows._replace(corners=np.empty(needed, np.int32))
+        _scan_list_rows(text.array, start, layout, vertex_count, *rows)
+    if rows.numbers.size:
+        text.finish_numbers(rows.numbers, required=0)
+    return rows._replace(corners=rows.corners[:needed])
 
 
 @kernel
-def _scan_faces(
-    text: np.ndarray, position: int, words_before: int, vertex_count: int, sizes: np.ndarray, corners: np.ndarray
+def _scan_list_rows(
+    text: np.ndarray,
+    position: int,
+    parts: np.ndarray,
+    vertex_count: int,
+    sizes: np.ndarray,
+    corners: np.ndarray,
+    numbers: np.ndarray,
 ) -> tuple[int, int, int]:
-    """Store each face's size, and its indices as far as `corners` has room, up to the first bad row.
+    """Store each row's numbers, and its indices as far as `corners` has room, up to the first bad row.
 
-    Gives the number of faces done, the position, and the number of corners.
+    Returns the number of rows done, the position, and the number of corners.
     """
+    bits = numbers.view(np.int64)
     needed = 0
-    for face in range(len(sizes)):
+    for row in range(len(sizes)):
         position = find_row(text, position)
         if position == len(text):
-            return face, position, needed
-        for _ in range(words_before):
-            position = skip_blanks(text, skip_word(text, position))
-        size, position = scan_index(text, position)
-        if size < 1:
-            return face, position, needed
-        for _ in range(size):
-            index, position = scan_index(text, skip_blanks(text, position))
-            if not (0 <= index < vertex_count and ends_word(byte_at(text, position))):
-                return face, position, needed
-            if needed < len(corners):
-                corners[needed] = index
-            needed += 1
-        sizes[face], position = size, skip_line(text, position)
+            return row, position, needed
+        column = 0
+        for place in range(len(parts)):
+            part = parts[place]
+            if part >= POLYGON:
+                size, position = scan_index(text, position)
+                if size < 1:
+                    return row, position, needed
+                for _ in range(size):
+                    index, position = scan_index(text, skip_blanks(text, position))
+                    if not (0 <= index < vertex_count and ends_word(byte_at(text, position))):
+                        if part != STRIP or index >= 0 or byte_at(text, position) != _MINUS:
+                            return row, position, needed
+                        index, position = -1, skip_word(text, position)
+                    if needed < len(corners):
+                        corners[needed] = index
+                    needed += 1
+                sizes[row] = size
+            elif part == OTHER_LIST:
+                size, position = scan_index(text, position)
+                while size > 0 and not ends_word(byte_at(text, skip_blanks(text, position))):
+                    size, position = size - 1, skip_word(text, skip_blanks(text, position))
+                if size:
+                    return row, position, needed
+            else:
+                start, position = position, skip_word(text, position)
+                if part == NUMBER:
+                    numbers[row, column], end = scan_number(text, start, _POINT)
+                    if not start < end == position:
+                        bits[row, column] = NAN_BITS
+                    elif np.isnan(numbers[row, column]):
+                        bits[row, column] = NAN_BITS + start + 1
+                    column += 1
+            position = skip_blanks(text, position)
+        position = skip_line(text, position)
     return len(sizes), position, needed

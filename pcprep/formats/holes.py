@@ -1,4 +1,4 @@
-"""The points that an organized scan has no value for."""
+"""Holes: the points that a scan has no value for."""
 
 from dataclasses import replace
 
@@ -16,16 +16,14 @@ def mark_zero_holes(shape: Shape) -> Shape:
 
 
 def without_holes(shape: Shape) -> Shape:
-    """Leave out the points that have a NaN coordinate, and count them. No face may use one."""
-    points, faces = shape.points, shape.faces
-    if np.isfinite(points).all():
+    """Leave out the points that have a NaN or infinite coordinate, and count them. Their faces go with them."""
+    is_finite = np.isfinite(shape.points)
+    if is_finite.all():
         return shape
-    keep = ~(np.isnan(points[:, 0]) | np.isnan(points[:, 1]) | np.isnan(points[:, 2]))
+    keep = is_finite[:, 0] & is_finite[:, 1] & is_finite[:, 2]
     if not keep.any():
-        raise ShapeError(f"all {len(points):,} points are NaN, holes or withheld")
-    if np.isinf(points).any():
-        row = np.isinf(points).any(axis=1).argmax()
-        raise ShapeError(f"point {row} is not finite: {points[row].tolist()}")
-    if faces is not None and not keep[faces].all():
-        raise ShapeError(f"a face uses vertex {faces[~keep[faces]][0]}, which is NaN")
-    return replace(shape.take(keep), dropped=len(points) - int(keep.sum()))
+        raise ShapeError(f"all {len(keep):,} points are NaN, infinite, holes or withheld")
+    kept = shape.take(keep)
+    if kept.faces is not None and len(kept.faces) == 0:
+        raise ShapeError("every face uses a vertex that is NaN or infinite")
+    return replace(kept, dropped=shape.dropped + len(keep) - len(kept.points))

@@ -3,13 +3,16 @@
 import io
 import os
 import struct
+from collections.abc import Iterator, Mapping
 
 import laspy
 import lazrs
 import numpy as np
+from laspy.point.dims import COMPOSED_FIELDS
 
 from pcprep.errors import ShapeError
-from pcprep.formats.attributes import Wanted
+from pcprep.formats.attributes import Wanted, attributes_of, sources_of
+from pcprep.formats.columns import UNREAD
 from pcprep.formats.library import blaming_the_file
 from pcprep.formats.limits import require_modest_count, require_room
 from pcprep.kernels.jit import kernel
@@ -17,7 +20,13 @@ from pcprep.shape import Shape
 
 _RECORD_COUNT = struct.Struct("<100xI")
 _RECORD_HEADER_BYTES = 54
-_XYZ_AND_FLAGS = laspy.DecompressionSelection.base().decompress_z().decompress_flags()
+# Point formats from 6 on compress each of these layers by itself, so the unwanted ones cost nothing.
+_Layer = laspy.DecompressionSelection
+_XYZ_AND_FLAGS = _Layer.base() | _Layer.Z | _Layer.FLAGS
+_ALL_LAYERS = _Layer.all()
+_LAYER_OF = {"colors": _Layer.RGB, "intensity": _Layer.INTENSITY, "segment": _Layer.CLASSIFICATION}
+_NAME_OF = {"X": "_", "Y": "_", "Z": "_", "withheld": "_", "classification": "segment"}
+_USUAL_RATIO = 30  # Real surveys compress less than this.
 _FLAGS_BYTE = 15
 _UNCHUNKED = b"\1\0"
 _BLOCK_POINTS = 1 << 20
@@ -26,7 +35,6 @@ _PROCESS_WITH_THREADS = os.getpid()
 
 
 def parse(data: bytes, wanted: Wanted = None) -> Shape:
-    """Points are read block by block, so memory is spent only on those that are really there."""
     with blaming_the_file("LAS"):
         if data.startswith(b"LASF"):  # laspy would loop over any number of records.
             require_room(_RECORD_COUNT.unpack_from(data)[0], "header records", _RECORD_HEADER_BYTES, len(data))
@@ -35,22 +43,95 @@ def parse(data: bytes, wanted: Wanted = None) -> Shape:
         require_modest_count(header.point_count, "points")
         if header.point_count == 0:
             raise ShapeError("the file has no points")
-        if not header.are_points_compressed:
-            start = header.offset_to_point_data
-            require_room(header.point_count, "points", header.point_format.size, len(data) - start)
-            return Shape(_scaled(data, start, header.point_count, header))
-        chunks = _checked_chunks(data, header)
-        threads = len(chunks) > 1 and max(chunks) <= _BLOCK_POINTS and os.getpid() == _PROCESS_WITH_THREADS
-        reader.laz_backend = laspy.LazBackend.LazrsParallel if threads else laspy.LazBackend.Lazrs
-        whole_chunks = _BLOCK_POINTS // chunks[0] * chunks[0] if threads else _BLOCK_POINTS
-        blocks = [_scaled(block.array, 0, len(block), header) for block in reader.chunk_iterator(whole_chunks)]
-    return Shape(blocks[0] if len(blocks) == 1 else np.concatenate(blocks))
+        names = [_NAME_OF.get(dimension.name, dimension.name) for dimension in header.point_format.dimensions]
+        sources = sources_of(names, wanted)
+        if header.are_points_compressed:
+            for name, places in sources.items():
+                is_standard = header.point_format.dimensions[places[0]].is_standard
+                reader.decompression_selection |= _LAYER_OF.get(name, _ALL_LAYERS) if is_standard else _ALL_LAYERS
+            blocks = _decompress(data, reader, _USUAL_RATIO * len(data) // header.point_format.size if sources else 0)
+            if not sources:
+                return Shape(_joined([_scaled(block, header) for block in blocks]))
+            records = _joined([block.view(np.uint8) for block in blocks])
+        else:
+            start, size = header.offset_to_point_data, header.point_format.size
+            require_room(header.point_count, "points", size, len(data) - start)
+            records = np.frombuffer(data, np.uint8, header.point_count * size, start)
+        points = _scaled(records, header)
+        if not sources:
+            return Shape(points)
+        columns, zeros = _dimensions(records, header.point_format, names, sources)
+    attributes, blank = attributes_of(columns, wanted)
+    return Shape(points, attributes=attributes, blank=(*zeros, *blank))
 
 
-def _scaled(records: bytes | np.ndarray, start: int, count: int, header: laspy.LasHeader) -> np.ndarray:
+def _decompress(data: bytes, reader: laspy.LasReader, trusted_count: int) -> Iterator[np.ndarray]:
+    """Yield the records in blocks, so that memory is spent only on points that are really there.
+
+    A file that counts no more than `trusted_count` comes in one block.
+    """
+    chunks = _checked_chunks(data, reader.header)
+    threads = len(chunks) > 1 and max(chunks) <= _BLOCK_POINTS and os.getpid() == _PROCESS_WITH_THREADS
+    reader.laz_backend = laspy.LazBackend.LazrsParallel if threads else laspy.LazBackend.Lazrs
+    whole_chunks = _BLOCK_POINTS // chunks[0] * chunks[0] if threads else _BLOCK_POINTS
+    return (block.array for block in reader.chunk_iterator(max(whole_chunks, trusted_count)))
+
+
+def _joined(blocks: list[np.ndarray]) -> np.ndarray:
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
+def _dimensions(
+    data: np.ndarray, point_format: laspy.PointFormat, names: list[str], sources: Mapping[str, tuple[int, ...]]
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Return the columns that `sources` asks for, by name, and the attributes that are all zeros.
+
+    A class of 0 means never classified, so `segment` can be among those. Extra bytes are scaled as in laspy.
+    """
+    record = point_format.dtype()
+    records, used_bits = data.view(record), _used_bits(data, record.itemsize).view(record)
+    bit_fields = {
+        one.name: (field, one.mask) for field, ones in COMPOSED_FIELDS[point_format.id].items() for one in ones
+    }
+
+    def column_of(rows: np.ndarray, place: int) -> np.ndarray:
+        dimension = point_format.dimensions[place]
+        if dimension.name in bit_fields:
+            field, mask = bit_fields[dimension.name]
+            bits: np.ndarray = rows[field] & mask
+            return bits if mask & 1 else np.right_shift(bits, (mask & -mask).bit_length() - 1, out=bits)
+        if dimension.is_standard or not dimension.is_scaled:
+            return rows[dimension.name]
+        return np.asarray(rows[dimension.name] * dimension.scales + dimension.offsets)
+
+    columns, zeros = dict.fromkeys(names, UNREAD), []
+    for name, places in sources.items():
+        is_standard = point_format.dimensions[places[0]].is_standard
+        if is_standard and not any(column_of(used_bits, place).tobytes().strip(b"\0") for place in places):
+            zeros.append(name)
+        else:
+            columns |= {names[place]: column_of(records, place) for place in places}
+    return columns, zeros
+
+
+@kernel
+def _used_bits(data: np.ndarray, size: int) -> np.ndarray:
+    """The OR of all records of `size` bytes. One pass finds every blank field, where NumPy would take one for each."""
+    lanes = np.zeros(64 * size, np.uint8)  # Many records at once, so that the inner loop is vectorized.
+    for start in range(0, len(data), len(lanes)):
+        block = data[start : start + len(lanes)]
+        for byte in range(len(block)):
+            lanes[byte] |= block[byte]
+    for byte in range(size, len(lanes)):
+        lanes[byte % size] |= lanes[byte]
+    return lanes[:size]
+
+
+def _scaled(records: np.ndarray, header: laspy.LasHeader) -> np.ndarray:
     """The records' coordinates, with NaN for withheld points, which the specification counts as deleted."""
-    steps = np.ndarray((count, 3), "<i4", records, start, (header.point_format.size, 4))
-    flags = np.ndarray(count, np.uint8, records, start + _FLAGS_BYTE, (header.point_format.size,))
+    count = records.nbytes // header.point_format.size
+    steps = np.ndarray((count, 3), "<i4", records, 0, (header.point_format.size, 4))
+    flags = np.ndarray(count, np.uint8, records, _FLAGS_BYTE, (header.point_format.size,))
     # LAS 1.0 has no such flag, and the point formats from 6 on keep it in another bit.
     withheld = 0 if header.version.minor == 0 else 0x80 if header.point_format.id < 6 else 0x04
     points = np.empty((count, 3))

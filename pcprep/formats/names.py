@@ -45,22 +45,25 @@ def named_columns(names: Sequence[str]) -> list[int]:
     return [roles.index(role) for role in wanted]
 
 
-def given_columns(names: Sequence[str], width: int) -> list[int]:
-    """Like `named_columns`, for the names that the user gave to a table of `width` columns."""
+def require_name_for_each(names: Sequence[str], width: int) -> None:
+    """Refuse a `--columns` that does not suit a table of `width` columns."""
     if len(names) != width:
         raise ShapeError(
             f"--columns names {len(names)} columns, and the file has {width}. Name each, with _ to skip one"
         )
-    return named_columns(names)
 
 
-def suggestion(width: int, axes: int = 0, normals: int | None = None) -> str:
-    """The `--columns` option for a table with x in column `axes`, and nx in column `normals`."""
+def names_for(width: int, axes: int = 0, normals: int | None = None) -> list[str]:
+    """The names of a table with x in column `axes`, nx in column `normals`, and `_` for all other columns."""
     names = ["_"] * width
     names[axes : axes + 3] = "xyz"
     if normals is not None:
         names[normals : normals + 3] = "nx", "ny", "nz"
-    return f"--columns {','.join(names)}"
+    return names
+
+
+def suggestion(width: int, axes: int = 0, normals: int | None = None) -> str:
+    return f"--columns {','.join(names_for(width, axes, normals))}"
 
 
 def check_columns(columns: str | Sequence[str]) -> str:

@@ -2,82 +2,141 @@
 
 import re
 import struct
+from itertools import accumulate
+from typing import NamedTuple
 
 import lzf
 import numpy as np
-from pypcd4 import Encoding, MetaData
 
 from pcprep.errors import ShapeError
 from pcprep.formats.attributes import Wanted
-from pcprep.formats.columns import cloud_from_named, cloud_from_records, split_table
+from pcprep.formats.columns import UNREAD, as_declared, cloud_from_named, places_to_read
 from pcprep.formats.holes import mark_zero_holes
 from pcprep.formats.library import blaming_the_file
 from pcprep.formats.limits import require_modest_count, require_modest_expansion, require_room
-from pcprep.formats.names import named_columns
-from pcprep.formats.text import Columns, Text
+from pcprep.formats.text import Columns, Text, require_single_bytes
 from pcprep.shape import Shape
 
 MAX_VALUES_A_POINT = 1 << 16
 _MAX_HEADER_BYTES = 1 << 20
 _LAST_LINE = re.compile(rb"\nDATA [^\n]*\n")
+_TYPES = {code: np.dtype(f"<{code.lower()}") for code in ["F4", "F8", "I1", "I2", "I4", "I8", "U1", "U2", "U4", "U8"]}
 _SIZES = struct.Struct("<II")
 _LZF_BEST_RATIO = 88  # Three bytes stand for at most 264.
+_OPAQUE = 0xFF000000
+
+
+class _Header(NamedTuple):
+    """A field has a name, a type and a count of values. `size` is the header's own, in bytes."""
+
+    names: list[str]
+    types: list[np.dtype]
+    counts: list[int]
+    points: int
+    is_organized: bool
+    encoding: str
+    size: int
+
+    @property
+    def offsets(self) -> list[int]:
+        """Where each field starts in a record, and last the record's size."""
+        return [0, *accumulate(kind.itemsize * count for kind, count in zip(self.types, self.counts, strict=True))]
 
 
 def parse(data: bytes, wanted: Wanted = None) -> Shape:
-    last_line = _LAST_LINE.search(data, 0, _MAX_HEADER_BYTES)
-    if last_line is None:
-        raise ShapeError("not a PCD file: its header has no DATA line")
-    start = last_line.end()
-    with blaming_the_file("PCD"):
-        header = _read_header(data[:start])
-        record = header.build_dtype()
+    header = _read_header(data)
     if header.points == 0:
         raise ShapeError("the file has no points")
-    cloud = _read_points(data, start, header, record)
-    return mark_zero_holes(cloud) if min(header.width, header.height) > 1 else cloud
+    cloud = _read_text(data, header, wanted) if header.encoding == "ascii" else _read_binary(data, header, wanted)
+    return mark_zero_holes(cloud) if header.is_organized else cloud
 
 
-def _read_points(data: bytes, start: int, header: MetaData, record: np.dtype) -> Shape:
-    if header.data == Encoding.ASCII:
-        return _read_text(data, start, header.points, record.names or ())
-    if header.data == Encoding.BINARY:
-        require_room(header.points, "points", record.itemsize, len(data) - start)
-        if len(spare := data[start + header.points * record.itemsize :].rstrip(b"\0")) >= record.itemsize:
-            raise ShapeError(f"the header counts {header.points:,} points, but {len(spare):,} more bytes follow them")
-        return cloud_from_records(np.frombuffer(data, record, header.points, start))
+def _read_header(data: bytes) -> _Header:
+    """Any version is read. COUNT is optional, and so is either POINTS or WIDTH. A field of no values is left out."""
+    last_line = _LAST_LINE.search(data, 0, _MAX_HEADER_BYTES)
+    if last_line is None:
+        require_single_bytes(data)
+        raise ShapeError("not a PCD file: its header has no DATA line")
+    lines = (line.split() for line in data[: last_line.end()].decode("utf-8-sig", "replace").split("\n"))
+    entries = {words[0].upper(): words[1:] for words in lines if len(words) > 1}
     with blaming_the_file("PCD"):
-        return _read_compressed(data, start, header.points, record)
+        names = entries["FIELDS"]
+        types = [_TYPES[kind + size] for kind, size in zip(entries["TYPE"], entries["SIZE"], strict=True)]
+        counts = [int(count) for count in entries.get("COUNT", ["1"] * len(names))]
+        width, height = (int(entries.get(side, ["1"])[0]) for side in ("WIDTH", "HEIGHT"))
+        points = int(entries["POINTS"][0]) if "POINTS" in entries else int(entries["WIDTH"][0]) * height
+        [encoding, *_] = entries["DATA"]
+    if not len(names) == len(types) == len(counts) or min(points, *counts) < 0 or not any(counts):
+        raise ShapeError("not a valid PCD file: each field needs a size, a type and a count, and no count is negative")
+    if encoding not in ("ascii", "binary", "binary_compressed", "binaryscompressed"):
+        raise ShapeError(f"the encoding {encoding[:60]!r} is not ascii, binary or binary_compressed")
+    require_modest_count(sum(counts), "values for each point", MAX_VALUES_A_POINT)
+    kept = [place for place, count in enumerate(counts) if count]
+    names, types, counts = [names[i] for i in kept], [types[i] for i in kept], [counts[i] for i in kept]
+    return _Header(names, types, counts, points, min(width, height) > 1, encoding, last_line.end())
 
 
-def _read_header(text: bytes) -> MetaData:
-    """pypcd4 takes only version 0.7 and needs COUNT. Older versions differ in nothing that is read here."""
-    lines = [line.strip() for line in text.decode("utf-8-sig", "replace").split("\n") if not line.startswith("VERSION")]
-    ones = ["COUNT" + " 1" * (len(line.split()) - 1) for line in lines if line.startswith("FIELDS")]
-    header = MetaData.parse_header(ones + lines)
-    require_modest_count(sum(header.count), "values for each point", MAX_VALUES_A_POINT)
-    return header
-
-
-def _read_text(data: bytes, start: int, count: int, names: tuple[str, ...]) -> Shape:
-    text = Text(data, start)
-    table = text.read_exactly(count, Columns(named_columns(names), len(names), holes=True), "points")
+def _read_text(data: bytes, header: _Header, wanted: Wanted) -> Shape:
+    geometry, others = places_to_read(header.names, wanted)
+    starts = [0, *accumulate(header.counts)]
+    required, optional = (
+        [cell for field in fields for cell in range(starts[field], starts[field + 1])] for fields in (geometry, others)
+    )
+    text = Text(data, header.size)
+    table = text.read_exactly(header.points, Columns(required, starts[-1], holes=True, optional=optional), "points")
     if text.peek_row():
-        raise text.error(f"expected the end after {count:,} points")
-    points, normals = split_table(table)
-    return Shape(points, normals=normals)
+        raise text.error(f"expected the end after {header.points:,} points")
+    if table.shape[1] == 3:
+        return Shape(table)
+    columns, first = [UNREAD] * len(header.names), 0
+    for field in geometry + others:
+        count, kind = header.counts[field], header.types[field]
+        column = table[:, first] if count == 1 else table[:, first : first + count]
+        if header.names[field] in ("rgb", "rgba") and count == 1:
+            column = _packed_colors(column, kind, is_hole=np.isnan(table[:, 0]))
+        elif field not in geometry:
+            column = as_declared(column, kind)
+        columns[field], first = column, first + count
+    return cloud_from_named(header.names, columns, wanted)
 
 
-def _read_compressed(data: bytes, start: int, count: int, record: np.dtype) -> Shape:
-    """The expanded bytes hold one field after another, so each column is read where it lies."""
-    packed, expanded = _SIZES.unpack_from(data, start)
-    start += _SIZES.size
-    require_room(packed, "compressed bytes", 1, len(data) - start)
-    if not count * record.itemsize == expanded <= packed * _LZF_BEST_RATIO:
-        raise ShapeError(f"the counts are wrong: {packed:,} compressed bytes do not hold {count:,} points")
-    require_modest_expansion(expanded, len(data))
-    body = lzf.decompress(data[start : start + packed], expanded)
+def _packed_colors(column: np.ndarray, kind: np.dtype, is_hole: np.ndarray) -> np.ndarray:
+    """The 32 bits of each colour in a text file, where they are written as a whole number or as a float."""
+    column = np.where(is_hole, _OPAQUE, column)
+    if np.isnan(column).any():  # As a float, an opaque reddish colour is NaN, and is lost in writing.
+        return UNREAD
+    if (column >= _OPAQUE).all():  # Some versions of PCL declare these whole numbers as floats.
+        kind = _TYPES["U4"]
+    return as_declared(np.where(is_hole, 0, column), kind)
+
+
+def _read_binary(data: bytes, header: _Header, wanted: Wanted) -> Shape:
+    """Each field is viewed where it lies: in records, or, if they were compressed, one whole field after another."""
+    *offsets, size = header.offsets
+    is_plain = header.encoding == "binary"
+    if is_plain:
+        require_room(header.points, "points", size, len(data) - header.size)
+        if len(spare := data[header.size + header.points * size :].rstrip(b"\0")) >= size:
+            raise ShapeError(f"the header counts {header.points:,} points, but {len(spare):,} more bytes follow them")
+    else:
+        data = _expand(data, header.size, header.points, size)
+    columns: list[np.ndarray] = []
+    for kind, count, offset in zip(header.types, header.counts, offsets, strict=True):
+        start, step = (header.size + offset, size) if is_plain else (header.points * offset, count * kind.itemsize)
+        field = np.ndarray((header.points, count), kind, data, start, (step, kind.itemsize))
+        columns.append(field[:, 0] if count == 1 else field)
+    return cloud_from_named(header.names, columns, wanted)
+
+
+def _expand(data: bytes, start: int, count: int, size: int) -> bytes:
+    with blaming_the_file("PCD"):
+        packed, expanded = _SIZES.unpack_from(data, start)
+        start += _SIZES.size
+        require_room(packed, "compressed bytes", 1, len(data) - start)
+        if not count * size == expanded <= packed * _LZF_BEST_RATIO:
+            raise ShapeError(f"the counts are wrong: {packed:,} compressed bytes do not hold {count:,} points")
+        require_modest_expansion(expanded, len(data))
+        body: bytes | None = lzf.decompress(data[start : start + packed], expanded)
     if body is None or len(body) != expanded:
         raise ShapeError("the compressed points are damaged")
-    fields = dict(record.fields or {})
-    return cloud_from_named(list(fields), [np.frombuffer(body, f[0], count, count * f[1]) for f in fields.values()])
+    return body

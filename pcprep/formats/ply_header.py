@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pcprep.errors import ShapeError
+from pcprep.formats.text import require_single_bytes
 
 MAX_HEADER_BYTES = 1 << 20
 _END = re.compile(rb"[\r\n]end_header[ \t]*(?:\r\n|\n|\r)")
@@ -35,6 +36,10 @@ class Property:
     type: np.dtype
     length_type: np.dtype | None = None
 
+    @property
+    def is_list(self) -> bool:
+        return self.length_type is not None
+
 
 @dataclass(frozen=True)
 class Element:
@@ -43,10 +48,9 @@ class Element:
     properties: list[Property] = field(default_factory=list)
 
     @property
-    def leading_values(self) -> list[Property]:
-        """The properties before the first list."""
-        lists = [place for place, item in enumerate(self.properties) if item.length_type is not None]
-        return self.properties[: min(lists, default=None)]
+    def values(self) -> list[Property]:
+        """The properties that are no lists."""
+        return [item for item in self.properties if not item.is_list]
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ def read_header(data: bytes) -> Header:
     end = _END.search(data, 0, MAX_HEADER_BYTES)
     lines = data[: end.start()].decode("utf-8-sig", "replace") if end else ""
     if end is None or lines[:3].lower() != "ply":
+        require_single_bytes(data)
         raise ShapeError("not a PLY file: it must open with ply and have a line end_header")
     encoding, elements, grid = "", [], {"num_rows": 0, "num_cols": 0}
     for line in re.split(r"[\r\n]+", lines):

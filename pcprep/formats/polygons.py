@@ -29,6 +29,28 @@ def triangulate(points: np.ndarray, sizes: np.ndarray, corners: np.ndarray) -> n
     return triangles
 
 
+def for_each_triangle(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Repeat each polygon's row of `values` for each triangle that `triangulate` cuts it into."""
+    return values if sizes.min() == sizes.max() == 3 else np.repeat(values, np.maximum(sizes - 2, 0), axis=0)
+
+
+def triangulate_strips(sizes: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the (F, 3) int32 triangles of strips, and the row of `sizes` that each comes from.
+
+    A strip ends with its row, or at an index of -1. Every other triangle is flipped, so that all face one way.
+    Those with a repeated corner only join strips, and are left out.
+    """
+    ends = np.cumsum(sizes)
+    indices = np.insert(corners, ends, -1)
+    places = np.arange(len(indices))
+    strip_starts = np.maximum.accumulate(np.where(indices < 0, places + 1, 0))
+    a, b, c = indices[:-2], indices[1:-1], indices[2:]
+    firsts = np.flatnonzero((a >= 0) & (b >= 0) & (c >= 0) & (a != b) & (b != c) & (a != c))
+    is_odd = (firsts - strip_starts[firsts]) % 2
+    triangles = np.stack([indices[firsts + is_odd], indices[firsts + 1 - is_odd], indices[firsts + 2]], axis=1)
+    return triangles, np.searchsorted(ends + np.arange(len(ends)), firsts)
+
+
 @kernel
 def _cut_fans(sizes: np.ndarray, corners: np.ndarray, triangles: np.ndarray) -> None:
     first = row = 0

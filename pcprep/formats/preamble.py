@@ -1,6 +1,5 @@
 """What stands above the points of a text cloud, and how its rows are written."""
 
-import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from functools import lru_cache
 from itertools import product
 
 from pcprep.formats.names import named_columns, plain_name, roles_of
-from pcprep.formats.text import SEPARATOR_NAMES, Text
+from pcprep.formats.text import SEPARATOR_NAMES, Text, cells_of
 
 MAX_TITLE_LINES = 1000
 MAX_LINE_BYTES = 1 << 16
@@ -19,16 +18,12 @@ _LINE = re.compile(rb"[^\r\n]+")
 _COMMENTS_AND_EMPTY_ROWS = re.compile(rb'(?:[ \t",;|]*+[\r\n]|[ \t]*+#[^\r\n]*+)*+')
 _COMMENT_MARK = re.compile(r"\s*(?:#+|//|%) *(?:\w+: +)?")
 _NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|[.,]\d+)(?:e[-+]?\d+)?|-?nan", re.IGNORECASE)
-_USUAL_NAME = re.compile(
-    r"[a-z]?|.*id|index|no|nr|point|node|frame|scan|step|type|name|label|class|time.*|intensity|red|green|blue"
-)
 _COLUMN_NAME = re.compile(
-    r"(?:lat|lon|lng|long|az|el|r|rho|theta|phi)(?:deg|rad)?|.*(?:latitude|longitude|azimuth).*|range|radius|depth"
-    r"|[xyz]|time.*|index|label|class|intensity"
+    r"(?:lat|lon|lng|long|az|el|rho|theta|phi)(?:deg|rad)?|.*(?:latitude|longitude|azimuth).*|range|radius|depth"
+    r"|[xyzrgbt]|red|green|blue|(?:point|node)?id|index|frame|time.*|label|class|intensity"
 )
 _DIGITS = re.compile(r"(?<![\w.])(?<![eE][-+])[\d.]+")
 _COMMENT_AFTER_CELLS = re.compile(r"(?<=\d)\s*#|\s#\s")
-_WORD = re.compile(r'"([^"]*)"|(\S+(?: [(\[][^\s()\[\]]*[)\]])?)')  # A unit stays with its name: `x (m)`.
 
 
 @dataclass
@@ -48,7 +43,7 @@ class Preamble:
 
 
 def read_preamble(text: Text, given: Sequence[str] = ()) -> Preamble:
-    """Leaves `text` at the first row of points. Only a line that cannot be such a row is passed over."""
+    """Read up to the first row of points. Only a line that cannot be such a row is passed over."""
     found, first_title = Preamble(), None
     for _ in range(MAX_TITLE_LINES):
         for comment in _skip_comments(text):
@@ -89,19 +84,9 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
-def cells_of(line: str, separator: str) -> list[str]:
-    """A line's cells without their quotes and padding, and without the empty ones at its end."""
-    if separator == " ":
-        return [quoted or bare for quoted, bare in _WORD.findall(line)]
-    cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
 @lru_cache(maxsize=4)  # Each step of settling a file's columns asks about its first row.
 def separator_of(row: str) -> str:
-    """The one that gives the most numbers. In `1,5 2,5 3,5` that is the blank, and in `1, 5, 2` the comma."""
+    """The separator that gives the most numbers: the blank in `1,5 2,5 3,5`, and the comma in `1, 5, 2`."""
     present = [separator for separator in SEPARATOR_NAMES if separator in row or separator == " "]
     return max(present, key=lambda separator: _count_numbers(row, separator))
 
@@ -131,7 +116,7 @@ def unknown_header(preamble: Preamble, width: int, separator: str) -> str:
 
 
 def _count_numbers(row: str, separator: str) -> int:
-    """A cell with several commas, such as `1,2,3`, is no number."""
+    """Count the cells that are numbers. One with several commas, such as `1,2,3`, is none."""
     return sum(is_number(cell) and cell.count(",") < 2 and cell[-1] != "," for cell in cells_of(row, separator))
 
 
@@ -159,13 +144,13 @@ def _skip_comments(text: Text) -> list[str]:
 
 
 def _lists_columns(comment: str) -> bool:
-    """Prose mentions axes too, so x, y and z must stand together, after nothing but the usual names of columns."""
+    """Whether a comment is a header and not prose: x, y and z stand together, after only usual names of columns."""
     names, _ = names_in(comment) or ([], "")
     roles = roles_of(names)
     for first, (name, role) in enumerate(zip(names, roles, strict=True)):
         if set(roles[first : first + 3]) == {0, 1, 2}:
             return True
-        if role is None and not _USUAL_NAME.fullmatch(plain_name(name)):
+        if role is None and not _COLUMN_NAME.fullmatch(plain_name(name)):
             break
     return False
 

@@ -7,12 +7,13 @@ import numpy as np
 from pcprep.errors import ShapeError
 from pcprep.formats.attributes import Wanted
 from pcprep.formats.limits import require_room
-from pcprep.formats.text import Columns, Text
+from pcprep.formats.text import Columns, Text, require_single_bytes
 from pcprep.shape import Shape
 
 _HEADER_BYTES = 84
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", 9), ("attribute", "<u2")])
 _SOLID = re.compile(rb"(?:\xef\xbb\xbf)?\s*solid", re.IGNORECASE)
+_UTF16_SOLID = tuple("\ufeffsolid".encode(encoding) for encoding in ("utf-16-le", "utf-16-be"))
 _TAIL_BYTES = 1024
 
 
@@ -20,6 +21,8 @@ def parse(data: bytes, wanted: Wanted = None) -> Shape:
     """Many binary files open with `solid` too, so the length decides first."""
     count = int.from_bytes(data[_HEADER_BYTES - 4 : _HEADER_BYTES], "little")
     fits = len(data) == _HEADER_BYTES + count * _FACET.itemsize
+    if not fits and data.startswith(_UTF16_SOLID):
+        require_single_bytes(data)
     is_text = not fits and _SOLID.match(data) and b"\0" not in data[_HEADER_BYTES - 4 : 2 * _HEADER_BYTES]
     points = _read_text(data) if is_text else _read_binary(data, count)
     return Shape(points, np.arange(len(points), dtype=np.int32).reshape(-1, 3))

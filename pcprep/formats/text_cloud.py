@@ -1,22 +1,20 @@
-"""Point clouds as text (TXT, CSV, XYZ): a row for each point, below any title, header or count."""
+"""Point clouds as text (TXT, CSV, XYZ, PTS and the like): a row for each point, below any title, header or count."""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
 from pcprep.errors import ShapeError
 from pcprep.formats.attributes import Wanted
-from pcprep.formats.columns import split_table
-from pcprep.formats.guess import MAX_UNNAMED_COLUMNS, plain_columns
-from pcprep.formats.names import given_columns, named_columns, roles_of, suggestion
+from pcprep.formats.columns import cloud_from_table, places_to_read
+from pcprep.formats.guess import MAX_UNNAMED_COLUMNS, plain_names, spare_triple, with_byte_colors
+from pcprep.formats.names import named_columns, require_name_for_each, roles_of, suggestion
 from pcprep.formats.preamble import (
     COUNT,
     FORMULA_ERRORS,
     Preamble,
-    cells_of,
     is_number,
     names_in,
     read_preamble,
@@ -24,7 +22,7 @@ from pcprep.formats.preamble import (
     unknown_header,
     without_comment,
 )
-from pcprep.formats.text import Columns, Text
+from pcprep.formats.text import Columns, Text, cells_of
 from pcprep.shape import Shape
 
 _DECIMAL_COMMA = re.compile(rb"(?<![\d,])0,\d|\d{4},\d|,\d{1,2}(?!\d)|,\d{4}")  # No group of thousands looks so.
@@ -34,24 +32,32 @@ _TOTALS = re.compile(rb'\n[ \t",;]*(?:grand total|totals?|sum|mean|average)\b[^\
 _SPLIT_NUMBERS = re.compile(rb"(?:-?\d++,\d[-,\d]*+\s++)*+[-,\d]*+")  # `1,5,2,25,3,75` may be 1.5, 2.25 and 3.75.
 _GLUED_HASH = re.compile(rb"#(?<![^\r\n\xbf]#)[^ #\r\n][^\r\n]{0,4096}")
 _NUMBER_OR_COLOUR = re.compile(r"#(?:\d+|[0-9a-fA-F]{6})")
+_PTS_EXTRAS = {1: ["intensity"], 4: ["intensity", "r", "g", "b"]}  # By their number.
 _LAST_ROW_BYTES = 512
 _SAMPLE_BYTES = 1 << 16
 
 
 def parse_pts(data: bytes, wanted: Wanted = None, given: Sequence[str] = ()) -> Shape:
+    """Read Leica's PTS: below a count, x, y and z, and then perhaps an intensity and a colour."""
     return parse(data, wanted, given, is_pts=True)
 
 
 def parse_xyzn(data: bytes, wanted: Wanted = None, given: Sequence[str] = ()) -> Shape:
-    return parse(data, wanted, given or ("x", "y", "z", "nx", "ny", "nz"))
+    return parse(data, wanted, given, usual=("x", "y", "z", "nx", "ny", "nz"))
 
 
 def parse_xyzrgb(data: bytes, wanted: Wanted = None, given: Sequence[str] = ()) -> Shape:
-    return parse(data, wanted, given or ("x", "y", "z", "r", "g", "b"))
+    return parse(data, wanted, given, usual=("x", "y", "z", "r", "g", "b"))
 
 
-def parse(data: bytes, wanted: Wanted = None, given: Sequence[str] = (), is_pts: bool = False) -> Shape:
-    """Read a cloud whose header, or the names `given`, and first row settle how all rows are written."""
+def parse(
+    data: bytes, wanted: Wanted = None, given: Sequence[str] = (), usual: Sequence[str] = (), is_pts: bool = False
+) -> Shape:
+    """Read a cloud whose first row settles how all rows are written.
+
+    The columns' names are the first of these to be there: those `given` by the user, a header, the format's `usual`
+    ones, and those that the values make plain.
+    """
     text = Text(data)
     has_hash = b"#" in data
     _refuse_spreadsheet_rows(text, has_hash)
@@ -60,25 +66,24 @@ def parse(data: bytes, wanted: Wanted = None, given: Sequence[str] = (), is_pts:
         preamble = read_preamble(text := unmasked, given)
     if not preamble.row:
         raise ShapeError("the file has no points")
-    if given:
-        columns = _given_columns(text, preamble, given)
-    else:
-        names, separator = _names_and_separator(text, preamble)
-        if names:
-            columns = _header_columns(text, preamble, names, separator)
-        else:
-            columns = _unnamed_columns(text, preamble, separator, is_pts and preamble.count is not None)
+    spare: list[int] = []
+    names, separator = _given_names(text, preamble, given) if given else _header_names(text, preamble)
+    if not names:
+        names = _unnamed_columns(text, preamble, separator, usual, is_pts and preamble.count is not None)
+        spare = spare_triple(names, wanted)
+    geometry, others = places_to_read(names, wanted)
+    columns = _layout(text, geometry, others + spare, len(names), separator)
     if preamble.count is None:
         table = text.read_rest(columns)
     else:
         # Other readers of PTS stop at the count, so files that are one row too long go unnoticed and are in use.
         table = _read_counted(text, preamble.count, columns, spare_rows=int(is_pts))
-    points, normals = split_table(table)
-    return Shape(points, normals=normals)
+    cloud = cloud_from_table(table, columns.places, names, wanted)
+    return with_byte_colors(cloud, table[:, -3:]) if spare else cloud
 
 
 def _refuse_spreadsheet_rows(text: Text, has_hash: bool) -> None:
-    """A row that opens with `#N/A` would pass for a comment, and a row of totals for a point."""
+    """Refuse a row that opens with `#N/A`, which would pass for a comment, and a last row of totals."""
     if failed := has_hash and _FAILED_FORMULA.search(text.data):
         text.position = failed.start()
         raise text.error(f"expected a number, but the row opens with the spreadsheet error {failed[0].decode()}")
@@ -110,8 +115,8 @@ def _unmask_rows(text: Text, preamble: Preamble, given: Sequence[str]) -> Text |
     return Text(copy.tobytes())
 
 
-def _names_and_separator(text: Text, preamble: Preamble) -> tuple[list[str], str]:
-    """A comment, or a title that mentions x, y and z, names the columns only if it has as many as the rows."""
+def _header_names(text: Text, preamble: Preamble) -> tuple[Sequence[str], str]:
+    """Return the names in a header, or none, and the rows' separator. A comment must have a name for each cell."""
     row = without_comment(preamble.row)
     separator = separator_of(row)
     named = names_in(preamble.header or preamble.comment) if preamble.header or preamble.comment else None
@@ -122,15 +127,24 @@ def _names_and_separator(text: Text, preamble: Preamble) -> tuple[list[str], str
         separator = "\t"
     widths = {len(cells_of(line, separator)) for line in {row, preamble.row}}
     if len(names) in widths or (preamble.header and between_names == separator != " "):
-        return names, separator
+        return _with_plain_normals(text, names, separator), separator
     order = [role for role in roles_of(names) if role is not None]
     if order[:3] != [0, 1, 2] or (preamble.header and len(cells_of(row, separator)) != 3):
         raise text.error(f"expected {len(names)} columns, one for each name in the header, or --columns")
     return [], separator
 
 
-def _given_columns(text: Text, preamble: Preamble, given: Sequence[str]) -> Columns:
-    """The columns that the user named. A header, even pandas' row of column numbers, is passed over."""
+def _with_plain_normals(text: Text, names: list[str], separator: str) -> list[str]:
+    """Rename three columns that are plainly normals, though the header calls them something like `i, j, k`."""
+    if named_columns(names) == [0, 1, 2] and 6 <= len(names) <= MAX_UNNAMED_COLUMNS:
+        with suppress(ShapeError):
+            plain = _plain_names(text, len(names), separator, axes_known=True)
+            return [own if name == "_" else name for own, name in zip(names, plain, strict=True)]
+    return names
+
+
+def _given_names(text: Text, preamble: Preamble, given: Sequence[str]) -> tuple[Sequence[str], str]:
+    """Check the user's names, and return them with the rows' separator. Skips pandas' row of column numbers."""
     row = without_comment(preamble.row)
     separator = separator_of(row)
     if "\t" in row and separator == " " and row.count("\t") == len(given) - 1:
@@ -141,23 +155,16 @@ def _given_columns(text: Text, preamble: Preamble, given: Sequence[str]) -> Colu
         separator != " " and width < len(given) <= row.count(separator) + 1
     ):
         width = len(given)  # The row ends in cells that are empty, or that look like a comment.
-    wanted = given_columns(given, width)
+    require_name_for_each(given, width)
     if _are_column_numbers(text, cells, separator):
         text.position += len(text.peek_row())
-    return _written(text, wanted, width, separator)
+    return given, separator
 
 
-def _header_columns(text: Text, preamble: Preamble, names: list[str], separator: str) -> Columns:
-    """The columns that a header names, and plain normals under names that mean nothing here."""
-    wanted = named_columns(names)
-    if wanted == [0, 1, 2] and 6 <= len(names) <= MAX_UNNAMED_COLUMNS:
-        with suppress(ShapeError):
-            return _plain_columns(text, cells_of(preamble.row, separator), len(names), separator, axes_known=True)
-    return _written(text, wanted, len(names), separator)
-
-
-def _unnamed_columns(text: Text, preamble: Preamble, separator: str, axes_known: bool) -> Columns:
-    """The columns of a file that names none, if they are plain."""
+def _unnamed_columns(
+    text: Text, preamble: Preamble, separator: str, usual: Sequence[str], is_pts: bool
+) -> Sequence[str]:
+    """Name the columns of a file that names none, if its format or its values make them plain."""
     cells = cells_of(without_comment(preamble.row), separator)
     width = len(cells)
     if _are_column_numbers(text, cells, separator):
@@ -170,27 +177,20 @@ def _unnamed_columns(text: Text, preamble: Preamble, separator: str, axes_known:
             f"the line {header[:60]!r} does not say which columns are x, y and z. "
             f"If three of them are lengths along axes, name them, as in {suggestion(width)}"
         )
-    if width == 3:
-        return _written(text, [0, 1, 2], width, separator)
-    if separator == "," and not axes_known and _SPLIT_NUMBERS.fullmatch(text.data, text.position, text.position + 4096):
+    if width in (3, len(usual)):
+        return usual if width > 3 else ("x", "y", "z")
+    if separator == "," and not is_pts and _SPLIT_NUMBERS.fullmatch(text.data, text.position, text.position + 4096):
         raise text.error(f"expected {suggestion(width)} or the like, since commas may mark decimals or thousands")
-    return _plain_columns(text, cells, width, separator, axes_known)
+    names = _plain_names(text, width, separator, axes_known=is_pts)
+    extras = _PTS_EXTRAS.get(names.count("_"), []) if is_pts else []
+    if names[3 : 3 + len(extras)] == ["_"] * len(extras):
+        names[3 : 3 + len(extras)] = extras
+    return names
 
 
-def _plain_columns(text: Text, cells: list[str], width: int, separator: str, axes_known: bool) -> Columns:
-    """Choose among the columns that hold a number in the first row, whose `cells` are given."""
-    numeric = [place for place, cell in enumerate(cells[:width]) if place < 3 or is_number(cell)]
-    numbers = _written(text, numeric, width, separator)
-
-    def read_rows(count: int | None) -> np.ndarray:
-        rows = text.peek_rows(count, numbers)
-        if len(numeric) == width:
-            return rows
-        table = np.full((len(rows), width), np.nan)
-        table[:, numeric] = rows
-        return table
-
-    return replace(numbers, wanted=plain_columns(read_rows, axes_known))
+def _plain_names(text: Text, width: int, separator: str, axes_known: bool) -> list[str]:
+    columns = _layout(text, range(3), range(3, width), width, separator)
+    return plain_names(lambda count: text.peek_rows(count, columns), axes_known)
 
 
 def _are_column_numbers(text: Text, cells: list[str], separator: str) -> bool:
@@ -201,31 +201,34 @@ def _are_column_numbers(text: Text, cells: list[str], separator: str) -> bool:
     return b"." in b"".join(text.data[text.position : text.position + _SAMPLE_BYTES].splitlines()[1:2])
 
 
-def _written(text: Text, wanted: list[int], width: int, separator: str) -> Columns:
-    return Columns(wanted, width, separator, _decimal_mark(text, separator, wanted), holes=True)
+def _layout(text: Text, required: Sequence[int], optional: Sequence[int], width: int, separator: str) -> Columns:
+    return Columns(required, width, separator, _decimal_mark(text, separator, required), holes=True, optional=optional)
 
 
-def _decimal_mark(text: Text, separator: str, wanted: list[int]) -> str:
-    """The mark of the first number that has one. The other mark is then an error, so they cannot be mixed."""
+def _decimal_mark(text: Text, separator: str, required: Sequence[int]) -> str:
+    """Return the mark of the first `required` cell that has one, or else that of the other numbers.
+
+    The other mark is then an error in a required cell, so they cannot be mixed.
+    """
     sample = text.data[text.position : text.position + _SAMPLE_BYTES]
     if b"," not in sample or (separator == "," and b'"' not in sample):
         return "."
+    others = ""
     for line in sample.splitlines():
         cells = [] if line.lstrip()[:1] == b"#" else cells_of(without_comment(line.decode(errors="replace")), separator)
-        numbers = "".join(cells[place] for place in wanted if place < len(cells))
+        numbers = "".join(cells[place] for place in required if place < len(cells))
         if "." in numbers:
             return "."
         if "," in numbers:
-            break
-    else:
-        return "," if separator == ";" else "."
-    if separator != ";" and not _DECIMAL_COMMA.search(sample):
-        raise text.error("expected decimal points, since these commas may mark either decimals or thousands")
-    return ","
+            if separator != ";" and not _DECIMAL_COMMA.search(sample):
+                raise text.error("expected decimal points, since these commas may mark either decimals or thousands")
+            return ","
+        others += " ".join([*filter(is_number, cells), ""])
+    return "," if _DECIMAL_COMMA.search(others.encode()) or (separator == ";" and "." not in others) else "."
 
 
 def _read_counted(text: Text, count: int, columns: Columns, spare_rows: int) -> np.ndarray:
-    """PTS files may hold several scans, each below its own count."""
+    """Read the rows below a count, and any further scans below counts of their own."""
     tables = [text.read_exactly(count, columns, "points")]
     while another := COUNT.fullmatch((row := text.peek_row()).decode(errors="replace")):
         text.position += len(row)

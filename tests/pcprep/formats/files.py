@@ -47,6 +47,47 @@ def ply(encoding, table=POINTS, names="x y z", polygons=POLYGONS):
     return header.encode() + table.astype(order + "f8").tobytes() + faces + b"\1\1\1\1"
 
 
+def ply_of(encoding, **elements):
+    """Each element is its columns by name: an array, or a list of lists of whole numbers."""
+    header, body = f"ply\nformat {encoding} 1.0\n", b""
+    order = ">" if "big" in encoding else "<"
+    for element, columns in elements.items():
+        header += f"element {element} {len(next(iter(columns.values())))}\n"
+        for name, column in columns.items():
+            header += f"property {'list uchar short' if isinstance(column, list) else column.dtype} {name}\n"
+        for row in zip(*columns.values(), strict=True):
+            cells = [[np.uint8(len(cell)), *np.int16(cell)] if isinstance(cell, list) else [cell] for cell in row]
+            values = [value for cell in cells for value in cell]
+            if encoding == "ascii":
+                body += " ".join(map(str, values)).encode() + b"\n"
+            else:
+                body += b"".join(np.array(value, value.dtype.newbyteorder(order)).tobytes() for value in values)
+    return f"{header}end_header\n".encode() + body
+
+
+def pcd_of(encoding, columns):
+    """Each field is an (N,) or (N, count) array."""
+    import lzf
+
+    fields = [column if column.ndim == 2 else column[:, None] for column in columns.values()]
+    entries = {
+        "FIELDS": columns,
+        "SIZE": [field.itemsize for field in fields],
+        "TYPE": [field.dtype.kind.upper() for field in fields],
+        "COUNT": [field.shape[1] for field in fields],
+        "POINTS": [len(fields[0])],
+        "DATA": [encoding],
+    }
+    header = "".join(f"{key} {' '.join(map(str, values))}\n" for key, values in entries.items()).encode()
+    if encoding == "ascii":
+        return header + rows(np.hstack([field.astype(object) for field in fields])).encode()
+    if encoding == "binary":
+        return header + b"".join(cell.tobytes() for row in zip(*fields, strict=True) for cell in row)
+    body = b"".join(field.tobytes() for field in fields)
+    packed = lzf.compress(body, 2 * len(body))
+    return header + struct.pack("<II", len(packed), len(body)) + packed
+
+
 def obj():
     return (rows(POINTS, "v ") + "f 1 2 3 4\nf 4 3 5\n").encode()
 

@@ -63,7 +63,6 @@ def test_only_text_and_arrays_take_columns():
         pytest.param(POINTS, [FRACTIONS[:, 0] * 99], False, id="an intensity over 1"),
         pytest.param(SORTED, [LABELS, FRACTIONS[:, 0]], False, id="a label and a confidence"),
         pytest.param(POINTS, [0 * LABELS], False, id="one label"),
-        pytest.param(MILLIMETRES, [LABELS], False, id="whole numbers and a label"),
         pytest.param(MILLIMETRES + 1000, [BYTES], False, id="whole numbers and colours"),
     ],
 )
@@ -85,6 +84,23 @@ def test_a_leading_column_never_becomes_x(name, points, first):
     with pytest.raises(ShapeError, match="--columns _,x,y,z"):
         parse(data, name)
     np.testing.assert_array_equal(parse(data, name, "_,x,y,z").points, points)
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.xyz"])
+@pytest.mark.parametrize("points", [POINTS, SURVEY, FRACTIONS, MILLIMETRES], ids=["centred", "survey", "cube", "mm"])
+@pytest.mark.parametrize(
+    "intensity",
+    [
+        RANDOM.random(COUNT),
+        RANDOM.uniform(0, 255, COUNT),
+        RANDOM.uniform(-25, -1, COUNT),
+        RANDOM.integers(-2048, 2048, COUNT),
+    ],
+    ids=["0 to 1", "0 to 255", "decibels", "Leica's"],
+)
+def test_a_leading_intensity_never_becomes_x(name, points, intensity):
+    with pytest.raises(ShapeError, match=r"an intensity.*--columns _,x,y,z"):
+        parse(WRITERS[name](np.column_stack([intensity, points])), name)
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -4,7 +4,7 @@ import pytest
 from pcprep.errors import ShapeError
 from pcprep.formats import parse
 from tests.pcprep.formats import files
-from tests.pcprep.formats.files import NORMALS, PLY_ENCODINGS, POINTS, SURVEY, TRIANGLES, glb, ply, rows
+from tests.pcprep.formats.files import NORMALS, PLY_ENCODINGS, POINTS, SURVEY, TRIANGLES, glb, ply, ply_of, rows
 
 OBJ = files.obj()
 VERTICES = rows(POINTS, "v ").encode()
@@ -24,6 +24,9 @@ def short(value):
         ("a.obj", b"mtllib absent.mtl\n" + OBJ.replace(b"\n", b" # f 9\r\nusemtl v\r\nvt 0 0\r\n")),
         ("a.obj", VERTICES + b"f 1/1 2// 3/1/2 \\\n 4//1\nl 1 2\nf -2 -3 -1"),
         ("a.obj", rows(POINTS[:4], "v\t").encode() + b"f -4 -3 -2 -1\no next\nv 1 3 .5 1 0 0\nf 4 3 -1"),
+        ("a.obj", b"# C:\\v2\\\n" + VERTICES + b"f 1 2\\\n3\\ \r\n 4\nf 4 3 5"),
+        ("a.obj", OBJ.replace(b".", b",")),
+        ("a.obj", OBJ.replace(b".0", b"").replace(b".", b",")),
         ("a.stl", files.text_stl()),
         ("a.stl", files.text_stl().upper()),
         ("a.stl", files.binary_stl()),
@@ -62,6 +65,39 @@ def test_a_hole_that_no_face_uses_is_left_out():
     assert (shape.points.tolist(), shape.faces.tolist(), shape.dropped) == (POINTS.tolist(), [[0, 1, 2]], 1)
 
 
+@pytest.mark.parametrize("word", ["-nan(ind)", "nan(snan)", "-1.#IND00", "1.#QNAN", "1.#INF", "-inf", "Infinity"])
+def test_any_spelling_of_a_failed_number_is_a_hole_or_a_placeholder(word):
+    shape = parse(f"v 1 2 {word}\nv 1 2 3\nvn 0 0 1\nvn {word} {word} {word}\n".encode(), "a.obj")
+    assert (shape.points.tolist(), np.isnan(shape.normals).tolist()) == ([[1, 2, 3]], [[True] * 3])
+
+
+@pytest.mark.parametrize("encoding", PLY_ENCODINGS)
+@pytest.mark.parametrize("hole", [np.nan, np.inf])
+def test_a_face_that_uses_a_hole_goes_with_it(encoding, hole):
+    shape = parse(ply(encoding, np.insert(POINTS, 5, hole, axis=0), polygons=[[0, 1, 5], *files.POLYGONS]), "a.ply")
+    assert (shape.points.tolist(), shape.faces.tolist(), shape.dropped) == (POINTS.tolist(), TRIANGLES, 1)
+    assert shape.face_attributes["flags"].tolist() == [-7] * 3
+
+
+@pytest.mark.parametrize("encoding", PLY_ENCODINGS)
+def test_strips_become_triangles_that_face_one_way(encoding):
+    strips = {"vertex_indices": [[0, 1, 3, 2, 4, -1, 0, 1, 2, -1], [4, 4, 3, 2]], "label": np.uint8([7, 8])}
+    shape = parse(ply_of(encoding, vertex=dict(zip("xyz", POINTS.T, strict=True)), tristrips=strips), "a.ply")
+    assert shape.faces.tolist() == [[0, 1, 3], [3, 1, 2], [3, 2, 4], [0, 1, 2], [3, 4, 2]]
+    assert shape.face_attributes["segment"].tolist() == [7, 7, 7, 7, 8]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [("a.obj", OBJ), ("a.ply", ply("ascii")), ("a.pcd", files.pcd("ascii")), ("a.off", b"OFF\n1 0 0\n1 2 3\n")],
+    ids=short,
+)
+def test_utf16_is_refused_by_name(name, data, encoding):
+    with pytest.raises(ShapeError, match=r"UTF-16 text. Save it as UTF-8"):
+        parse(data.decode().encode(encoding), name)
+
+
 def test_a_scene_is_joined_with_its_nodes_applied_in_float64():
     quarter_turn = [0, 0, 0.5**0.5, 0.5**0.5]
     nodes = [
@@ -90,15 +126,15 @@ def test_a_glb_of_points_is_a_cloud():
         ("a.ply", BINARY_PLY + b"more", "4 bytes follow"),
         ("a.ply", BINARY_PLY.replace(b"double z", b"quad z"), "'property quad z' is not understood"),
         ("a.ply", BINARY_PLY.replace(b"double z", b"double w"), "one column each for x, y and z"),
-        ("a.ply", BINARY_PLY.replace(b"element face", b"element tristrips"), "tristrips"),
+        ("a.ply", BINARY_PLY.replace(b"element edge", b"element face"), "two elements named face"),
         *(("a.ply", ply(encoding, polygons=[[0, 1, 5]]), "0 to 4") for encoding in PLY_ENCODINGS),
         *(("a.ply", ply(encoding, polygons=[[0, 1, -1]]), "0 to 4") for encoding in PLY_ENCODINGS),
         ("a.ply", ply("ascii") + b"3\n", "line 23: expected the end"),
         ("a.obj", OBJ + b"f 1 2 6", "line 8: expected a face with indices from 1 to 5"),
         ("a.obj", OBJ + b"f 0 1 2", "line 8: expected a face"),
         ("a.obj", OBJ + b"f 1 2 -6", "line 8: expected a face"),
-        ("a.obj", OBJ + b"v 1,5 2 3", "line 8: expected 3 numbers"),
-        ("a.obj", OBJ + b"v nan 2 3\nf 1 2 6", "a face uses vertex 5, which is NaN"),
+        ("a.obj", OBJ + b"v 1,5 2 3", "line 8: expected a number with a decimal point in column 1"),
+        ("a.obj", VERTICES + b"v nan 2 3\nf 1 2 6", "every face uses a vertex that is NaN"),
         ("a.obj", VERTICES + b"surf 0 1 0 1 1 2 3 4", "free-form"),
         ("a.stl", files.text_stl()[:-30], "cut off"),
         ("a.stl", files.text_stl().replace(b"endloop", b"vertex 1 1 1"), "12 vertices for 3 facets"),

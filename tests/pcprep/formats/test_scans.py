@@ -22,6 +22,8 @@ def short(value):
         ("a.off", f"NOFF\n63 0 0\n{files.rows(ORGANIZED)}".encode()),
         ("a.npy", npy(ORGANIZED)),
         ("a.npy", npy(np.rec.fromarrays(ORGANIZED.T[::-1], names="nz,ny,nx,Z,Y,X").reshape(9, 7))),
+        ("a.npy", npy(ORGANIZED.reshape(9, 7, 6))),
+        ("a.npz", npz(points=ORGANIZED[:, :3].reshape(9, 7, 3), normals=ORGANIZED[:, 3:].reshape(9, 7, 3))),
         ("a.npz", npz(anything=ORGANIZED)),
         ("a.npz", npz(np.savez, label=3, normals=ORGANIZED[:, 3:], points=ORGANIZED[:, :3])),
         ("a.npz", npz(**dict(zip(["x", "y", "z", "nx", "ny", "nz"], ORGANIZED.T, strict=True)))),
@@ -37,6 +39,22 @@ def test_an_organized_survey_keeps_its_precision_and_normals_and_counts_its_hole
 def test_an_old_pcd_without_count():
     data = b"VERSION .5\nFIELDS rgb x y z\nSIZE 4 4 4 4\nTYPE F F F F\nWIDTH 1\nHEIGHT 1\nPOINTS 1\nDATA ascii\n9 1 2 3"
     assert parse(data, "a.pcd").points.tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize("encoding", PCD_ENCODINGS)
+def test_a_pcd_may_have_empty_padding_odd_names_and_no_width(encoding):
+    ring = np.uint16([1, 2, 3, 4, 5])
+    fields = {"_": np.ones((5, 0), np.uint8), "Light_(PCV)": ring, **dict(zip("xyz", POINTS.T, strict=True))}
+    shape = parse(files.pcd_of(encoding, fields), "a.pcd")
+    assert (shape.points.tolist(), shape.attributes["light_(pcv)"].tolist()) == (POINTS.tolist(), ring.tolist())
+
+
+def test_a_batch_of_clouds_is_not_taken_for_an_organized_scan():
+    batch = npy(np.random.default_rng(0).random((4, 1024, 3)))
+    with pytest.raises(ShapeError, match=r"may be 4 clouds.*--columns x,y,z"):
+        parse(batch, "a.npy")
+    assert len(parse(batch, "a.npy", "x,y,z").points) == 4096
+    assert len(parse(npy(np.mgrid[:4, :1024, 1.0:2].reshape(3, 4, 1024).transpose(1, 2, 0)), "a.npy").points) == 4096
 
 
 @pytest.mark.parametrize(("compressed", "point_format", "count"), [(False, 3, 5), (True, 3, 5), (True, 6, 50_001)])
@@ -86,6 +104,7 @@ GRID = np.array([[0, 0, 0], [1, 2, 3], [0, 0, 0], [0, 0, 4], [np.nan] * 3, [5, 0
     ("name", "data"),
     [
         *(("a.pcd", pcd(kind, GRID).replace(b"WIDTH 6\nHEIGHT 1", b"WIDTH 3\nHEIGHT 2")) for kind in PCD_ENCODINGS),
+        ("a.npy", npy(GRID.reshape(2, 3, 3))),
         ("a.npy", npy(np.rec.fromarrays(GRID.T, names="x,y,z").reshape(2, 3))),
         (
             "a.ply",
