@@ -2,12 +2,12 @@ from . import ops as ops
 from .classifier import PredictionError as PredictionError
 from .classifier import load as load
 from .data.loader import ShardLoader as ShardLoader
+from .data.settings import Augmentation as Augmentation
 from .evaluation import evaluate as evaluate
 from .fitting import fit as fit
 from .fitting import resume as resume
 from .models import build_model as build_model
 from .models.pooled_mlp import PooledMLP as PooledMLP
-from .settings import Augmentation as Augmentation
 from .settings import Execution as Execution
 from .settings import Hardware as Hardware
 from .settings import Testing as Testing

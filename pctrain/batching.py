@@ -6,13 +6,13 @@ from pathlib import Path
 from pcprep.errors import InputError
 from pcprep.progress import counted
 from pcprep.store.reader import Shards
-from pctrain.data.budget import default_budget
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import batch_slices, hold_out
+from pctrain.data.settings import DEFAULT_BUDGET, bytes_in
 from pctrain.hardware import Machine
 from pctrain.ranks import Ranks
 from pctrain.run import Data, Run
-from pctrain.settings import Training, bytes_in
+from pctrain.settings import Training
 
 SMALLEST_BATCH = 8
 """Batch norm's statistics of fewer shapes are mostly noise, and of one shape undefined. Each rank has its own."""
@@ -24,7 +24,7 @@ def first_loader(
     """The loader of a new run, and what the run must record of it."""
     if len(set(ranks.gather(data.digest))) > 1:
         raise InputError(f"{data.path} holds other data on another rank's machine. Give all the same shards")
-    least = min(ranks.gather(bytes_in(budget) or default_budget(ranks.count)))  # So that all choose one order.
+    least = min(ranks.gather(bytes_in(budget) or DEFAULT_BUDGET))  # So that all choose one order.
     loader = _loader(data, settings, machine, ranks, ranks.count, least, None)
     address, made = _absolute(data.address), data.manifest
     return loader, Data(address, data.digest, made.recipe, loader.order, loader.window, ranks.count, made.versions)

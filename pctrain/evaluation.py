@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from pcprep import Schema
 from pcprep.errors import InputError
 from pcprep.store.places import Location
 from pcprep.store.reader import Shards
 from pctrain.classifier import Classifier
-from pctrain.data.augment import Dice, augment, random_rotations, rotate
+from pctrain.data.augment import BatchRng, augment, random_rotations, rotate
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.data.tables import Batch
@@ -20,7 +21,7 @@ from pctrain.outputs import compatible_output, own_data
 from pctrain.ranks import ALONE, Ranks
 from pctrain.scores import Scores
 from pctrain.seen import trained_on
-from pctrain.settings import Testing, bytes_in, refuse_rotated_voxels
+from pctrain.settings import Testing, refuse_rotated_voxels
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +70,7 @@ def plain_loader(
         sparse=True,
         subset=subset,
         device=classifier.machine.device,
-        memory_budget=bytes_in(testing.memory_budget),
+        memory_budget=testing.memory_budget,
         rank=ranks.rank,
         ranks=ranks.count,
     )
@@ -80,7 +81,7 @@ def score(classifier: Classifier, loader: ShardLoader, testing: Testing, ranks: 
     logits = torch.zeros(testing.votes, len(loader.shards), len(classifier.classes), device=loader.device)
     with ranks.progress_bar(loader.shards.split, len(loader.indices) * loader.views // ranks.count) as bar:
         for batch in _batches(loader, testing):
-            for vote, viewed in enumerate(_views(batch, classifier, testing)):
+            for vote, viewed in enumerate(_views(batch, loader.schema, classifier, testing)):
                 logits[vote, batch["index"]] += classifier.batch_logits(viewed) / loader.views
             bar.update(len(batch["index"]))
     votes = ranks.add_up(logits).numpy()[:, loader.indices]  # A shape's logits are zero on all ranks but one.
@@ -91,16 +92,18 @@ def score(classifier: Classifier, loader: ShardLoader, testing: Testing, ranks: 
 
 def _batches(loader: ShardLoader, testing: Testing) -> Iterator[Batch]:
     # Drawn for the whole split at once and on the host, so that a shape's rotation is the same everywhere.
-    dice = Dice(seed_for(testing.seed, Purpose.ROTATIONS), len(loader.shards), torch.device("cpu"))
-    rotations = None if testing.rotate == "none" else random_rotations(testing.rotate, dice).to(loader.device)
+    rng = BatchRng(seed_for(testing.seed, Purpose.ROTATIONS), len(loader.shards), torch.device("cpu"))
+    rotations = None if testing.rotate == "none" else random_rotations(testing.rotate, rng).to(loader.device)
     for view in range(loader.views):
         for batch in loader.batches(view=view):
-            yield batch if rotations is None else rotate(batch, rotations[batch["index"]])
+            yield batch if rotations is None else rotate(batch, loader.schema, rotations[batch["index"]])
 
 
-def _views(batch: Batch, classifier: Classifier, testing: Testing) -> Iterator[Batch]:
+def _views(batch: Batch, schema: Schema, classifier: Classifier, testing: Testing) -> Iterator[Batch]:
     """The batch itself, then as training moved it, less the noise. Each view moves all shapes alike."""
     yield batch
     moves = replace(classifier.run.training, jitter=0.0, point_dropout=0.0)
     for vote in range(1, testing.votes):
-        yield augment(batch, moves, Dice(seed_for(testing.seed, Purpose.VIEWS, vote), 1, classifier.machine.device))
+        yield augment(
+            batch, schema, moves, BatchRng(seed_for(testing.seed, Purpose.VIEWS, vote), 1, classifier.machine.device)
+        )

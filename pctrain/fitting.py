@@ -21,7 +21,7 @@ from pctrain.batching import first_loader, resumed_loader
 from pctrain.checkpoint import load_weights, require_resumable
 from pctrain.classifier import Classifier, module_of, new_module
 from pctrain.curves import tensorboard_observer
-from pctrain.data.loader import ShardLoader, form_of
+from pctrain.data.loader import ShardLoader, select_fields
 from pctrain.data.order import Purpose, hold_out, seed_for
 from pctrain.evaluation import plain_loader, score
 from pctrain.hardware import Machine, advice_on_memory, keep_freed_memory
@@ -119,8 +119,8 @@ def resume(
 
 def _resolved(training: Training, data: Shards) -> Training:
     """The settings, checked against the data before a folder is made, and with nothing left open but a val split."""
-    form = form_of(data, training.npoint, training.normals)
-    if form.grid:
+    schema = select_fields(data, training.npoint, normals=training.normals)
+    if schema.grid:
         refuse_rotated_voxels(training.rotate)
     if training.val_fraction is None and "val" not in data.manifest.splits:
         training = replace(training, val_fraction=0.0)
@@ -129,7 +129,7 @@ def _resolved(training: Training, data: Shards) -> Training:
         raise InputError(f"{data.path} has only one shape to train on, and batch norm needs two")
     if training.val_fraction and len(held) == 0:
         raise InputError(f"a val_fraction of {training.val_fraction} holds out no shape of {data.path}. Raise it")
-    return replace(training, npoint=form.npoint)
+    return replace(training, npoint=schema.npoint)
 
 
 def _with_tensorboard(observers: Sequence[Observer], execution: Execution) -> Sequence[Observer]:

@@ -6,29 +6,10 @@ from typing import Any, Literal
 
 from pcprep.errors import InputError
 from pcprep.settings import Settings, setting
+from pctrain.data.settings import Augmentation, Rotation
 from pctrain.models import MODELS, Takes
 
-Rotation = Literal["none", "z", "so3"]
-
 _POINTS_ONLY = ("scale", "jitter", "point_dropout", "shuffle_points")
-
-
-@dataclass(frozen=True)
-class Augmentation(Settings):
-    scale: tuple[float, float] = setting(
-        (0.8, 1.25), "Points: the range of each axis's scale.", minimum=0.01, metavar="LOW HIGH"
-    )
-    shift: float = setting(0.1, "The largest shift along each axis; shapes span -1 to 1.", minimum=0, maximum=1)
-    jitter: float = setting(0.0, "Points: the standard deviation of added noise.", minimum=0)
-    rotate: Rotation = setting("none", "Points: turn each shape at random, about Z or about any axis.")
-    point_dropout: float = setting(0.0, "Points: the largest share that is dropped.", minimum=0, maximum=1)
-    shuffle_points: bool = setting(True, "Points: put them in random order.")
-    mirror: bool = setting(True, "Voxels: mirror at random in X and in Y.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.scale[0] > self.scale[1]:
-            raise InputError(f"scale must give its low end first, not {self.scale}")
 
 
 @dataclass(frozen=True)
@@ -63,9 +44,7 @@ class Hardware(Settings):
 
 
 def _memory_budget() -> Any:
-    meaning = (
-        "Stream data that is larger than this, such as 8GB for each process.  [default: a quarter of the machine's]"
-    )
+    meaning = "Stream data that is larger than this, such as 8GB for each process.  [default: 2GiB]"
     return setting(None, meaning, metavar="SIZE")
 
 
@@ -109,15 +88,6 @@ def refuse_idle(given: Iterable[str], model: str | None, takes: Takes) -> None:
     if idle := sorted(idle_settings(model, takes).intersection(given)):
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in idle)
         raise InputError(f"{flags} would have no effect on {model or 'this module'}. Leave that out")
-
-
-def bytes_in(budget: str | int | None) -> int | None:
-    from humanfriendly import InvalidSize, parse_size
-
-    try:
-        return parse_size(budget) if isinstance(budget, str) else budget
-    except InvalidSize:
-        raise InputError(f"memory_budget must be a size such as 8GB or 512MiB, not {budget!r}") from None
 
 
 def refuse_rotated_voxels(rotate: Rotation) -> None:

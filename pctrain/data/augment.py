@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pcprep import Schema
+from pctrain.data.settings import Augmentation, Rotation
 from pctrain.data.tables import Batch
 from pctrain.data.voxels import SparseVoxels
-from pctrain.settings import Augmentation, Rotation
 
 
-class Dice:
+class BatchRng:
     """Seeded random tensors, with one draw for each of `count` shapes. A count of one treats all shapes alike.
 
     A rank draws for the whole batch and keeps its `part`, so that a shape fares the same with any number of ranks.
@@ -33,21 +34,21 @@ class Dice:
         return torch.randperm(length, device=self.device, generator=self.generator)
 
 
-def augment(batch: Batch, settings: Augmentation, dice: Dice) -> Batch:
+def augment(batch: Batch, schema: Schema, settings: Augmentation, rng: BatchRng) -> Batch:
     if "voxels" in batch:
-        return batch | {"voxels": _move_voxels(batch["voxels"], settings, dice)}
-    batch = _stretch(_choose_points(batch, settings, dice), dice.uniform(*settings.scale, 1, 3))
+        return batch | {"voxels": _move_voxels(batch["voxels"], settings, rng)}
+    batch = _stretch(_choose_points(batch, settings, rng), rng.uniform(*settings.scale, 1, 3))
     if settings.rotate != "none":
-        batch = rotate(batch, random_rotations(settings.rotate, dice))
-    points = batch["points"] + dice.uniform(-settings.shift, settings.shift, 1, 3)
+        batch = rotate(batch, schema, random_rotations(settings.rotate, rng))
+    points = batch["points"] + rng.uniform(-settings.shift, settings.shift, 1, 3)
     if settings.jitter:
-        points += settings.jitter * dice.normal(*points.shape[1:])
+        points += settings.jitter * rng.normal(*points.shape[1:])
     return batch | {"points": points}
 
 
-def random_rotations(kind: Rotation, dice: Dice) -> Tensor:
+def random_rotations(kind: Rotation, rng: BatchRng) -> Tensor:
     """(count, 3, 3), uniform over the turns about Z, or over all rotations."""
-    quaternions = dice.normal(4)  # A Gaussian has no preferred direction, in four dimensions or in two.
+    quaternions = rng.normal(4)  # A Gaussian has no preferred direction, in four dimensions or in two.
     if kind == "z":
         quaternions[:, 1:3] = 0
     w, x, y, z = functional.normalize(quaternions, dim=1).unbind(1)
@@ -59,7 +60,7 @@ def random_rotations(kind: Rotation, dice: Dice) -> Tensor:
     return 2 * torch.stack([torch.stack(row, 1) for row in halves], 1)
 
 
-def rotate(batch: Batch, rotations: Tensor) -> Batch:
+def rotate(batch: Batch, schema: Schema, rotations: Tensor) -> Batch:
     return batch | {name: batch[name] @ rotations.mT for name in ("points", "normals") if name in batch}
 
 
@@ -70,20 +71,20 @@ def _stretch(batch: Batch, scales: Tensor) -> Batch:
     return batch
 
 
-def _choose_points(batch: Batch, settings: Augmentation, dice: Dice) -> Batch:
+def _choose_points(batch: Batch, settings: Augmentation, rng: BatchRng) -> Batch:
     """Shuffle and drop. A dropped point becomes a copy of the first, so that the batch keeps its size.
 
     A short cloud keeps its `count` true points in front, and its padding repeats them.
     """
     clouds, length, _ = batch["points"].shape
-    places = torch.arange(length, device=dice.device)
-    order = dice.permutation(length) if settings.shuffle_points else places
+    places = torch.arange(length, device=rng.device)
+    order = rng.permutation(length) if settings.shuffle_points else places
     # On a GPU, looking at the counts would make the host wait.
-    may_be_short = "count" in batch and (dice.device.type != "cpu" or batch["count"].numpy().min() < length)
+    may_be_short = "count" in batch and (rng.device.type != "cpu" or batch["count"].numpy().min() < length)
     if may_be_short:
         order = order[(order >= batch["count"][:, None]).byte().argsort(dim=1, stable=True)]
     if settings.point_dropout:
-        is_dropped = dice.uniform(0, 1, length) < dice.uniform(0, settings.point_dropout, 1)
+        is_dropped = rng.uniform(0, 1, length) < rng.uniform(0, settings.point_dropout, 1)
         order = torch.where(is_dropped, order[..., :1], order)
     if may_be_short:
         order = order.gather(1, places % batch["count"][:, None])
@@ -91,11 +92,11 @@ def _choose_points(batch: Batch, settings: Augmentation, dice: Dice) -> Batch:
     return batch | {name: batch[name].gather(1, index) for name in ("points", "normals") if name in batch}
 
 
-def _move_voxels(voxels: SparseVoxels, settings: Augmentation, dice: Dice) -> SparseVoxels:
+def _move_voxels(voxels: SparseVoxels, settings: Augmentation, rng: BatchRng) -> SparseVoxels:
     """Mirror, and shift by whole cells. What is pushed off the grid is lost."""
     last, reach = voxels.grid - 1, math.floor(settings.shift * voxels.grid / 2 + 0.5)
-    shifts = dice.uniform(-reach, reach + 1, 3).floor().int().clamp_max(reach)
-    flips = ((dice.uniform(0, 1, 3) < 0.5) & settings.mirror).int()
+    shifts = rng.uniform(-reach, reach + 1, 3).floor().int().clamp_max(reach)
+    flips = ((rng.uniform(0, 1, 3) < 0.5) & settings.mirror).int()
     flips[:, 2] = 0
     signs = (1 - 2 * flips).expand(voxels.size, 3).T.contiguous()
     offsets = (last * flips + shifts).expand(voxels.size, 3).T.contiguous()

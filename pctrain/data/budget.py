@@ -1,10 +1,8 @@
 """How a loader's memory is spent: on all of its shapes at once, or on two windows of shards."""
 
 import logging
-import os
 
 import numpy as np
-import proclimits
 
 from pctrain.data.supply import Supply
 
@@ -14,14 +12,6 @@ LARGEST_WINDOW = 256
 """Shards. A larger window mixes no better, since every shard mixes the classes, and an epoch waits for its first."""
 LISTS_BYTES = 384
 """What a shape takes in the manifest and in an epoch's order."""
-UNKNOWN_MEMORY = 8 << 30
-
-
-def default_budget(ranks: int) -> int:
-    """A quarter of the memory, shared by this machine's ranks. A run has up to three loaders, and its model."""
-    limit = proclimits.get_memory_budget()  # A container's, or a Slurm job's.
-    memory = limit.limit if limit else proclimits.get_machine_memory_bytes() or UNKNOWN_MEMORY
-    return memory // 4 // int(os.environ.get("LOCAL_WORLD_SIZE", ranks))
 
 
 def window_for(budget: int, supply: Supply, indices: np.ndarray, batch: int) -> int:

@@ -2,20 +2,22 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 import torch
 
+from pcprep import Schema
 from pcprep.errors import InputError
 from pcprep.store.places import Location
 from pcprep.store.reader import Shards, open_shards
-from pctrain.data.augment import Dice, augment
-from pctrain.data.budget import default_budget, reading_room, window_for
+from pctrain.data.augment import BatchRng, augment
+from pctrain.data.budget import reading_room, window_for
 from pctrain.data.order import Purpose, Step, batch_slices, seed_for, shared_steps, span_of, whole_steps, windows_of
+from pctrain.data.settings import DEFAULT_BUDGET, Augmentation, bytes_in
 from pctrain.data.supply import Supply
 from pctrain.data.tables import Batch, Form, Table, send
-from pctrain.settings import Augmentation
 
 
 class ShardLoader:
@@ -39,7 +41,7 @@ class ShardLoader:
         sparse: Give voxels as `SparseVoxels`, and never as a dense array.
         subset: The indices to use, or a mask, where not all. Without `shuffle`, sorted ones stream fastest.
         smallest_batch: A last batch of fewer shapes, or of fewer than `ranks`, joins the one before it.
-        memory_budget: Bytes for this loader. By default, a quarter of the memory over the ranks on this machine.
+        memory_budget: Bytes for this loader. Or a size such as 8GB. By default, 2 GiB.
         window: Another loader's `window`, to get its order whatever the budget. It is 0 for the global order.
         rank: Which of `ranks` processes this is. With `shuffle` each gets a slice of every batch, and they must
             agree on `order`. Without, each gets some of the batches, whole.
@@ -60,11 +62,12 @@ class ShardLoader:
         subset: np.ndarray | None = None,
         smallest_batch: int = 1,
         device: str | torch.device = "cpu",
-        memory_budget: int | None = None,
+        memory_budget: str | int | None = None,
         window: int | None = None,
         rank: int = 0,
         ranks: int = 1,
     ) -> None:
+        memory_budget = bytes_in(memory_budget)
         _require_at_least(1, batch_size=batch_size, ranks=ranks, memory_budget=memory_budget)
         _require_at_least(0, window=window, rank=rank)
         if rank >= ranks:
@@ -77,9 +80,10 @@ class ShardLoader:
             self.indices = self.indices[subset]
         self.device, self.rank, self.ranks = torch.device(device), rank, ranks
         self.epoch = 0
-        self.form = form_of(self.shards, npoint, normals)
+        self.schema = select_fields(self.shards, npoint, normals=normals)
+        self.form = Form.of(self.schema)
         self._supply = supply = Supply(self.shards, self.form)
-        self.memory_budget = budget = memory_budget or default_budget(ranks)
+        self.memory_budget = budget = memory_budget or DEFAULT_BUDGET
         self.window = window_for(budget, supply, self.indices, batch_size // ranks) if window is None else window
         self._room = reading_room(budget, supply, self.indices, self.window)
         self._steps = self._own_steps(batch_size, smallest_batch)
@@ -143,7 +147,7 @@ class ShardLoader:
         batch = {name: send(value, self.device) for name, value in (table.take(rows, views) | named).items()}
         if self.augmentation:
             seed = seed_for(self.seed, Purpose.AUGMENTATION, epoch, step.number)
-            batch = augment(batch, self.augmentation, Dice(seed, step.size, self.device, step.part))
+            batch = augment(batch, self.schema, self.augmentation, BatchRng(seed, step.size, self.device, step.part))
         if "voxels" in batch and not self.sparse:
             batch["voxels"] = batch["voxels"].dense()
         return batch
@@ -170,13 +174,13 @@ def _require_at_least(least: int, **values: int | None) -> None:
             raise InputError(f"{name} must be at least {least}, not {value}")
 
 
-def form_of(shards: Shards, npoint: int | None, normals: bool | None) -> Form:
+def select_fields(shards: Shards, npoint: int | None, *, normals: bool | None = None) -> Schema:
     """What is asked of an output, checked against what it holds."""
     schema = shards.schema
     if schema.npoint is None:
         if npoint or normals:
             raise InputError(f"{shards.path} holds voxels, but npoint and normals apply to points")
-        return Form(grid=schema.grid)
+        return schema
     stored = schema.npoint
     if npoint is not None and not 1 <= npoint <= stored:
         raise InputError(
@@ -185,4 +189,6 @@ def form_of(shards: Shards, npoint: int | None, normals: bool | None) -> Form:
         )
     if normals and "normals" not in schema:
         raise InputError(f"normals were asked for, but {shards.path} has none: its source is clouds without them")
-    return Form(npoint or stored, "normals" in schema if normals is None else normals)
+    return replace(
+        schema.only(name for name in schema if name != "normals" or normals is not False), npoint=npoint or stored
+    )

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcprep import Schema
 from pcprep.items import Arrays
 from pcprep.store.sparse import cells_of_runs
 from pctrain.data.voxels import SparseVoxels
@@ -25,6 +26,10 @@ class Form:
     npoint: int | None = None
     normals: bool = False
     grid: int | None = None
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        return cls(schema.npoint, "normals" in schema, schema.grid)
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -5,8 +5,9 @@ import pytest
 import torch
 from torch.nn import functional
 
+from pcprep import Schema
 from pctrain import Augmentation
-from pctrain.data.augment import Dice, augment, random_rotations
+from pctrain.data.augment import BatchRng, augment, random_rotations
 from pctrain.data.voxels import SparseVoxels
 
 CPU = torch.device("cpu")
@@ -21,7 +22,7 @@ def planes(count=64, points=50):
 
 
 def augmented(batch, count=64, **changes):
-    return augment(batch, replace(NOTHING, **changes), Dice(0, count, CPU))
+    return augment(batch, Schema(), replace(NOTHING, **changes), BatchRng(0, count, CPU))
 
 
 def test_with_everything_off_nothing_changes():
@@ -69,7 +70,7 @@ def test_scale_shift_jitter_and_dropout_have_their_stated_ranges():
 
 @pytest.mark.parametrize(("kind", "mean"), [("z", [0.0, 0, 1]), ("so3", [0.0, 0, 0])])
 def test_rotations_are_proper_and_uniform(kind, mean):
-    rotations = random_rotations(kind, Dice(0, 5000, CPU))
+    rotations = random_rotations(kind, BatchRng(0, 5000, CPU))
     torch.testing.assert_close(rotations @ rotations.mT, torch.eye(3).expand(5000, 3, 3))
     torch.testing.assert_close(rotations.det(), torch.ones(5000))
     torch.testing.assert_close(rotations.mean(0), torch.tensor(mean).diag(), atol=0.04, rtol=0)

@@ -1,10 +1,8 @@
 import shutil
 import threading
 import tracemalloc
-from types import SimpleNamespace
 
 import numpy as np
-import proclimits
 import pytest
 import torch
 
@@ -138,10 +136,18 @@ def test_the_loader_stays_within_the_budget(tmp_path, settings):
         assert budget / 2 < peak < budget
 
 
-def test_the_default_budget_is_a_share_of_the_container_for_each_local_rank(outputs, monkeypatch):
-    monkeypatch.setattr(proclimits, "get_memory_budget", lambda: SimpleNamespace(limit=8 << 30))
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
-    assert ShardLoader(outputs["points"], ranks=8).memory_budget == 1 << 30
+@pytest.mark.parametrize(
+    ("given", "size"),
+    [(None, 2 << 30), ("8GB", 8 * 10**9), ("512MiB", 512 << 20), (" 1.5 g", 15 * 10**8), ("70000", 70_000)],
+)
+def test_a_budget_is_given_as_a_size(outputs, given, size):
+    assert ShardLoader(outputs["points"], memory_budget=given).memory_budget == size
+
+
+@pytest.mark.parametrize("given", ["lots", "8 GB or so", "-1GB", "8iB", ""])
+def test_a_budget_that_is_no_size_is_refused(outputs, given):
+    with pytest.raises(PcprepError, match="such as 8GB"):
+        ShardLoader(outputs["points"], memory_budget=given)
 
 
 def test_a_budget_below_one_shard_says_what_it_takes(outputs, caplog):
