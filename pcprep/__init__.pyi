@@ -2,6 +2,7 @@ from . import simd as simd
 from . import toolkit as toolkit
 from .dataset import Dataset as Dataset
 from .dataset import fetch as fetch
+from .dataset import from_arrays as from_arrays
 from .dataset import import_dataset as import_dataset
 from .dataset import open_dataset as open_dataset
 from .dataset import run as run

@@ -20,6 +20,7 @@ LOCK = ".lock"
 SPARE = "source-spare.json"  # The source's place and settings, from which a damaged record is imported again.
 MARKER = ".pcprep"  # An empty file in each dataset's folder that pcprep made.
 DOWNLOADS = ("download.zip", "download.tar.gz")
+ARRAYS = "arrays.zip"  # What `from_arrays` was given.
 PARTS = f"download-{'[0-9a-f]' * 16}.part"
 REPACKS = f"repacked-{'[0-9a-f]' * 8}.zip"
 
@@ -75,7 +76,7 @@ def is_ours(folder: Path) -> bool:
         return False
     if any((output / SHARDS).is_dir() for output in outputs):
         return True
-    patterns = (".*", *DOWNLOADS, PARTS, REPACKS, *[SOURCE] * _is_blank(folder / SOURCE))
+    patterns = (".*", *DOWNLOADS, ARRAYS, PARTS, REPACKS, *[SOURCE] * _is_blank(folder / SOURCE))
     return all(any(map(path.match, patterns)) for path in folder.iterdir())
 
 

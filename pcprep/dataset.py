@@ -20,11 +20,12 @@ from pcprep.engine.freshness import Freshness
 from pcprep.engine.status import StatusTable, dataset_status
 from pcprep.errors import InputError, PcprepError
 from pcprep.output import Output
-from pcprep.parameters import Fetch, Reading, Work
+from pcprep.parameters import Fetch, Reading, Up, Work
 from pcprep.progress import counted, printable
 from pcprep.recipe import Recipe, load_recipe
 from pcprep.settings import divide
 from pcprep.sources import fetch as fetching
+from pcprep.sources.arrays import import_arrays
 from pcprep.sources.catalogue import look_up
 from pcprep.sources.record import find_source, load_source
 from pcprep.sources.register import import_source
@@ -231,6 +232,40 @@ def import_dataset(path: PathLike, cache: PathLike = "cache", name: str | None =
     """
     reading = Reading(**divide(options, Reading)[0])
     found = import_source(Path(path).expanduser(), Path(cache), name, reading, remember=True)
+    results.info("%s\n\n%s", found.table, found)
+    return Dataset(found.source.dataset)
+
+
+def from_arrays(
+    clouds: Any,
+    labels: Any,
+    name: str = "mine",
+    cache: PathLike = "cache",
+    splits: Any = None,
+    *,
+    classes: Any = None,
+    ids: Any = None,
+    up: Up | None = None,
+    test_fraction: float | None = None,
+    seed: int | None = None,
+    columns: str | None = None,
+) -> Dataset:
+    """Make a dataset of clouds that are in memory. They are copied into its folder, in place of earlier arrays.
+
+    Args:
+        clouds: A (B, N, 3 or more) array or tensor, or a list of arrays, tensors or `Shape`s of any lengths.
+        labels: A name or a whole number for each cloud. The classes are the distinct labels, sorted, so numbers from
+            0 with no gap are their own indices.
+        splits: "train", "val" or "test" for each cloud, or one of them for all. Or else give `test_fraction`.
+        classes: The class names, in order. Labels that are numbers are then indices of these.
+        ids: A name for each cloud. By default, its index, as in "000012".
+        up, test_fraction, seed, columns: As for `import_dataset`.
+
+    Raises:
+        InputError: An argument cannot be used, or `name` is an imported or fetched dataset. Nothing is written.
+    """
+    reading = Reading(up=up, test_fraction=test_fraction, seed=seed, columns=columns or None)
+    found = import_arrays(dataset_folder(Path(cache), name), clouds, labels, splits, classes, ids, reading)
     results.info("%s\n\n%s", found.table, found)
     return Dataset(found.source.dataset)
 

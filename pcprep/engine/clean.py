@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pcprep.cache import (
+    ARRAYS,
     DOWNLOADS,
     LOCK,
     MARKER,
@@ -55,9 +56,9 @@ def forget(dataset: Path) -> Iterator[str]:
     with locked(dataset):
         yield from map(_remove_output, output_folders(dataset))
         _, said = last_import(dataset)
-        downloads = [dataset / name for name in DOWNLOADS if (dataset / name).is_file()]
+        downloads = [dataset / name for name in (*DOWNLOADS, ARRAYS) if (dataset / name).is_file()]
         users_own = [path for path in downloads if said and (said.is_import or said.location == str(path.resolve()))]
-        for pattern in (SOURCE, SPARE, *DOWNLOADS, PARTS, REPACKS, *[MARKER] * bool(users_own), LOCK):
+        for pattern in (SOURCE, SPARE, *DOWNLOADS, ARRAYS, PARTS, REPACKS, *[MARKER] * bool(users_own), LOCK):
             for path in set(dataset.glob(pattern)) - set(users_own):
                 path.unlink()
     yield _remove_folder(dataset)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pcprep import __version__
 from pcprep.advice import command
-from pcprep.cache import DOWNLOADS, PARTS, locked
+from pcprep.cache import ARRAYS, DOWNLOADS, PARTS, locked
 from pcprep.errors import InputError
 from pcprep.parameters import Fetch, Reading
 from pcprep.sources.catalogue import Distribution, Mirror, look_up
@@ -36,8 +36,8 @@ def fetch(name: str, dataset: Path, options: Fetch) -> Registered:
     with locked(dataset):
         before, said = last_import(dataset)
         advice = f"Choose another --cache, or remove it with: {command(dataset, 'clean', '--all')}"
-        refusal = advice if said and said.is_import else None
-        if said and said.is_import and not given:  # Before a download, which could take the place of its archive.
+        refusal = advice if said and (said.is_import or said.location == ARRAYS) else None
+        if said and refusal and not given:  # Before a download, which could take the place of its archive.
             raise InputError(f"{dataset} already holds other data, from {said.location}. {advice}")
         if said and given in (None, dataset / said.location) and (passed := _still_passed(dataset, said, checksums)):
             location, checksum = said.location, passed

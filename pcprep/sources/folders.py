@@ -90,7 +90,7 @@ class ClassFolders:
             Entry(stem if uses[stem] == 1 else name[wrapping:], split or "train", label_of[class_name], name)
             for name, stem, (class_name, split) in files
         ]
-        return Layout(self.best.kind, classes, entries)
+        return Layout(self.best.kind, classes, entries, has_splits=self.kind != PLAIN)
 
     def _merit(self, way: Arrangement) -> tuple[bool, bool, int, int]:
         several, files = way.has_several_classes, sum(len(self.names[folder]) for folder in way.roles)

@@ -1,5 +1,6 @@
 """What all layouts share, and the one that lists its files: modelnet40_normal_resampled."""
 
+import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from pcprep.sources.files import File, read_file
 
 SPLITS = ("train", "val", "test")
 LISTED_SPLITS = ("train", "test")  # All that the published distributions have.
+INDEX = "pcprep-arrays.json"  # In the zip that `from_arrays` writes.
 
 
 class Entry(NamedTuple):
@@ -29,6 +31,7 @@ class Layout:
     entries: list[Entry]
     up: Up = "z"
     in_fps_order: bool = False
+    has_splits: bool = True
 
 
 @dataclass(frozen=True)
@@ -104,3 +107,11 @@ def normal_resampled(tree: Tree, subset: str | None) -> Layout | None:
                 raise InputError(f"{listed} lists {name}, but {file} is missing")
             entries.append(Entry(name, split, classes.index(kind), file))
     return Layout("modelnet40_normal_resampled", classes, entries, up="y", in_fps_order=True)
+
+
+def arrays(tree: Tree) -> Layout | None:
+    """The zip that `from_arrays` writes."""
+    if INDEX not in tree.files:
+        return None
+    index = json.loads(tree.read(INDEX))
+    return Layout("arrays", index["classes"], list(map(Entry._make, index["entries"])), has_splits=index["has_splits"])

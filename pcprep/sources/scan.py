@@ -11,9 +11,9 @@ from pcprep.formats import SUFFIXES
 from pcprep.parameters import Reading
 from pcprep.progress import counted, printable, some_of
 from pcprep.sources.files import File, Listing, is_tar, list_files, list_zip
-from pcprep.sources.folders import CLASS_FIRST, KINDS, PLAIN, ClassFolders
+from pcprep.sources.folders import CLASS_FIRST, KINDS, ClassFolders
 from pcprep.sources.holdout import hold_out
-from pcprep.sources.layouts import Entry, Layout, Tree, folder_of, normal_resampled, stem_of, suffix_of
+from pcprep.sources.layouts import Entry, Layout, Tree, arrays, folder_of, normal_resampled, stem_of, suffix_of
 from pcprep.sources.record import Source
 from pcprep.sources.repack import new_repack, repack_tar, tidying_repacks, writing_zip
 from pcprep.sources.tables import TABLE_LAYOUTS, Repack
@@ -216,7 +216,7 @@ def _look_through(
 
 def _recognise(tree: Tree, reading: Reading) -> Layout | Repack:
     """Any folder with a shape in it would pass for a class. But tables beside several classes are their export."""
-    if layout := normal_resampled(tree, reading.subset):
+    if layout := arrays(tree) or normal_resampled(tree, reading.subset):
         return layout
     folders = ClassFolders(tree)
     if folders.kind != CLASS_FIRST and not (folders.best and folders.best.has_several_classes):
@@ -227,7 +227,7 @@ def _recognise(tree: Tree, reading: Reading) -> Layout | Repack:
 
 
 def _require_splittable(layout: Layout, reading: Reading) -> None:
-    if reading.test_fraction and layout.name != PLAIN:
+    if reading.test_fraction and layout.has_splits:
         raise InputError(
             f"it has splits of its own, laid out as {layout.name}, so --test-fraction {reading.test_fraction} "
             "does not apply. Import it with --test-fraction 0"
