@@ -10,11 +10,12 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
-_COMMAND = re.compile(r"`(pc(?:prep|train) [^`]+)`|(?:(?<=: )|(?<=^  ))(pc(?:prep|train) \w+.*?)(?=  #|$)", re.M)
+_COMMAND = r"`(pc(?:prep|train) [^`]+)`|(?:(?<=: )|(?<=^  ))(pc(?:prep|train) \w+.*?)(?=  #|$)"
 # An option's value is a number, a PLACEHOLDER, a list, or one of these words.
 _WORDS = "cpu|cuda|zarr|hdf5|surface|solid|occupancy|density|-?[xyz]|none|so3|fp32|bf16|train|val|test"
 _VALUE = rf"\d+(?:\.\d+)?(?:e[-+]?\d+)?|[A-Z]+|\w+(?:,\w+)+|{_WORDS}"
-_OPTION = re.compile(rf"(?<![^\s(`])--([a-z][a-z0-9-]+)(?: ({_VALUE})(?![\w-]))?")
+_OPTION = rf"(?<![^\s(`])--([a-z][a-z0-9-]+)(?: ({_VALUE})(?![\w-]))?"
+_ADVICE = re.compile(f"{_COMMAND}|{_OPTION}", re.MULTILINE)
 _FUNCTIONS = {"import": "import_dataset", "fetch": "fetch", "run": "run", "eval": "evaluate"}
 _FLAGS = ("skip-bad", "estimate-normals", "repair", "stale", "all", "normals", "tensorboard")
 
@@ -32,8 +33,7 @@ def for_caller(message: str) -> str:
     """The message, with its commands and options written as Python unless a command is running."""
     if _is_as_written:
         return message
-    message = _COMMAND.sub(lambda match: _as_call(match[1] or match[2]), message)
-    return _OPTION.sub(lambda match: _as_keyword(match[1], match[2]), message)
+    return _ADVICE.sub(lambda one: _as_keyword(one[3], one[4]) if one[3] else _as_call(one[1] or one[2]), message)
 
 
 def command(dataset: Any, verb: str, *words: object, **options: object) -> str:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from pcprep.parameters import Up
 from pcprep.settings import from_table
 from pcprep.shape import Shape
 from pcprep.stage import Chain, Context, Stage, steps_of
-from pcprep.stages import STAGES
+from pcprep.stages import STAGES, Resample
 from pcprep.store.manifest import Manifest
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
@@ -86,7 +86,7 @@ class Lineage:
         """Return the items that the output would hold for a file's path, a `Shape`, or an array or tensor of points.
 
         A file in a format that the source had is read as those files were, unless `up` or `columns` is given.
-        `attributes` are those that a file is read for: by default, all.
+        `attributes` are those that a file is read for: by default, those that the source was.
 
         Raises:
             ShapeError: It cannot be read or sampled, or does not suit a stage. The message names a file.
@@ -95,9 +95,10 @@ class Lineage:
             raise PcprepError(f"{reason}, which would prepare files differently. Use the release that made the data")
         is_file = isinstance(given, str | os.PathLike)
         columns = columns or (self.recipe["source"].get("columns") if self._suffix_in_source(given) else None)
+        chain = self.chain
+        attributes = cast(Resample, chain[0]).kept_attributes if attributes is None else attributes
         shape = formats.read(given, columns, attributes) if is_file else as_shape(given, columns)
         try:
-            chain = self.chain
             return _accepted(replay([chain], z_up(shape, up or self.up_of(given)))[chain])
         except ShapeError as error:
             raise ShapeError(f"{given}: {error}" if is_file else error) from None

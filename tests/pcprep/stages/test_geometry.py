@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import pcprep
 from pcprep import Lineage, open_shards
 from pcprep.advice import option_words
 from pcprep.errors import ShapeError
