@@ -218,7 +218,7 @@ def _read_beside(file: str, name: str) -> bytes:
     """The bytes of a companion. Where `file` is a link, those of its target's folder count too."""
     folders = Path(file).parent.resolve(), Path(file).resolve().parent
     for folder in folders:
-        if (path := folder / name).is_file():
+        if os.path.isfile(path := folder / name):  # noqa: PTH113 (pathlib raises at a name that is too long)
             if not any(path.resolve().is_relative_to(own) for own in folders):
                 raise ShapeError(f"its buffer {name[:60]!r} is a link that leaves its folder")
             require_within_limit(path.stat().st_size)

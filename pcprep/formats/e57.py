@@ -119,8 +119,7 @@ class _Scan:
         rotation = rotation_of(self._numbers("pose/rotation", "xyzw"))
         translation = self._numbers("pose/translation", "xyz")
         for columns in self._blocks([name for name in names if name in self.fields]):
-            points = mapped(self._points(columns, axes), rotation)
-            points += translation
+            points = mapped(self._points(columns, axes), rotation, translation)
             attributes = {own: columns[name].astype(self._type_of(name)) for name, own in plain.items()}
             if self._has(_NORMALS):
                 attributes["normals"] = mapped(side_by_side([columns[name] for name in _NORMALS]), rotation)

@@ -23,8 +23,12 @@ _DRACO = "KHR_draco_mesh_compression"
 
 def parse(data: bytes, wanted: Wanted = None, beside: Callable[[str], bytes] | None = None) -> Shape:
     """If any part has faces, the parts that are only points are passed over. Lines always are."""
-    with blaming_the_file("GLB" if data.startswith(b"glTF") else "glTF"):
-        file = GltfFile(data, beside)
+    kind = "GLB" if data.startswith(b"glTF") else "glTF"
+    with blaming_the_file(kind):
+        file = GltfFile(data)
+    if beside is not None:
+        file.load_companions(beside)  # A disk that fails here is not the file's fault.
+    with blaming_the_file(kind):
         poser = Poser(file)
         parts = _parts(file, list(poser.place_of))
         shapes = _read_all(file, [primitive for _, _, primitive in parts], wanted)

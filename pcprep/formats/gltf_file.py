@@ -30,14 +30,9 @@ _LEAVES_THE_FOLDER = re.compile(r"^/|:|\0|(^|/)\.\.[. ]*(/|$)")
 
 
 def companions(data: bytes) -> list[str]:
-    """The files that hold a glTF's buffers, relative to its folder. A fault is left for `parse` to name."""
-    names = []
-    with suppress(ShapeError), blaming_the_file("glTF"):
-        for buffer in _split(data)[0].get("buffers", []):
-            if not buffer.get("uri", "data:").startswith("data:"):
-                with suppress(ShapeError):
-                    names.append(_file_name(buffer["uri"]))
-    return list(dict.fromkeys(names))
+    """The files that hold a glTF's buffers, relative to its folder."""
+    with blaming_the_file("glTF"):
+        return _companions(_split(data)[0])
 
 
 def dequantized(values: np.ndarray, accessor: Table) -> np.ndarray:
@@ -48,16 +43,25 @@ def dequantized(values: np.ndarray, accessor: Table) -> np.ndarray:
 
 
 class GltfFile:
-    """Reads arrays on demand, so a buffer of textures or animations is never opened."""
+    """Reads arrays on demand, so a fault in textures or animations is no fault of the shape."""
 
-    def __init__(self, data: bytes, beside: Callable[[str], bytes] | None) -> None:
+    def __init__(self, data: bytes) -> None:
         self.header, self._chunk = _split(data)
-        self._beside, self._size, self._expanded = beside, len(data), 0
-        self._buffers: dict[str, memoryview] = {}
+        self._companions, self._size, self._expanded = _companions(self.header), len(data), 0
+        self._files: dict[str, bytes] | None = None
+        self._inline: dict[int, bytes] = {}
         self._arrays: dict[int, np.ndarray] = {}
         extensions = self.header.get("extensionsUsed", []) + self.header.get("extensionsRequired", [])
         if used := _UNSUPPORTED.intersection(extensions):
             raise ShapeError(f"the extension {min(used)} is not supported. Export the file without it")
+
+    def load_companions(self, beside: Callable[[str], bytes]) -> None:
+        self._files = {}
+        for name in self._companions:
+            with suppress(FileNotFoundError, KeyError):
+                self._files[name] = beside(name)
+                self._size += len(self._files[name])
+                require_within_limit(self._size)
 
     def entry(self, table: str, index: int) -> Table:
         """One of the header's `nodes`, `meshes` and so on. A negative index is a fault, and not one from the end."""
@@ -105,22 +109,16 @@ class GltfFile:
     def _buffer(self, index: int) -> memoryview:
         if (uri := self.entry("buffers", index).get("uri")) is None:
             return self._chunk
-        key = uri if uri.startswith("data:") else _file_name(uri)
-        if key not in self._buffers:
-            is_inline = uri.startswith("data:")
-            self._buffers[key] = memoryview(base64.b64decode(uri.partition(",")[2]) if is_inline else self._load(key))
-        return self._buffers[key]
-
-    def _load(self, name: str) -> bytes:
-        if self._beside is None:
+        if uri.startswith("data:"):
+            if index not in self._inline:
+                self._inline[index] = base64.b64decode(uri.partition(",")[2])
+            return memoryview(self._inline[index])
+        name = _file_name(uri)
+        if self._files is None:
             raise ShapeError(f"the data is in another file, {name[:60]!r}. Export one self-contained GLB")
-        try:
-            content = self._beside(name)
-        except (FileNotFoundError, NotADirectoryError, KeyError):
-            raise ShapeError(f"its buffer {name[:60]!r} is missing from its folder") from None
-        self._size += len(content)
-        require_within_limit(self._size)
-        return content
+        if name not in self._files:
+            raise ShapeError(f"its buffer {name[:60]!r} is missing from its folder")
+        return memoryview(self._files[name])
 
 
 def _split(data: bytes) -> tuple[Table, memoryview]:
@@ -136,6 +134,15 @@ def _split(data: bytes) -> tuple[Table, memoryview]:
     require_room(length, "bytes", 1, len(data))
     end = _START.size + json_length
     return json.loads(data[_START.size : end]), memoryview(data)[end + _CHUNK_HEADER_BYTES :]
+
+
+def _companions(header: Table) -> list[str]:
+    names = []
+    for buffer in header.get("buffers", []):
+        if not buffer.get("uri", "data:").startswith("data:"):
+            with suppress(ShapeError):  # It is raised again if the shape needs that buffer.
+                names.append(_file_name(buffer["uri"]))
+    return list(dict.fromkeys(names))
 
 
 def _file_name(uri: str) -> str:

@@ -32,7 +32,7 @@ class Poser:
             points, normals, mirrored = self._skinned(points, normals, part.attributes, node["skin"])
         elif place is not _IDENTITY:
             linear = place[:3, :3]
-            points = mapped(points, linear) + place[:3, 3]
+            points = mapped(points, linear, place[:3, 3])
             normals = None if normals is None else mapped(normals, np.linalg.pinv(linear).T)
             mirrored = np.linalg.det(linear) < 0
         if normals is not None:
@@ -71,8 +71,8 @@ class Poser:
         cofactors = np.cross(linear[:, [1, 2, 0]], linear[:, [2, 0, 1]])
         sign = np.where((cofactors[:, 0] * linear[:, 0]).sum(axis=1) < 0, -1.0, 1.0)
         if normals is not None:
-            normals = mapped(normals, cofactors.transpose(1, 2, 0)) * sign[:, None]
-        return mapped(points, linear.transpose(1, 2, 0)) + blend[:, :, 3], normals, bool(sign.sum() < 0)
+            normals = mapped(normals, cofactors) * sign[:, None]
+        return mapped(points, linear) + blend[:, :, 3], normals, bool(sign.sum() < 0)
 
     def _joint_matrices(self, index: int) -> np.ndarray:
         """(joints, 3, 4): each joint's place in the world times its inverse bind matrix."""

@@ -1,6 +1,7 @@
 """A cloud as LAS 1.4 or LAZ, in point format 6, 7 or 8: those hold classes up to 255."""
 
 import math
+import os
 from collections.abc import Sequence
 from typing import BinaryIO
 
@@ -8,6 +9,7 @@ import laspy
 import numpy as np
 
 from pcprep.errors import ShapeError
+from pcprep.formats.las import PROCESS_WITH_THREADS
 from pcprep.formats.writable import columns_of, comment_lines, whole_colors
 from pcprep.shape import Shape
 
@@ -43,7 +45,8 @@ def write(stream: BinaryIO, shape: Shape, comments: Sequence[str], compress: boo
         records.array[name] = values
     for name, values in standard.items():
         records[name] = values.astype(point_format.dimension_by_name(name).dtype or np.uint8, copy=False)
-    with laspy.LasWriter(stream, header, compress, laspy.LazBackend.Lazrs if compress else None, False) as writer:
+    backend = laspy.LazBackend.LazrsParallel if os.getpid() == PROCESS_WITH_THREADS else laspy.LazBackend.Lazrs
+    with laspy.LasWriter(stream, header, do_compress=compress, laz_backend=backend, closefd=False) as writer:
         writer.write_points(records)
 
 
@@ -53,7 +56,8 @@ def write_compressed(stream: BinaryIO, shape: Shape, comments: Sequence[str]) ->
 
 def _dimensions(shape: Shape) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The attributes that have a standard dimension, by its name, and the others."""
-    standard, others = {}, {}
+    standard: dict[str, np.ndarray] = {}
+    others = {}
     for name, array in shape.attributes.items():
         if name == "colors":
             standard |= zip(_CHANNELS, whole_colors(array, np.uint16).T, strict=True)

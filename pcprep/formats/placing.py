@@ -5,13 +5,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pcprep.formats.attributes import side_by_side
+from pcprep.kernels.jit import kernel
 from pcprep.shape import Shape
 
 
-def mapped(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """`vectors @ matrix.T` without BLAS, whose rounding depends on the CPU. `matrix` is (3, 3), or (3, 3, N)."""
-    return side_by_side([vectors[:, 0] * x + vectors[:, 1] * y + vectors[:, 2] * z for x, y, z in matrix])
+def mapped(vectors: np.ndarray, matrix: np.ndarray, shift: Sequence[float] | np.ndarray = (0, 0, 0)) -> np.ndarray:
+    """`vectors @ matrix.T + shift` without BLAS, whose rounding depends on the CPU.
+
+    `vectors` is (N, 3) float64, and `matrix` is (3, 3), or (N, 3, 3) for one each.
+    """
+    result = np.empty(vectors.shape)
+    _map(np.ascontiguousarray(vectors), np.ascontiguousarray(matrix).reshape(-1, 3, 3), np.array(shift, float), result)
+    return result
+
+
+@kernel
+def _map(vectors: np.ndarray, matrices: np.ndarray, shift: np.ndarray, result: np.ndarray) -> None:
+    for row in range(len(vectors)):
+        x, y, z, own = vectors[row, 0], vectors[row, 1], vectors[row, 2], min(row, len(matrices) - 1)
+        for axis in range(3):
+            turned = x * matrices[own, axis, 0] + y * matrices[own, axis, 1] + z * matrices[own, axis, 2]
+            result[row, axis] = turned + shift[axis]
 
 
 def rotation_of(quaternion: Sequence[float]) -> np.ndarray:

@@ -13,6 +13,7 @@ Columns = dict[str, np.ndarray]
 
 _TYPE_NAMES = {"i1": "char", "u1": "uchar", "i2": "short", "u2": "ushort", "i4": "int", "u4": "uint"}
 _TYPE_NAMES |= {"f4": "float", "f8": "double"}
+_STAND_INS = {"b": "u1", "f": "f4 f8", "i": "i4 u4 f8", "u": "u4 f8"}  # For the types that PLY lacks, by kind.
 _CHANNELS = ("red", "green", "blue")
 _RESERVED = (*_CHANNELS, "vertex_indices", "vertex_index")
 _MAX_NAME, _MAX_COMMENT = 200, 1000  # rply, which Open3D and CloudCompare use, takes words of 255 and lines of 1,023.
@@ -55,7 +56,7 @@ def _in_ply_type(name: str, array: np.ndarray) -> np.ndarray:
         return _shortest_floats(array)
     if array.dtype.str[1:] in _TYPE_NAMES:
         return array
-    for dtype in {"b": [np.uint8], "f": [np.float32, np.float64]}.get(array.dtype.kind, [np.int32, np.uint32, float]):
+    for dtype in _STAND_INS[array.dtype.kind].split():
         cast = array.astype(dtype)
         # Each comparison alone misses a loss: one rounds to float64, and the other wraps back.
         if all(np.array_equal(copy, array, equal_nan=True) for copy in (cast, cast.astype(array.dtype))):

@@ -84,6 +84,14 @@ def test_a_buffer_outside_the_folder_is_never_asked_for(uri):
     assert asked == formats.companions(gltf(uri), "a.gltf") == []
 
 
+def test_a_buffer_that_cannot_be_read_is_not_called_a_damaged_file():
+    def denied(name):
+        raise PermissionError(name)
+
+    with pytest.raises(PermissionError):
+        parse(gltf("a.bin"), "a.gltf", beside=denied)
+
+
 def test_a_link_may_lead_to_the_whole_model_but_not_out_of_its_folder(tmp_path):
     for folder in ("model", "linked", "leaky"):
         (tmp_path / folder).mkdir()
