@@ -19,6 +19,7 @@ from .fields import Field as Field
 from .fields import Schema as Schema
 from .fields import register_field as register_field
 from .formats import read as read
+from .formats import write as write
 from .items import Items as Items
 from .kernels.ball_query import ball_query as ball_query
 from .kernels.fps import farthest_point_sample as farthest_point_sample
