@@ -31,6 +31,9 @@ def z_up(shape: Shape, up: Up) -> Shape:
         {name: _turned(array, up) if field_of(name, array).is_vector else array for name, array in arrays.items()}
         for arrays in (shape.attributes, shape.face_attributes)
     )
+    if shape.normals is not None:  # The placeholder 1, 1, 1 would pass for a normal once it is turned. Zeros do not.
+        x, y, z = shape.normals.T
+        attributes["normals"][(x == 1) & (y == 1) & (z == 1)] = 0
     return replace(shape, points=_turned(shape.points, up), attributes=attributes, face_attributes=face_attributes)
 
 

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from pcprep import Shape
 from pcprep.formats import parse
+from pcprep.kernels.frame import z_up
 from pcprep.kernels.sampling import resample
 from tests.pcprep.formats import files
 from tests.pcprep.formats.files import NORMALS, POINTS
@@ -29,3 +31,9 @@ def test_a_placeholder_among_long_normals_takes_its_neighbours(placeholder):
     table = np.hstack([POINTS, [*(NORMALS[:4] * 5), placeholder]])
     table[4, 0] = 0.5
     np.testing.assert_allclose(resample(parse(WRITERS["a.npy"](table), "a.npy"), 5, 0).cloud.normals[4], NORMALS[3])
+
+
+@pytest.mark.parametrize("up", ["y", "-z"])
+def test_a_placeholder_is_still_one_once_its_cloud_is_stood_upright(up):
+    upright = z_up(Shape(np.eye(3), normals=np.array([[1.0, 1, 1], [2, 0, 0], [2, 0, 0]])), up)
+    assert resample(upright, 3, 0).cloud.normals.tolist() == [[1, 0, 0]] * 3
