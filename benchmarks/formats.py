@@ -20,7 +20,7 @@ from pcprep.formats import read
 Reader = Callable[[Path], object]
 Peers = dict[str, Reader]
 
-SMALL, LARGE = 2_000, 200_000
+SMALL, LARGE, HUGE = 2_000, 200_000, 2_000_000
 # The peak of the resident set is a process's own in /proc. `getrusage` starts from its parent's.
 GROWTH_JOB = """
 import re, sys, time
@@ -42,6 +42,7 @@ def run(data: Path) -> Iterator[Row]:
             for unit, files in (("faces", mesh_files), ("points", cloud_files)):
                 for kind, file, peers in files(Path(folder), size):
                     yield _compare(f"Read {kind}, {size:,} {unit}", file, peers, rounds=15 if size == SMALL else 2)
+        yield from with_attributes(Path(folder))
         yield from growth(Path(folder))
 
 
@@ -115,6 +116,49 @@ def cloud_files(folder: Path, count: int) -> Iterator[tuple[str, Path, Peers]]:
     yield "compressed NPZ", file, {"NumPy": lambda file: np.load(file)["points"].astype(np.float64)}
 
 
+def with_attributes(folder: Path) -> Iterator[Row]:
+    """Every peer is asked for float64 points, colours from 0 to 1, and each other field that it reads as an array."""
+    open3d.utility.set_verbosity_level(open3d.utility.VerbosityLevel.Error)  # It warns at each PTS with intensities.
+    for size in (SMALL, HUGE):
+        for kind, file, peers in attribute_files(folder, size):
+            yield _compare(f"Read {kind} with attributes, {size:,} points", file, peers, 15 if size == SMALL else 2)
+
+
+def attribute_files(folder: Path, count: int) -> Iterator[tuple[str, Path, Peers]]:
+    """A scan with colours, and with intensities and labels where the format has a place for them."""
+    points, random = scan(count), np.random.default_rng(1)
+    colors = random.integers(0, 256, (count, 3), np.uint8)
+    intensity, labels = random.integers(0, 2048, count, np.uint16), random.integers(1, 10, count, np.uint8)
+    cloud = open3d.t.geometry.PointCloud(points)
+    cloud.point.colors, cloud.point.label = colors, labels[:, None]
+    cloud.point.intensity = intensity[:, None].astype(np.float32)
+    by_open3d: Peers = {"Open3D": _by_open3d, "Open3D, legacy": lambda file: open3d.io.read_point_cloud(str(file))}
+    for kind, suffix, options in [
+        ("text PLY", "ply", {"write_ascii": True}),
+        ("binary PLY", "ply", {}),
+        ("text PCD", "pcd", {"write_ascii": True}),
+        ("binary PCD", "pcd", {}),
+        ("compressed PCD", "pcd", {"compressed": True}),
+    ]:
+        open3d.t.io.write_point_cloud(str(file := folder / f"scan.{suffix}"), cloud, **options)
+        if kind == "text PCD":  # Open3D ends a row with a blank, which pypcd4 refuses.
+            file.write_bytes(file.read_bytes().replace(b" \n", b"\n"))
+        yield kind, file, by_open3d | ({"trimesh": _by_trimesh} if suffix == "ply" else {"pypcd4": _all_by_pypcd4})
+    np.savetxt(file := folder / "scan.xyzrgb", np.hstack([points, colors / 255]), "%.6f")
+    yield "XYZRGB", file, by_open3d
+    table = np.column_stack([points, intensity, colors])
+    np.savetxt(file := folder / "scan.pts", table, "%.6f %.6f %.6f %d %d %d %d", header=str(count), comments="")
+    yield "PTS", file, by_open3d
+    survey = laspy.create(point_format=3)
+    survey.x, survey.y, survey.z = points.T
+    survey.red, survey.green, survey.blue = colors.T.astype(np.uint16) * 257
+    survey.intensity, survey.classification, survey.gps_time = intensity, labels, np.arange(count) / 1e5
+    survey.return_number = survey.number_of_returns = np.ones(count, np.uint8)
+    for suffix in ("las", "laz"):
+        survey.write(file := folder / f"scan.{suffix}")
+        yield suffix.upper(), file, {"laspy": _by_laspy}
+
+
 def growth(folder: Path) -> Iterator[Row]:
     """The cost of one face or point, beside that in a file of a tenth the size. Linear growth is a gain of 1."""
     cases: list[tuple[str, int, str, Callable[[Path, int], object]]] = [
@@ -148,6 +192,30 @@ def _compare(task: str, file: Path, peers: Peers, rounds: int) -> Row:
 
 def _by_pypcd4(file: Path) -> np.ndarray:
     return pypcd4.PointCloud.from_path(file).numpy(("x", "y", "z")).astype(np.float64)
+
+
+def _all_by_pypcd4(file: Path) -> object:
+    cloud = pypcd4.PointCloud.from_path(file)
+    colors = cloud.decode_rgb(np.ascontiguousarray(cloud.pc_data["rgb"]).view(np.float32)) / np.float32(255)
+    return cloud.numpy(("x", "y", "z")).astype(np.float64), colors, cloud.pc_data
+
+
+def _by_open3d(file: Path) -> object:
+    fields = open3d.t.io.read_point_cloud(str(file)).point
+    colors = fields.colors.numpy()
+    colors = colors / np.float32(255) if colors.dtype == np.uint8 else colors
+    return fields.positions.numpy().astype(np.float64, copy=False), colors, fields
+
+
+def _by_trimesh(file: Path) -> object:
+    cloud = trimesh.load(file, process=False)
+    return cloud.vertices, cloud.colors[:, :3] / np.float32(255), cloud.metadata
+
+
+def _by_laspy(file: Path) -> object:
+    survey = laspy.read(file)
+    colors = np.column_stack([survey.red, survey.green, survey.blue]) / np.float32(65535)
+    return survey.xyz, colors, {name: np.asarray(survey[name]) for name in survey.point_format.dimension_names}
 
 
 def _by_pyarrow(separator: str, file: Path) -> np.ndarray:

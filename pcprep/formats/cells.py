@@ -22,8 +22,11 @@ BLANKS = -1  # The separator that stands for any run of spaces and tabs.
 # A number that the scanner leaves to Python is stored as a NaN whose spare bits hold its position, plus one.
 NAN_BITS = 0x7FF8 << 48
 _INFINITY_BITS = 0x7FF0 << 48
-_LINE_FEED, _SPACE, _QUOTE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _OPEN, _CLOSE, _A, _Z = b'\n "#+-.09()az'
+_RETURN, _LINE_FEED, _SPACE, _QUOTE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _OPEN, _CLOSE, _A, _Z = (
+    b'\r\n "#+-.09()az'
+)
 _NAN, _INF, _IND, _QNAN = (np.frombuffer(word, np.uint8) for word in (b"nan", b"inf", b"ind", b"qnan"))
+_MAX_MISSES = 16  # After so many rows in a run that are not plain, the fast loop is not tried again.
 _INITY = np.frombuffer(b"inity", np.uint8)
 
 
@@ -48,14 +51,18 @@ def scan_rows(
     bits = table.view(np.int64)
     undecided = False
     usual_separator = _SPACE if separator == BLANKS else separator
-    for row in range(len(table)):
-        if len(keyword) == 0 and _opens_plainly(text, position):
-            position += 1
-        else:
-            position = _find_cells(text, position, keyword, separator)
-            if position == len(text):
-                return row, position, undecided
-            position = _skip_padding(text, position + len(keyword), separator)
+    row = misses = 0
+    while True:
+        if misses < _MAX_MISSES:
+            first = row
+            row, position = _scan_plain_rows(text, position, table, row, slots, keyword, usual_separator, decimal_mark)
+            misses = misses + 1 if row == first else 0
+        if row == len(table):
+            return row, position, undecided
+        position = _find_cells(text, position, keyword, separator)
+        if position == len(text):
+            return row, position, undecided
+        position = _skip_padding(text, position + len(keyword), separator)
         parted, empty_coordinates = True, 0
         for cell in range(len(slots)):
             slot = slots[cell]
@@ -73,11 +80,7 @@ def scan_rows(
                 if np.isnan(value):
                     bits[row, slot], undecided = NAN_BITS + start + 1, True
                 after = byte_at(text, end)
-                if end > start and not quoted and ((after == usual_separator) | (after == _LINE_FEED)):
-                    position = end + 1
-                    if after == usual_separator and not is_blank(byte_at(text, position)):
-                        continue
-                elif slot >= required:
+                if slot >= required:
                     number_end = _skip_padding(text, end + (quoted and after == _QUOTE), separator)
                     is_number, end = end > start, _skip_cell(text, position, separator, cell == len(slots) - 1)
                     if end == position and separator == BLANKS:
@@ -104,23 +107,55 @@ def scan_rows(
                 position = _skip_padding(text, position + 1, separator)
             else:
                 parted = separator == BLANKS and position > end
-        if byte_at(text, position) == _LINE_FEED and empty_coordinates == 0:
-            continue
         position = _skip_empty_cells(text, position, separator)
         if 0 < empty_coordinates < 3 or not (ends_row(byte_at(text, position)) or (ragged and parted)):
             return row, position, undecided
-        position = skip_line(text, position)
-    return len(table), position, undecided
+        row, position = row + 1, skip_line(text, position)
 
 
 @scanning
-def _opens_plainly(text: np.ndarray, position: int) -> bool:
-    """The usual case, which needs no search: a line feed, and then a minus or a digit."""
-    return (
-        position + 1 < len(text)
-        and byte_at(text, position) == _LINE_FEED
-        and _MINUS <= byte_at(text, position + 1) <= _NINE
-    )
+def _scan_plain_rows(
+    text: np.ndarray,
+    position: int,
+    table: np.ndarray,
+    row: int,
+    slots: np.ndarray,
+    keyword: np.ndarray,
+    separator: int,
+    decimal_mark: int,
+) -> tuple[int, int]:
+    """Read on from a line's end while rows are bare numbers with one separator between them, as nearly all are.
+
+    This loop has few branches. Returns the next row, and the end of the line before it.
+    """
+    last = len(slots) - 1
+    while row < len(table) and position + 2 < len(text) and last >= 0:
+        end = position + (byte_at(text, position) == _RETURN)
+        if byte_at(text, end) != _LINE_FEED:
+            break
+        if len(keyword):
+            if not spells(text, end + 1, keyword) or byte_at(text, end + 1 + len(keyword)) != separator:
+                break
+            end += 1 + len(keyword)
+        for cell in range(last + 1):
+            start = end + 1
+            slot = slots[uint64(cell)]
+            if slot < 0:
+                end = start
+                while _MINUS <= byte_at(text, end) <= _NINE:
+                    end += 1
+            else:
+                value, end = scan_number(text, start, decimal_mark)
+                table[uint64(row), uint64(slot)] = value
+                if np.isnan(value):
+                    return row, position
+            if end == start or (cell < last and byte_at(text, end) != separator):
+                return row, position
+        end += byte_at(text, end) == _SPACE
+        if byte_at(text, end) != _LINE_FEED and byte_at(text, end) != _RETURN:
+            break
+        row, position = row + 1, end
+    return row, position
 
 
 @scanning

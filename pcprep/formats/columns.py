@@ -22,7 +22,7 @@ def cloud_from_named(names: Sequence[str], columns: Sequence[np.ndarray], wanted
     axes = [columns[place] for place in geometry[:3]]
     if any(column.ndim != 1 or column.dtype.kind not in "fiu" or len(column) != len(axes[0]) for column in axes):
         raise ShapeError("x, y and z must each have one real number for every point")
-    if len(names) == 3:
+    if not sources_of(other_names, wanted):
         return Shape(side_by_side(axes))
     attributes, blank = attributes_of(dict(zip(other_names, columns, strict=True)), wanted)
     return Shape(side_by_side(axes), attributes=attributes, blank=blank)

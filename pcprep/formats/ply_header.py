@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -47,7 +48,7 @@ class Element:
     count: int
     properties: list[Property] = field(default_factory=list)
 
-    @property
+    @cached_property
     def values(self) -> list[Property]:
         """The properties that are no lists."""
         return [item for item in self.properties if not item.is_list]
@@ -76,15 +77,23 @@ def read_header(data: bytes) -> Header:
                 encoding = name
             case ["element", name, count] if encoding and count.isdecimal() and len(count) < 19:
                 elements.append(Element(name, int(count)))
-            case ["property", kind, name] if elements and kind in _TYPE_OF:
-                elements[-1].properties.append(Property(name, _dtype(kind, encoding)))
-            case ["property", "list", length, kind, name] if elements and {length, kind} <= _TYPE_OF.keys():
-                elements[-1].properties.append(Property(name, _dtype(kind, encoding), _dtype(length, encoding)))
+            case ["property", *_] if elements and (item := _property(line, encoding)):
+                elements[-1].properties.append(item)
             case ["obj_info", side, count] if side in grid and count.isdecimal() and len(count) < 19:
                 grid[side] = int(count)
             case ["format" | "element" | "property", *_]:
                 raise ShapeError(f"the header's line {line[:60]!r} is not understood")
     return Header(encoding, elements, end.end(), math.prod(grid.values()) if min(grid.values()) > 1 else 0)
+
+
+@lru_cache(maxsize=256)  # The files of a dataset share these lines.
+def _property(line: str, encoding: str) -> Property | None:
+    match line.split():
+        case [_, kind, name] if kind in _TYPE_OF:
+            return Property(name, _dtype(kind, encoding))
+        case [_, "list", length, kind, name] if {length, kind} <= _TYPE_OF.keys():
+            return Property(name, _dtype(kind, encoding), _dtype(length, encoding))
+    return None
 
 
 def _dtype(kind: str, encoding: str) -> np.dtype:

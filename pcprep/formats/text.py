@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -29,6 +30,7 @@ _UTF16_WITHOUT_MARK = re.compile(rb"\0?(?:[\t-~]\0){4}")
 _MAX_EXPLAINED_BYTES = 1 << 12
 _QUOTED_BYTES = 60
 _BLOCK_ROWS = 1 << 14
+_SAMPLE_BYTES = 1 << 11
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ class Text:
 
     def read_rest(self, columns: Columns) -> np.ndarray:
         """All rows that are left, as (rows, len(columns.places)) float64."""
-        blocks = [self._read(_BLOCK_ROWS, columns)]
+        blocks = [self._read(_BLOCK_ROWS if columns.keyword else self._estimate_rows(columns.width), columns)]
         while self.remaining:
             blocks.append(self._read(_BLOCK_ROWS, columns))
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
@@ -137,6 +139,11 @@ class Text:
             cause += ", and no thousands separators"
         return ShapeError(f"line {1 + feeds + returns - pairs}: {cause}, found {quote!r}")
 
+    def _estimate_rows(self, width: int) -> int:
+        """Rather too many rows than too few: unused pages cost nothing, and joining blocks costs as much as a scan."""
+        lines = self.data.count(b"\n", self.position, self.position + _SAMPLE_BYTES)
+        return 1 + min(lines * (1 + self.remaining // _SAMPLE_BYTES) * 5 // 4, self.remaining // (2 * width))
+
     def _line_start(self) -> int:
         return 1 + max(self.data.rfind(end, 0, self.position) for end in (b"\n", b"\r"))
 
@@ -157,10 +164,8 @@ class Text:
         return match[0] if match else b""
 
     def _read(self, rows: int, columns: Columns, strict: bool = True) -> np.ndarray:
-        table = np.empty((rows, len(columns.places)))
-        slots = np.full(columns.width, -1)
-        for slot, cell in enumerate(columns.places):
-            slots[cell] = slot
+        places = tuple(columns.places)
+        table, slots = np.empty((rows, len(places))), _slots(places, columns.width)
         separator = BLANKS if columns.separator == " " else ord(columns.separator)
         keyword, mark = np.frombuffer(columns.keyword, np.uint8), ord(columns.decimal_mark)
         layout = slots, len(columns.wanted), keyword, separator, mark, columns.ragged, columns.holes
@@ -180,6 +185,14 @@ class Text:
             if slot % table.shape[1] < required and not math.isfinite(values[slot]):
                 self.position = int(position)
                 raise self.error("expected numbers that fit in float64")
+
+
+@lru_cache(maxsize=64)
+def _slots(places: tuple[int, ...], width: int) -> np.ndarray:
+    """The table's column for each of a row's cells, or -1."""
+    slots = np.full(width, -1)
+    slots[list(places)] = range(len(places))
+    return slots
 
 
 @kernel
