@@ -41,5 +41,6 @@ from .stages import Voxelize as Voxelize
 from .stages import register_stage as register_stage
 from .store.reader import Shards as Shards
 from .store.reader import open_shards as open_shards
+from .store.sparse import cells_of_runs as cells_of_runs
 
 __version__: str

@@ -27,6 +27,7 @@ class Field:
             is. A `value` is interpolated and averaged. A `class` is copied from the nearest, and pooled by majority.
         width: The numbers in a row, or None for a scalar.
         classes: The names that a class's numbers index. -1 is no class.
+        in_digest: False for an array that only repeats what the parent output holds. It has a checksum all the same.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Field:
     dtype: str = "float32"
     width: int | None = None
     classes: tuple[str, ...] = ()
+    in_digest: bool = True
 
     @property
     def is_vector(self) -> bool:
@@ -63,9 +65,9 @@ ATTRIBUTES = {
 }
 """The attributes of a `Shape` that are known by name. Any other is a plain value."""
 
+_GEOMETRY = {"points", "count", "cells", "runs", "lengths", "values"}
 # The arrays of shards, the keys of batches and the features that a trainer derives.
-_RESERVED = {"points", "count", "center", "scale", "label", "cells", "runs", "lengths", "values", "voxels", "index"}
-_RESERVED |= {"size", "height"}
+_RESERVED = _GEOMETRY | {"center", "scale", "voxel_size", "label", "voxels", "index", "size", "height"}
 
 
 def register_field(declared: Field) -> None:
@@ -118,6 +120,22 @@ class Schema:
 
     def per(self, per: Per) -> list[Field]:
         return [one for one in self.fields.values() if one.per == per]
+
+    @property
+    def geometry(self) -> list[str]:
+        """The names of the arrays that hold the clouds or the grids themselves."""
+        return [name for name in self.fields if name in _GEOMETRY]
+
+    @property
+    def attributes(self) -> list[Field]:
+        """The other fields that are per point or per cell."""
+        return [one for one in self.fields.values() if one.per != "item" and one.name not in _GEOMETRY]
+
+    def require(self, names: Iterable[str], whose: str) -> None:
+        """Raise if one of `names` is no field, and list those that there are. `whose` names the data."""
+        if absent := [name for name in names if name not in self]:
+            present = ", ".join(name for name in self if name not in _GEOMETRY) or "none"
+            raise InputError(f"{whose} has no field {absent[0]!r}. Beside its geometry it has {present}")
 
     def adding(self, *fields: Field) -> "Schema":
         return replace(self, fields=self.fields | {one.name: one for one in fields})

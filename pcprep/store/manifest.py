@@ -27,6 +27,7 @@ class Contents(TypedDict):
 class ArraySpec(Contents):
     dtype: str
     padded: NotRequired[Contents]  # Of clouds that are stored without padding: what a reader makes of them.
+    in_digest: NotRequired[bool]  # False where its field says so.
 
 
 def bytes_of(specs: Iterable[ArraySpec]) -> int:
@@ -97,11 +98,12 @@ class Manifest:
 
 def digest_of(classes: list[str], shards: dict[str, list[Shard]]) -> str:
     """The hash of the arrays as they are read, the ids and the labels. How they are stored is no part of it."""
-    contents = {
-        split: [(one.ids, one.labels, {name: as_read(spec) for name, spec in one.arrays.items()}) for one in listed]
-        for split, listed in shards.items()
-    }
+    contents = {split: [(one.ids, one.labels, _digested(one)) for one in listed] for split, listed in shards.items()}
     return fingerprint(classes, contents)
+
+
+def _digested(shard: Shard) -> dict[str, ArraySpec]:
+    return {name: as_read(spec) for name, spec in shard.arrays.items() if spec.get("in_digest", True)}
 
 
 def load_manifest(output: Place) -> Manifest:

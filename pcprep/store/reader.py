@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pcprep.advice import command
 from pcprep.errors import DamagedError, InputError, PcprepError
-from pcprep.fields import LABEL
-from pcprep.items import Arrays, Items
+from pcprep.fields import LABEL, POINTS, SCALE
+from pcprep.items import Arrays, Items, Notes, merged_notes
 from pcprep.progress import counted
 from pcprep.store.manifest import Manifest, Shard, as_read, bytes_of, find_manifest, load_manifest
 from pcprep.store.places import Location, Place, place_of
@@ -73,11 +75,42 @@ class Shards:
         """Where the output is, from any working directory. A secret in an address is left out."""
         return str(self.path.resolve())
 
+    @property
+    def notes(self) -> Notes:
+        """What the stage counted in this split."""
+        return merged_notes(shard.notes for shard in self._shards)
+
+    def stored_bytes(self, names: Iterable[str]) -> np.ndarray:
+        """Return the size of some arrays in each shard, as (shards,) int64."""
+        names = list(names)
+        return np.array([bytes_of(shard.arrays[name] for name in names) for shard in self._shards], np.int64)
+
+    def fetched_bytes(self, names: Iterable[str]) -> int:
+        """Return the most that reading some arrays of one shard asks of an object store, or 0 on a disk."""
+        if isinstance(self.path, Path):
+            return 0
+        if self.manifest.format == "hdf5":  # One file, with the arrays that are not wanted too.
+            return max(bytes_of(shard.arrays.values()) for shard in self._shards)
+        return int(self.stored_bytes(names).max())
+
+    def require(self, names: Iterable[str]) -> None:
+        """Raise if one of `names` is no field of the output."""
+        names = list(names)
+        if self.schema.grid and SCALE.name not in self.schema and {SCALE.name, "voxel_size"} & set(names):
+            output, stage = self.path.resolve(), self.manifest.stage
+            settings = self.manifest.recipe[stage] | {"points": self.manifest.recipe["resample"]["points"]}
+            raise InputError(
+                f"{self.path} was made without its shapes' sizes. Make it again with:\n"
+                f"  {command(output.parent, 'clean', output.name)}\n  {command(output.parent, stage, **settings)}"
+            )
+        self.schema.require(names, str(self.path))
+
     def read_items(self, index: int, names: Iterable[str] | None = None) -> Items:
-        """One shard's arrays, or those named, without padding. Each is checked against its checksum."""
-        shard = self._shards[index]
+        """Return one shard's arrays, or those named, without padding. Each is checked against its checksum."""
+        shard, names = self._shards[index], list(names or self.schema)
+        self.require(names)
         try:
-            return read_items(self.manifest.place_of(shard, self.path), shard, self.schema.only(names or self.schema))
+            return read_items(self.manifest.place_of(shard, self.path), shard, self.schema.only(names))
         except DamagedError:
             now = find_manifest(self.path)
             if now and shard.file not in {one.file for one in now.all_shards}:
@@ -85,14 +118,22 @@ class Shards:
             raise
 
     def read_shard(self, index: int, names: Iterable[str] | None = None) -> Arrays:
-        """The same with each per-point array as (n, npoint, ...), in which a short cloud is repeated."""
+        """Return the same with each per-point array as (n, npoint, ...), in which a short cloud is repeated."""
         return self.read_items(index, names).batched()
+
+    def unpadded(self, index: int) -> Arrays:
+        """Return `self[index]` for one cloud, with its `count` points and no padding."""
+        items, row = self._kept_items(int(self.shard_index[index])), int(self.row_index[index])
+        cloud = items.shape(row)
+        arrays = {one.name: items.arrays[one.name][row, ...] for one in self.schema.per("item")}
+        return {name: array.copy() for name, array in ({POINTS.name: cloud.points} | cloud.attributes | arrays).items()}
 
     def __getitem__(self, indices: Any) -> Arrays:
         """Arrays by name, with the shape of `indices` (a number, a slice, a list or a mask) in front.
 
         Points come as `points` (P, 3) and their attributes, with `count`, `center`, `scale` and `label`.
-        Voxels come as `label` and dense `voxels`: (G, G, G), or (R, G, G, G) with rotations.
+        Voxels come as `label` and dense `voxels`: (G, G, G), or (R, G, G, G) with rotations. So does each
+        per-cell field, with its own axis last.
         """
         shards, rows = self.shard_index[indices], self.row_index[indices]
         if shards.ndim == 0:
@@ -108,18 +149,24 @@ class Shards:
         return {name: array.reshape(shards.shape + array.shape[1:]) for name, array in result.items()}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_read_kept"}
+        return {name: value for name, value in vars(self).items() if name not in ("_kept_arrays", "_kept_items")}
 
     @cached_property
-    def _read_kept(self) -> Callable[[int], Arrays]:
+    def _kept_arrays(self) -> Callable[[int], Arrays]:
         return lru_cache(max(1, _KEPT_BYTES // max(map(self._bytes_of, self._shards))))(self.read_shard)
 
+    @cached_property
+    def _kept_items(self) -> Callable[[int], Items]:
+        return lru_cache(max(1, _KEPT_BYTES // int(self.stored_bytes(self.schema).max())))(self.read_items)
+
     def _rows(self, shard: int, rows: Selection) -> Arrays:
-        arrays = self._read_kept(shard)
+        arrays = self._kept_arrays(shard)
         if self.schema.grid is None:
             return {name: array[rows] for name, array in arrays.items()}
-        voxels = dense_voxels(arrays, rows, self.schema.grid)
-        return {"voxels": voxels[:, 0] if voxels.shape[1] == 1 else voxels, LABEL.name: arrays[LABEL.name][rows]}
+        grids = {"voxels": dense_voxels(arrays, rows, self.schema.grid)}
+        grids |= {one.name: dense_voxels(arrays, rows, self.schema.grid, one.name) for one in self.schema.attributes}
+        grids = {name: views[:, 0] if views.shape[1] == 1 else views for name, views in grids.items()}
+        return grids | {LABEL.name: arrays[LABEL.name][rows]}
 
     def _bytes_of(self, shard: Shard) -> int:
         return bytes_of(as_read(shard.arrays[name]) for name in self.schema)

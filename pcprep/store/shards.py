@@ -45,6 +45,8 @@ def laid_out(items: Items) -> tuple[Arrays, dict[str, ArraySpec]]:
     }
     for name, contents in padded.items():
         specs[name]["padded"] = contents
+    for name in (name for name, field in items.schema.fields.items() if not field.in_digest):
+        specs[name]["in_digest"] = False
     return arrays, specs
 
 

@@ -7,16 +7,25 @@ from pcprep.items import Arrays
 Selection = np.ndarray | slice
 
 
-def dense_voxels(arrays: Arrays, rows: Selection, grid: int) -> np.ndarray:
-    """(rows, views, G, G, G) float32 grids from a shard's sparse arrays."""
-    lengths, values = arrays["lengths"], arrays.get("values")
+def dense_voxels(arrays: Arrays, rows: Selection, grid: int, name: str = "values") -> np.ndarray:
+    """Return (rows, views, G, G, G, ...) grids from a shard's sparse arrays: the voxels, or a per-cell field.
+
+    An empty cell has 0, or the class -1. Without `values`, an occupied one has 1.
+    """
+    lengths, field = arrays["lengths"], arrays.get(name)
     ends, lengths = lengths.cumsum().reshape(lengths.shape)[rows], lengths[rows]
-    dense = np.zeros((*lengths.shape, grid**3), np.float32)
-    for view, end, length in zip(dense.reshape(-1, grid**3), ends.flat, lengths.flat, strict=True):
+    row_shape, dtype = ((), np.dtype(np.float32)) if field is None else (field.shape[1:], field.dtype)
+    dense = np.zeros((lengths.size, grid**3, *row_shape), dtype)
+    if dtype.kind == "i":
+        dense.fill(-1)
+    for view, end, length in zip(dense, ends.flat, lengths.flat, strict=True):
         span = slice(end - length, end)
-        cells = cells_of_runs(arrays["runs"][span]) if "runs" in arrays else arrays["cells"][span]
-        view[cells] = 1 if values is None else values[span]
-    return dense.reshape(*lengths.shape, grid, grid, grid)
+        if "runs" in arrays:
+            runs = arrays["runs"][span]
+            view[cells_of_runs(runs)] = 1 if field is None else field[span].repeat(runs[:, 1], axis=0)
+        else:
+            view[arrays["cells"][span]] = 1 if field is None else field[span]
+    return dense.reshape(*lengths.shape, grid, grid, grid, *row_shape)
 
 
 def cells_of_runs(runs: np.ndarray) -> np.ndarray:

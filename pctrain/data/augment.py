@@ -1,6 +1,7 @@
 """Augmentation of a whole batch at once, on the batch's device."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -35,19 +36,29 @@ class BatchRng:
 
 
 def augment(batch: Batch, schema: Schema, settings: Augmentation, rng: BatchRng) -> Batch:
+    """Return a batch with each shape moved at random. `schema` says what its entries are; others stay as they are.
+
+    Positions are scaled, turned and shifted, and directions turn with the surface. Every per-point field follows
+    its point through the shuffle and the dropout. Noise is added to `points` alone.
+    """
     if "voxels" in batch:
         return batch | {"voxels": _move_voxels(batch["voxels"], settings, rng)}
-    batch = _stretch(_choose_points(batch, settings, rng), rng.uniform(*settings.scale, 1, 3))
+    batch = _choose_points(batch, schema, settings, rng)
+    scales = rng.uniform(*settings.scale, 1, 3)
+    batch = _apply(batch, schema, ["position"], lambda vectors: vectors * scales)
+    # Directions stay normal to the surface under the inverse transpose.
+    batch = _apply(batch, schema, ["direction"], lambda vectors: functional.normalize(vectors / scales, dim=2))
     if settings.rotate != "none":
         batch = rotate(batch, schema, random_rotations(settings.rotate, rng))
-    points = batch["points"] + rng.uniform(-settings.shift, settings.shift, 1, 3)
+    shifts = rng.uniform(-settings.shift, settings.shift, 1, 3)
+    batch = _apply(batch, schema, ["position"], lambda vectors: vectors + shifts)
     if settings.jitter:
-        points += settings.jitter * rng.normal(*points.shape[1:])
-    return batch | {"points": points}
+        batch["points"] += settings.jitter * rng.normal(*batch["points"].shape[1:])
+    return batch
 
 
 def random_rotations(kind: Rotation, rng: BatchRng) -> Tensor:
-    """(count, 3, 3), uniform over the turns about Z, or over all rotations."""
+    """Return (count, 3, 3) matrices, uniform over the turns about Z, or over all rotations."""
     quaternions = rng.normal(4)  # A Gaussian has no preferred direction, in four dimensions or in two.
     if kind == "z":
         quaternions[:, 1:3] = 0
@@ -61,17 +72,20 @@ def random_rotations(kind: Rotation, rng: BatchRng) -> Tensor:
 
 
 def rotate(batch: Batch, schema: Schema, rotations: Tensor) -> Batch:
-    return batch | {name: batch[name] @ rotations.mT for name in ("points", "normals") if name in batch}
+    """Return a batch with its positions and directions turned by (B, 3, 3) matrices."""
+    return _apply(batch, schema, ["position", "direction"], lambda vectors: vectors @ rotations.mT.to(vectors.dtype))
 
 
-def _stretch(batch: Batch, scales: Tensor) -> Batch:
-    batch = batch | {"points": batch["points"] * scales}
-    if "normals" in batch:  # They stay normal to the surface under the inverse transpose.
-        batch["normals"] = functional.normalize(batch["normals"] / scales, dim=2)
-    return batch
+def _apply(batch: Batch, schema: Schema, kinds: list[str], move: Callable[[Tensor], Tensor]) -> Batch:
+    """Return a batch with `move`, which takes and gives (B, N, 3), applied to its vectors of these kinds."""
+    moved = dict(batch)
+    for name, field in schema.fields.items():
+        if field.kind in kinds and field.is_vector and name in batch:
+            moved[name] = move(batch[name]) if field.per == "point" else move(batch[name][:, None])[:, 0]
+    return moved
 
 
-def _choose_points(batch: Batch, settings: Augmentation, rng: BatchRng) -> Batch:
+def _choose_points(batch: Batch, schema: Schema, settings: Augmentation, rng: BatchRng) -> Batch:
     """Shuffle and drop. A dropped point becomes a copy of the first, so that the batch keeps its size.
 
     A short cloud keeps its `count` true points in front, and its padding repeats them.
@@ -88,8 +102,12 @@ def _choose_points(batch: Batch, settings: Augmentation, rng: BatchRng) -> Batch
         order = torch.where(is_dropped, order[..., :1], order)
     if may_be_short:
         order = order.gather(1, places % batch["count"][:, None])
-    index = order[..., None].expand(clouds, length, 3)
-    return batch | {name: batch[name].gather(1, index) for name in ("points", "normals") if name in batch}
+    chosen = dict(batch)
+    for field in schema.per("point"):
+        if field.name in batch:
+            index = order if field.width is None else order[..., None]
+            chosen[field.name] = batch[field.name].gather(1, index.expand(clouds, length, *field.row_shape))
+    return chosen
 
 
 def _move_voxels(voxels: SparseVoxels, settings: Augmentation, rng: BatchRng) -> SparseVoxels:

@@ -1,30 +1,27 @@
-"""Batches from one split of an output."""
+"""Batches from one split of an output, or from items in memory."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import torch
 
-from pcprep import Schema
-from pcprep.errors import InputError
-from pcprep.store.places import Location
-from pcprep.store.reader import Shards, open_shards
+from pcprep import InputError, Items, Output, Schema, Shards, open_shards
+from pcprep.toolkit import Location
 from pctrain.data.augment import BatchRng, augment
-from pctrain.data.budget import reading_room, window_for
 from pctrain.data.order import Purpose, Step, batch_slices, seed_for, shared_steps, span_of, whole_steps, windows_of
+from pctrain.data.prefetch import Prefetcher
 from pctrain.data.settings import DEFAULT_BUDGET, Augmentation, bytes_in
-from pctrain.data.supply import Supply
-from pctrain.data.tables import Batch, Form, Table, send
+from pctrain.data.tables import Batch, Table, empty_table, send, views_of
 
 
 class ShardLoader:
     """Gives every shape once an epoch, in batches that depend on (seed, epoch, step) alone.
 
-    A batch is a dict of tensors on `device`: `label`, `index` (into `shards.ids`), and either `points`
-    (B, N, 3), `count` and perhaps `normals`, or `voxels` (B, G, G, G). Each `for` loop is the next epoch.
+    A batch is a dict of tensors on `device`: `label`, `index` (into `shards.ids`), either `points` (B, N, 3) and
+    `count` or `voxels` (B, G, G, G), and each of `fields` under its name. Each `for` loop is the next epoch.
 
     Data that fits `memory_budget` is read once and shuffled as a whole: `order` is "global". Larger data is
     "streamed": each epoch deals the shards out to the ranks, which shuffle `window` of them at a time. Those
@@ -32,24 +29,27 @@ class ShardLoader:
 
     Args:
         path: An output, such as `cache/modelnet40/fps-1024`, or the address of one, such as `s3://bucket/fps-1024`.
-            Or any split of an open one, to stay with that version of it.
+            Or a `pcprep.Output`, or any split of an open one, to stay with that version of it.
         batch_size: The shapes in a step, over all ranks.
         shuffle: Draw the order, and one of a shape's stored rotations, at random. By default only "train" is.
         augmentation: None leaves the shapes as they are stored.
         npoint: Keep only each cloud's first points.
-        normals: Whether to load them. By default, if there are any.
-        sparse: Give voxels as `SparseVoxels`, and never as a dense array.
+        fields: Which others to load, such as `colors` or `scale`. By default, all that are per point or per cell.
+        normals: Adds that field to `fields`, or takes it out.
+        sparse: Give voxels as `SparseVoxels`, with the per-cell fields as its `attributes`, and no dense array.
         subset: The indices to use, or a mask, where not all. Without `shuffle`, sorted ones stream fastest.
         smallest_batch: A last batch of fewer shapes, or of fewer than `ranks`, joins the one before it.
-        memory_budget: Bytes for this loader. Or a size such as 8GB. By default, 2 GiB.
+        memory_budget: Bytes for this loader, or a size such as 8GB. By default, 2 GiB.
         window: Another loader's `window`, to get its order whatever the budget. It is 0 for the global order.
         rank: Which of `ranks` processes this is. With `shuffle` each gets a slice of every batch, and they must
             agree on `order`. Without, each gets some of the batches, whole.
     """
 
+    batch_sampler = None  # Lightning looks for it wherever there is a `sampler`.
+
     def __init__(
         self,
-        path: Location | Shards,
+        path: Location | Output | Shards,
         split: str = "train",
         batch_size: int = 32,
         seed: int = 0,
@@ -57,6 +57,7 @@ class ShardLoader:
         shuffle: bool | None = None,
         augmentation: Augmentation | None = None,
         npoint: int | None = None,
+        fields: Iterable[str] | None = None,
         normals: bool | None = None,
         sparse: bool = False,
         subset: np.ndarray | None = None,
@@ -72,31 +73,53 @@ class ShardLoader:
         _require_at_least(0, window=window, rank=rank)
         if rank >= ranks:
             raise InputError(f"rank must be below ranks, which is {ranks}, not {rank}")
-        self.shards = Shards(path.path, path.manifest, split) if isinstance(path, Shards) else open_shards(path, split)
+        self.shards = open_split(path, split)
         self.seed, self.augmentation, self.sparse = seed, augmentation, sparse
         self.shuffle = split == "train" if shuffle is None else shuffle
         self.indices = np.arange(len(self.shards))
         if subset is not None:
             self.indices = self.indices[subset]
         self.device, self.rank, self.ranks = torch.device(device), rank, ranks
-        self.epoch = 0
-        self.schema = select_fields(self.shards, npoint, normals=normals)
-        self.form = Form.of(self.schema)
-        self._supply = supply = Supply(self.shards, self.form)
-        self.memory_budget = budget = memory_budget or DEFAULT_BUDGET
-        self.window = window_for(budget, supply, self.indices, batch_size // ranks) if window is None else window
-        self._room = reading_room(budget, supply, self.indices, self.window)
+        self.epoch, self._start = 0, 0  # Where the next loop begins,
+        self._reached: tuple[int, int] | None = None  # and the epoch and step to which the last one has come.
+        self.schema = select_fields(self.shards, npoint, fields, normals=normals)
+        self.memory_budget = memory_budget or DEFAULT_BUDGET
+        self._prefetcher = Prefetcher(self.shards, self.schema, self.memory_budget)
+        self.window = self._prefetcher.window_for(self.indices, batch_size // ranks) if window is None else window
         self._steps = self._own_steps(batch_size, smallest_batch)
         if not self.window:
             self._held = np.unique(self.indices if self.shuffle else self.indices[span_of(self._steps)])
-            self._table = supply.load(self._held, self._room).to(self._home_of_table())
+            self._table = self._prefetcher.load(self._held).to(self._table_device())
 
     def __len__(self) -> int:
         return len(self._steps)
 
     def __iter__(self) -> Iterator[Batch]:
-        self.epoch += 1
-        return self.batches(self.epoch - 1)
+        """Yield the next epoch's batches. An iterator from which none is taken uses up no epoch."""
+        epoch, start = self.epoch, self._start
+        self.epoch, self._start = epoch + 1, 0
+        with closing(self.batches(epoch, start)) as batches:
+            for step, batch in enumerate(batches, start + 1):
+                self._reached = (epoch, step) if step < len(self) else (epoch + 1, 0)
+                yield batch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next loop this epoch. One that `load_state_dict` has put partway through it stays there."""
+        self.load_state_dict({"epoch": epoch, "step": self._start if epoch == self.epoch else 0})
+
+    def state_dict(self) -> dict[str, int]:
+        """Return the epoch and the step of the batch after the last that a `for` loop has taken."""
+        epoch, step = self._reached or (self.epoch, self._start)
+        return {"epoch": epoch, "step": step}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        """Make the next loop begin at the batch that `state_dict` named."""
+        self.epoch, self._start, self._reached = state["epoch"], state["step"], None
+
+    @property
+    def sampler(self) -> Self:
+        """The loader itself, since Lightning and hand-written loops call `loader.sampler.set_epoch`."""
+        return self
 
     @property
     def order(self) -> Literal["global", "streamed"]:
@@ -105,10 +128,10 @@ class ShardLoader:
     @property
     def views(self) -> int:
         """How many rotations of each shape are stored."""
-        return self._supply.views
+        return views_of(self.schema)
 
     def batches(self, epoch: int = 0, start: int = 0, view: int = 0) -> Generator[Batch, None, None]:
-        """One epoch's batches, from step `start` on. `view` is the stored rotation to take without `shuffle`."""
+        """Yield one epoch's batches, from step `start` on. `view` is the stored rotation to take without `shuffle`."""
         indices, views = self.indices, np.full(len(self.indices), view)
         if self.shuffle:
             random = np.random.default_rng(seed_for(self.seed, Purpose.ORDER, epoch))
@@ -123,9 +146,9 @@ class ShardLoader:
 
     def _streamed(self, epoch: int, start: int, indices: np.ndarray, views: np.ndarray) -> Iterator[Batch]:
         first = start + (self._steps[0].number if self._steps else 0)
-        windows = windows_of(self._steps, self._supply.homes[indices], self.window)
+        windows = windows_of(self._steps, self.shards.shard_index[indices], self.window)
         windows = [steps for steps in windows if steps[-1].number >= first]
-        with closing(self._supply.stream([indices[span_of(steps)] for steps in windows], self._room)) as tables:
+        with closing(self._prefetcher.stream([indices[span_of(steps)] for steps in windows])) as tables:
             for steps, table in zip(windows, tables, strict=True):
                 span = span_of(steps)
                 order = np.arange(span.stop - span.start)
@@ -136,20 +159,21 @@ class ShardLoader:
                     yield self._batch(epoch, step, table, rows, indices[span][rows], views[step.span])
 
     def _shards_shuffled(self, random: np.random.Generator) -> np.ndarray:
-        """The indices, shard after shard."""
+        """Return the indices, shard after shard."""
         turns = random.permutation(len(self.shards.shard_sizes))
-        return self.indices[np.argsort(turns[self._supply.homes[self.indices]], kind="stable")]
+        return self.indices[np.argsort(turns[self.shards.shard_index[self.indices]], kind="stable")]
 
     def _batch(
         self, epoch: int, step: Step, table: Table, rows: np.ndarray, indices: np.ndarray, views: np.ndarray
     ) -> Batch:
         named = {"label": torch.from_numpy(self.shards.labels[indices]), "index": torch.from_numpy(indices.copy())}
-        batch = {name: send(value, self.device) for name, value in (table.take(rows, views) | named).items()}
+        batch = {name: send(value, self.device) for name, value in (named | table.take(rows, views)).items()}
         if self.augmentation:
             seed = seed_for(self.seed, Purpose.AUGMENTATION, epoch, step.number)
             batch = augment(batch, self.schema, self.augmentation, BatchRng(seed, step.size, self.device, step.part))
         if "voxels" in batch and not self.sparse:
-            batch["voxels"] = batch["voxels"].dense()
+            voxels = batch["voxels"]
+            batch |= {"voxels": voxels.dense()} | {name: voxels.dense(name) for name in voxels.attributes}
         return batch
 
     def _own_steps(self, batch_size: int, smallest_batch: int) -> list[Step]:
@@ -161,9 +185,9 @@ class ShardLoader:
         batches = batch_slices(count, batch_size, max(smallest_batch, self.ranks))
         return shared_steps(batches, self.rank, self.ranks, apart=bool(self.window))
 
-    def _home_of_table(self) -> torch.device:
-        """Most of a GPU's memory is left to the model."""
-        size = self._supply.table_bytes(self._held)
+    def _table_device(self) -> torch.device:
+        """Return the loader's device, or the CPU if the table would take over a quarter of a GPU's free memory."""
+        size = self._prefetcher.table_bytes(self._held)
         is_too_large = self.device.type == "cuda" and size > torch.cuda.mem_get_info(self.device)[0] / 4
         return torch.device("cpu") if is_too_large else self.device
 
@@ -174,21 +198,69 @@ def _require_at_least(least: int, **values: int | None) -> None:
             raise InputError(f"{name} must be at least {least}, not {value}")
 
 
-def select_fields(shards: Shards, npoint: int | None, *, normals: bool | None = None) -> Schema:
-    """What is asked of an output, checked against what it holds."""
-    schema = shards.schema
-    if schema.npoint is None:
+def batches_of(
+    items: Sequence[Items],
+    fields: Iterable[str] | None,
+    npoint: int | None,
+    batch_size: int,
+    device: str | torch.device = "cpu",
+) -> Iterator[Batch]:
+    """Yield items that were prepared in memory as a sparse `ShardLoader` gives stored ones, in order.
+
+    Every stored view of every item is a row. A batch has no `label`, and its `index` is each row's place in `items`.
+    """
+    if not items:
+        return
+    whole, device = Items.concatenate(items), torch.device(device)
+    names, stored = _listed(fields), whole.schema
+    stored.require(names or (), "the prepared data")
+    schema = _selected(stored, npoint and stored.npoint and min(npoint, stored.npoint), names)
+    table = empty_table(schema, len(whole), int(whole.arrays["lengths"].sum()) if schema.grid else 0)
+    table.add(whole, np.arange(len(whole)))
+    table.to(device)
+    rows, views = np.divmod(np.arange(len(whole) * views_of(schema)), views_of(schema))
+    index = torch.from_numpy(np.arange(len(items)).repeat([len(one) for one in items])[rows])
+    for part in batch_slices(len(rows), batch_size):
+        batch = {"index": index[part]} | table.take(rows[part], views[part])
+        yield {name: send(value, device) for name, value in batch.items()}
+
+
+def open_split(data: Location | Output | Shards, split: str) -> Shards:
+    """Return a split of an output. One that is open already stays with its version."""
+    return Shards(data.path, data.manifest, split) if isinstance(data, Output | Shards) else open_shards(data, split)
+
+
+def select_fields(
+    shards: Shards, npoint: int | None, fields: Iterable[str] | None = None, *, normals: bool | None = None
+) -> Schema:
+    """Return the schema of what a `ShardLoader` with these arguments loads, or raise if the output lacks any of it."""
+    stored, names = shards.schema, _listed(fields)
+    if stored.npoint is None:
         if npoint or normals:
             raise InputError(f"{shards.path} holds voxels, but npoint and normals apply to points")
-        return schema
-    stored = schema.npoint
-    if npoint is not None and not 1 <= npoint <= stored:
+    elif npoint is not None and not 1 <= npoint <= stored.npoint:
         raise InputError(
-            f"{npoint} points were asked for, but {shards.path} has {stored} a shape. "
+            f"{npoint} points were asked for, but {shards.path} has {stored.npoint} a shape. "
             f"Ask for fewer, or store more: pcprep fps --npoint {npoint}"
         )
-    if normals and "normals" not in schema:
+    if normals and "normals" not in stored:
         raise InputError(f"normals were asked for, but {shards.path} has none: its source is clouds without them")
-    return replace(
-        schema.only(name for name in schema if name != "normals" or normals is not False), npoint=npoint or stored
-    )
+    names = [one.name for one in stored.attributes] if names is None else names
+    if normals is not None:
+        names = [name for name in names if name != "normals"] + ["normals"] * normals
+    shards.require(names)
+    return _selected(stored, npoint, names)
+
+
+def _listed(fields: Iterable[str] | None) -> list[str] | None:
+    """Return the names to load. Those that every batch has need no asking for."""
+    if fields is None:
+        return None
+    names = [fields] if isinstance(fields, str) else fields
+    return [name for name in names if name not in ("label", "index", "voxels")]
+
+
+def _selected(stored: Schema, npoint: int | None, names: list[str] | None) -> Schema:
+    """Return the schema of the geometry and of `names`: by default, of all attributes."""
+    names = [one.name for one in stored.attributes] if names is None else names
+    return replace(stored.only([*stored.geometry, *names]), npoint=npoint or stored.npoint)

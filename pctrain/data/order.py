@@ -63,12 +63,12 @@ def span_of(steps: list[Step]) -> slice:
     return slice(steps[0].span.start, steps[-1].span.stop) if steps else slice(0, 0)
 
 
-def windows_of(steps: list[Step], homes: np.ndarray, window: int) -> list[list[Step]]:
-    """Group steps whose shapes lie in `window` shards, or in more where one step's do.
+def windows_of(steps: list[Step], shard_index: np.ndarray, window: int) -> list[list[Step]]:
+    """Group the steps whose shapes lie in `window` shards, or in more where one step's do.
 
-    `homes` is the shard of each shape in the epoch's order.
+    `shard_index` is the shard of each shape in the epoch's order.
     """
-    visits = np.cumsum(np.diff(homes, prepend=-1) != 0, dtype=np.int32)
+    visits = np.cumsum(np.diff(shard_index, prepend=-1) != 0, dtype=np.int32)
     windows: list[list[Step]] = []
     for step in steps:
         if not windows or visits[step.span.stop - 1] - visits[windows[-1][0].span.start] >= window:

@@ -1,169 +1,195 @@
-"""Some shapes, held on one device, from which batches are taken by row.
+"""Some items, held on one device, from which batches are taken by row.
 
 A table is made empty and filled a shard at a time, so that loading needs no second copy of the data.
 """
 
-from collections.abc import Container
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pcprep import Schema
-from pcprep.items import Arrays
-from pcprep.store.sparse import cells_of_runs
+from pcprep import Field, Items, Schema, cells_of_runs
 from pctrain.data.voxels import SparseVoxels
 
 Batch = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Form:
-    """What to take of the stored arrays: the first `npoint` points, perhaps with normals, or a grid's voxels."""
+class Table:
+    """The fields of `schema` that are per item or per point, with each cloud cut or padded to its `npoint`."""
 
-    npoint: int | None = None
-    normals: bool = False
-    grid: int | None = None
-
-    @classmethod
-    def of(cls, schema: Schema) -> Self:
-        return cls(schema.npoint, "normals" in schema, schema.grid)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The arrays that are needed. Only density has `values`, and solids have `runs` in place of `cells`."""
-        if self.grid:
-            return ("cells", "lengths", "values", "runs")
-        return ("points", "count", "normals") if self.normals else ("points", "count")
-
-    def table(self, shards: list[Arrays], device: torch.device) -> "Table":
-        """A table of all the shapes in some arrays."""
-        first, sizes = shards[0], [len(shard[self.names[1]]) for shard in shards]
-        table: Table
-        if self.grid:
-            entries = sum(int(shard["lengths"].sum()) for shard in shards)
-            table = VoxelTable(sum(sizes), first["lengths"].shape[1], entries, self.grid, first)
-        else:
-            table = PointTable(sum(sizes), first["points"][:, : self.npoint].shape[1], self.normals)
-        for shard, size in zip(shards, sizes, strict=True):
-            table.add(shard, np.arange(size))
-        return table.to(device)
-
-
-class PointTable:
-    views = 1
-
-    def __init__(self, shapes: int, npoint: int, normals: bool) -> None:
-        self.npoint, self.device, self.filled = npoint, torch.device("cpu"), 0
-        names = ("points", "normals") if normals else ("points",)
-        self.columns = {name: _empty((shapes, npoint, 3), np.float32) for name in names}
-        self.columns["count"] = _empty((shapes,), np.int32)
+    def __init__(self, schema: Schema, items: int) -> None:
+        self.schema, self.device, self.filled = schema, torch.device("cpu"), 0
+        self.columns = {one.name: _empty(one, items) for one in schema.per("item") if one.name != "lengths"}
+        self.columns |= {one.name: _empty(one, items, schema.npoint or 0) for one in schema.per("point")}
 
     def clear(self) -> None:
         self.filled = 0
 
-    def add(self, shard: Arrays, rows: np.ndarray) -> None:
-        for run in _runs(rows):
-            room = slice(self.filled, self.filled + run.stop - run.start)
-            for name, column in self.columns.items():
-                stored = shard[name][run]
-                column.numpy()[room] = stored.clip(max=self.npoint) if name == "count" else stored[:, : self.npoint]
-            self.filled = room.stop
+    def add(self, items: Items, rows: np.ndarray) -> None:
+        npoint, stretches = self.schema.npoint or 0, _stretches(rows)
+        for name, column in self.columns.items():
+            stored = items.padded(name, npoint) if self.schema[name].per == "point" else items.arrays[name]
+            _copy(stored.clip(max=npoint) if name == "count" else stored, stretches, column.numpy()[self.filled :])
+        self.filled += len(rows)
 
     def to(self, device: torch.device) -> Self:
-        self.device, self.columns = device, {name: column.to(device) for name, column in self.columns.items()}
+        self.device, self.columns = device, {name: _moved(column, device) for name, column in self.columns.items()}
         return self
 
-    def take(self, rows: np.ndarray, views: np.ndarray | int = 0) -> Batch:
+    def take(self, rows: np.ndarray, views: np.ndarray) -> Batch:
         if self.device.type == "cpu":  # Torch would wake its threads for a copy that is over before they start.
-            return {name: torch.from_numpy(column.numpy().take(rows, 0)) for name, column in self.columns.items()}
-        index = send(torch.from_numpy(rows), self.device)
-        return {name: column.index_select(0, index) for name, column in self.columns.items()}
+            taken = {name: torch.from_numpy(column.numpy().take(rows, 0)) for name, column in self.columns.items()}
+        else:
+            index = send(torch.from_numpy(rows), self.device)
+            taken = {name: column.index_select(0, index) for name, column in self.columns.items()}
+        return self._with_long_classes(taken)
+
+    def _with_long_classes(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return `tensors` with the classes as int64, which torch's losses take."""
+        return {name: one.long() if self.schema[name].kind == "class" else one for name, one in tensors.items()}
 
 
-class VoxelTable:
-    """Keeps only the occupied cells, or a solid's runs of them, and works their coordinates out a batch at a time.
+class VoxelTable(Table):
+    """Also keeps the occupied cells, or a solid's runs of them, and works their coordinates out a batch at a time.
 
     `entries` counts those, and may be more than will be added: memory that is never written costs nothing.
-    `names` are the arrays that are stored.
     """
 
-    def __init__(self, shapes: int, views: int, entries: int, grid: int, names: Container[str]) -> None:
-        self.views, self.grid, self.device = views, grid, torch.device("cpu")
-        self.lengths = np.empty((shapes, views), np.int32)  # On the host, which sizes each batch.
-        self.ends = np.empty((shapes, views), np.int64)
-        name, shape = ("runs", (entries, 2)) if "runs" in names else ("cells", (entries,))
-        self.columns = {name: _empty(shape, np.int32)}
-        if "values" in names:
-            self.columns["values"] = _empty(shape, np.float32)
-        self.filled = self.used = 0
+    def __init__(self, schema: Schema, items: int, entries: int) -> None:
+        super().__init__(schema, items)
+        self.lengths = np.empty((items, views_of(schema)), np.int32)  # On the host, which sizes each batch.
+        self.ends = np.empty((items, views_of(schema)), np.int64)
+        self.entries, self.used = {one.name: _empty(one, entries) for one in schema.per("cell")}, 0
 
     def clear(self) -> None:
         self.filled = self.used = 0
 
-    def add(self, shard: Arrays, rows: np.ndarray) -> None:
-        lengths, room = shard["lengths"][rows], slice(self.filled, self.filled + len(rows))
+    def add(self, items: Items, rows: np.ndarray) -> None:
+        lengths, room = items.arrays["lengths"][rows], slice(self.filled, self.filled + len(rows))
         self.lengths[room], self.ends[room] = lengths, self.used + lengths.cumsum().reshape(lengths.shape)
-        self.filled = room.stop
-        starts = [0, *shard["lengths"].sum(1).cumsum().tolist()]
-        for run in _runs(rows):
-            first, last = starts[run.start], starts[run.stop]
-            for name, column in self.columns.items():
-                column.numpy()[self.used : self.used + last - first] = shard[name][first:last]
-            self.used += last - first
+        starts = [0, *items.arrays["lengths"].sum(1).cumsum().tolist()]
+        spans = [slice(starts[stretch.start], starts[stretch.stop]) for stretch in _stretches(rows)]
+        for name, column in self.entries.items():
+            _copy(items.arrays[name], spans, column.numpy()[self.used :])
+        self.used += int(lengths.sum())
+        super().add(items, rows)
 
     def to(self, device: torch.device) -> Self:
-        if "runs" not in self.columns:  # Expanded on a device, they would make the host wait for each batch's size.
-            self.device = device
-        self.columns = {name: column[: self.used].to(self.device) for name, column in self.columns.items()}
-        return self
+        if "runs" in self.entries:  # Expanded on a device, they would make the host wait for each batch's size.
+            return self
+        self.entries = {name: _moved(column[: self.used], device) for name, column in self.entries.items()}
+        return super().to(device)
 
-    def take(self, rows: np.ndarray, views: np.ndarray | int = 0) -> Batch:
-        lengths, ends = self.lengths[rows, views], self.ends[rows, views]
+    def take(self, rows: np.ndarray, views: np.ndarray) -> Batch:
+        lengths, ends, grid = self.lengths[rows, views], self.ends[rows, views], self.schema.grid or 0
         spans = [slice(start, end) for start, end in zip((ends - lengths).tolist(), ends.tolist(), strict=True)]
         # The same steps in either library. On the CPU, NumPy divides integers in vectors and torch does not.
         library: Any = np if self.device.type == "cpu" else torch
-        columns: dict[str, Any] = {name: one.numpy() if library is np else one for name, one in self.columns.items()}
-        if "runs" in columns:
-            runs = [columns["runs"][span] for span in spans]
-            columns, spans = {"cells": cells_of_runs(np.concatenate(runs))}, [slice(None)]
-            lengths = np.array([one[:, 1].sum() for one in runs])
-        cells = library.empty((4, int(lengths.sum())), dtype=library.int32, device=columns["cells"].device)
+        stored: dict[str, Any] = {name: one.numpy() if library is np else one for name, one in self.entries.items()}
+        parts = {name: [column[span] for span in spans] for name, column in stored.items()}
+        if "runs" in parts:
+            lengths, runs = np.array([one[:, 1].sum() for one in parts["runs"]]), np.concatenate(parts.pop("runs"))
+            parts = {name: [np.concatenate(part).repeat(runs[:, 1], axis=0)] for name, part in parts.items()}
+            parts["cells"] = [cells_of_runs(runs)]
+        cells = library.empty((4, int(lengths.sum())), dtype=library.int32, device=parts["cells"][0].device)
         spare, x, y, z = cells
-        library.concatenate([columns["cells"][span] for span in spans], out=z)  # (x * grid + y) * grid + z
+        library.concatenate(parts.pop("cells"), out=z)  # (x * grid + y) * grid + z
         for whole, quotient in ((z, y), (y, x)):
-            library.floor_divide(whole, self.grid, out=quotient)
-            whole -= library.multiply(quotient, self.grid, out=spare)
+            library.floor_divide(whole, grid, out=quotient)
+            whole -= library.multiply(quotient, grid, out=spare)
         shape = np.arange(len(rows), dtype=np.int32).repeat(lengths)
         cells[0] = shape if library is np else send(torch.from_numpy(shape), self.device)
-        if "values" in columns:
-            values = library.concatenate([columns["values"][span] for span in spans])
-        else:
-            values = library.ones_like(z, dtype=library.float32)
-        return {"voxels": SparseVoxels(torch.as_tensor(cells), torch.as_tensor(values), len(rows), self.grid)}
+        joined = {name: torch.as_tensor(library.concatenate(part)) for name, part in parts.items()}
+        values = joined.pop("values") if "values" in joined else library.ones_like(z, dtype=library.float32)
+        attributes = self._with_long_classes(joined)
+        voxels = SparseVoxels(torch.as_tensor(cells), torch.as_tensor(values), len(rows), grid, attributes)
+        return {"voxels": voxels} | super().take(rows, views)
 
 
-Table = PointTable | VoxelTable
+def empty_table(schema: Schema, items: int, entries: int) -> Table:
+    return VoxelTable(schema, items, entries) if schema.grid else Table(schema, items)
+
+
+def table_bytes(schema: Schema, items: int, entries: int) -> int:
+    """Return the size of `empty_table`."""
+    each = row_bytes(schema.per("item")) + (schema.npoint or 0) * row_bytes(schema.per("point"))
+    ends = 8 * views_of(schema) if schema.grid else 0
+    return items * (each + ends) + entries * row_bytes(schema.per("cell"))
+
+
+def row_bytes(fields: Iterable[Field]) -> int:
+    return sum(np.dtype(one.dtype).itemsize * math.prod(one.row_shape) for one in fields)
+
+
+def views_of(schema: Schema) -> int:
+    """Return how many rotations of each shape are stored."""
+    return schema["lengths"].width or 1 if schema.grid else 1
 
 
 def send(value: Any, device: torch.device) -> Any:
     """Copy a batch's entry without waiting for the work that the device has queued, which takes pinned memory."""
     if isinstance(value, SparseVoxels):
-        return replace(value, cells=send(value.cells, device), values=send(value.values, device))
+        attributes = {name: send(one, device) for name, one in value.attributes.items()}
+        return replace(value, cells=send(value.cells, device), values=send(value.values, device), attributes=attributes)
     if device.type == "cuda" and value.is_cpu:
         return value.pin_memory().to(device, non_blocking=True)
-    return value.to(device)
+    return _moved(value, device)
 
 
-def _empty(shape: tuple[int, ...], dtype: type[np.generic]) -> Tensor:
-    """NumPy asks the system for huge pages, which makes filling a large table faster than one of torch's."""
-    return torch.from_numpy(np.empty(shape, dtype))
+def _moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """Return `tensor` on a device. Apple's has no float64."""
+    return (tensor.float() if tensor.dtype == torch.float64 and device.type == "mps" else tensor).to(device)
 
 
-def _runs(rows: np.ndarray) -> list[slice]:
-    """The stretches of consecutive numbers. Slices are copied straight, where an index would make a temporary."""
+def _empty(field: Field, *rows: int) -> Tensor:
+    """Return room for a field. NumPy asks the system for huge pages, which are faster to fill than torch's."""
+    dtype = "int32" if field.dtype == "uint32" else field.dtype  # Torch cannot compute with uint32.
+    return torch.from_numpy(np.empty((*rows, *field.row_shape), dtype))
+
+
+def _stretches(rows: np.ndarray) -> list[slice]:
+    """Return the stretches of consecutive numbers. Slices are copied straight, where an index makes a temporary."""
     gaps = np.flatnonzero(np.diff(rows) != 1)
     firsts, lasts = [int(rows[0]), *rows[gaps + 1].tolist()], [*rows[gaps].tolist(), int(rows[-1])]
     return [slice(first, last + 1) for first, last in zip(firsts, lasts, strict=True)]
+
+
+def _copy(source: np.ndarray, spans: list[slice], room: np.ndarray) -> None:
+    """Copy some spans of `source` to the start of `room`, one after another."""
+    for span in spans:
+        room[: span.stop - span.start] = source[span]
+        room = room[span.stop - span.start :]
+
+
+class Form:
+    def __init__(self, npoint: int | None, normals: bool, grid: int | None) -> None:
+        self.npoint, self.normals, self.grid = npoint, normals, grid
+
+    def table(self, shards: list[dict[str, np.ndarray]], device: torch.device) -> Any:
+        first = shards[0]
+        pers = {
+            "cells": "cell",
+            "runs": "cell",
+            "values": "cell",
+            "lengths": "item",
+            "count": "item",
+            "points": "point",
+        }
+        pers = {
+            name: per for name, per in (pers | {"normals": "point"} if self.normals else pers).items() if name in first
+        }
+        rows = {name: first[name].shape[2 if per == "point" else 1 :] for name, per in pers.items()}
+        fields = {name: Field(name, pers[name], "value", first[name].dtype.name, *row) for name, row in rows.items()}
+        schema = Schema(fields, None if self.grid else first["points"][:, : self.npoint].shape[1], self.grid)
+        table: Any = empty_table(schema, len(shards), sum(int(np.sum(one.get("lengths", 0))) for one in shards))
+        for one in shards:
+            arrays = {
+                name: one[name][0, : one["count"][0]] if per == "point" else one[name] for name, per in pers.items()
+            }
+            table.add(Items(np.arange(1), schema, arrays), np.arange(1))
+        table.views = views_of(schema)
+        return table.to(device)

@@ -5,11 +5,12 @@ import pytest
 import torch
 from torch.nn import functional
 
-from pcprep import Schema
+from pcprep import Field, Schema
 from pctrain import Augmentation
 from pctrain.data.augment import BatchRng, augment, random_rotations
 from pctrain.data.voxels import SparseVoxels
 
+SCHEMA = Schema().adding(Field("points", kind="position", width=3), Field("normals", kind="direction", width=3))
 CPU = torch.device("cpu")
 NOTHING = Augmentation(scale=(1, 1), shift=0, shuffle_points=False, mirror=False)
 
@@ -22,7 +23,7 @@ def planes(count=64, points=50):
 
 
 def augmented(batch, count=64, **changes):
-    return augment(batch, Schema(), replace(NOTHING, **changes), BatchRng(0, count, CPU))
+    return augment(batch, SCHEMA, replace(NOTHING, **changes), BatchRng(0, count, CPU))
 
 
 def test_with_everything_off_nothing_changes():

@@ -29,9 +29,9 @@ def outputs(tmp_path_factory):
 @pytest.fixture
 def reads(monkeypatch):
     """The shards that are read, in order."""
-    seen, read_shard = [], Shards.read_shard
+    seen, read_items = [], Shards.read_items
     monkeypatch.setattr(
-        Shards, "read_shard", lambda self, index, *names: seen.append(index) or read_shard(self, index, *names)
+        Shards, "read_items", lambda self, index, *names: seen.append(index) or read_items(self, index, *names)
     )
     return seen
 
@@ -40,7 +40,7 @@ def joined(batches, name="index"):
     return torch.cat([batch[name] for batch in batches])
 
 
-def homes_of(loader, indices):
+def shards_of(loader, indices):
     return set(np.searchsorted(np.cumsum(loader.shards.shard_sizes), indices.numpy(), side="right").tolist())
 
 
@@ -96,8 +96,8 @@ def test_any_ranks_window_and_subset_give_each_stored_shape_once(outputs, seed):
 def test_streamed_batches_mix_the_shards_of_a_window_anew_each_epoch(outputs):
     loader = ShardLoader(outputs["points"], batch_size=8, window=6)
     first, second = list(loader), list(loader)
-    assert np.mean([len(homes_of(loader, batch["index"])) for batch in first]) > 3.5
-    assert homes_of(loader, joined(first[:3])) != homes_of(loader, joined(second[:3]))
+    assert np.mean([len(shards_of(loader, batch["index"])) for batch in first]) > 3.5
+    assert shards_of(loader, joined(first[:3])) != shards_of(loader, joined(second[:3]))
 
 
 @pytest.mark.parametrize("name", ["points", "voxels"])
@@ -109,7 +109,7 @@ def test_a_stream_resumes_at_any_step_without_the_shards_before_its_window(outpu
         loader = ShardLoader(outputs[name], memory_budget=10**9, **settings)
         for resumed, expected in zip(loader.batches(4, start), whole[start:], strict=True):
             assert torch.equal(resumed[name], expected[name])
-        needed = {home for batch in whole[start:] for home in homes_of(loader, batch["index"])}
+        needed = {shard for batch in whole[start:] for shard in shards_of(loader, batch["index"])}
         assert len(set(reads) - needed) < loader.window
 
 
