@@ -21,6 +21,7 @@ _SPELLINGS = {
     "segment": "segment segments label labels classification class classes semantic semanticlabel classid labelid seg",
 }
 _NATIVE_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_NATIVE_TYPES = {np.dtype(code) for code in "bBhHiIlLqQfd"}
 _PACKED_COLORS = ("rgb", "rgba")
 _NAMELESS = re.compile(r"[\W_]*|Unnamed: \d+")  # The second is what pandas calls a column without a name.
 _HEAD_ROWS = 32
@@ -113,18 +114,22 @@ def _own_name(name: str) -> str:
 
 def _native(array: np.ndarray) -> np.ndarray:
     """The array in a type that kernels take."""
+    if array.dtype in _NATIVE_TYPES:
+        return array
     if array.dtype.kind == "b":
         return array.view(np.uint8)
-    if array.dtype.kind == "f" and array.dtype not in _NATIVE_FLOATS:
+    if array.dtype.kind == "f":
         return array.astype(np.float32 if array.dtype.itemsize <= 4 else np.float64)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def _has_values(array: np.ndarray) -> bool:
     """Whether anything but zeros and NaN is there. The first rows nearly always tell."""
+    if array.size and abs(array.item(0)) > 0:
+        return True
     if array.dtype.kind != "f":
-        return bool(np.count_nonzero(array[:_HEAD_ROWS]) or array.any())
-    return bool(np.count_nonzero(abs(array[:_HEAD_ROWS]) > 0) or (abs(array) > 0).any())
+        return bool(array[:_HEAD_ROWS].any() or array.any())
+    return bool((abs(array[:_HEAD_ROWS]) > 0).any() or (abs(array) > 0).any())
 
 
 def _normals(parts: list[np.ndarray]) -> np.ndarray | None:
@@ -163,8 +168,8 @@ def _unpacked(packed: np.ndarray) -> list[np.ndarray]:
     """The red, green and blue bytes of PCL's 0xAARRGGBB, whose 32 bits may be declared a float."""
     if packed.ndim != 1 or packed.dtype.itemsize != 4:
         return [packed]
-    blue, green, red, _ = packed.astype(packed.dtype.newbyteorder("<"), copy=False)[:, None].view(np.uint8).T
-    return [red, green, blue]
+    channels = packed.view(np.uint32).astype("<u4", copy=False)[:, None].view(np.uint8)
+    return [channels[:, 2], channels[:, 1], channels[:, 0]]
 
 
 def _intensity(parts: list[np.ndarray]) -> np.ndarray | None:

@@ -3,7 +3,7 @@
 import io
 import os
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import laspy
 import lazrs
@@ -21,10 +21,12 @@ from pcprep.shape import Shape
 _RECORD_COUNT = struct.Struct("<100xI")
 _RECORD_HEADER_BYTES = 54
 # Point formats from 6 on compress each of these layers by itself, so the unwanted ones cost nothing.
-_Layer = laspy.DecompressionSelection
-_XYZ_AND_FLAGS = _Layer.base() | _Layer.Z | _Layer.FLAGS
-_ALL_LAYERS = _Layer.all()
-_LAYER_OF = {"colors": _Layer.RGB, "intensity": _Layer.INTENSITY, "segment": _Layer.CLASSIFICATION}
+_XYZ_AND_FLAGS = lazrs.SELECTIVE_DECOMPRESS_Z | lazrs.SELECTIVE_DECOMPRESS_FLAGS
+_LAYER_OF = {
+    "colors": lazrs.SELECTIVE_DECOMPRESS_RGB,
+    "intensity": lazrs.SELECTIVE_DECOMPRESS_INTENSITY,
+    "segment": lazrs.SELECTIVE_DECOMPRESS_CLASSIFICATION,
+}
 _NAME_OF = {"X": "_", "Y": "_", "Z": "_", "withheld": "_", "classification": "segment"}
 _USUAL_RATIO = 30  # Real surveys compress less than this.
 _FLAGS_BYTE = 15
@@ -38,43 +40,51 @@ def parse(data: bytes, wanted: Wanted = None) -> Shape:
     with blaming_the_file("LAS"):
         if data.startswith(b"LASF"):  # laspy would loop over any number of records.
             require_room(_RECORD_COUNT.unpack_from(data)[0], "header records", _RECORD_HEADER_BYTES, len(data))
-        reader = laspy.LasReader(io.BytesIO(data), read_evlrs=False, decompression_selection=_XYZ_AND_FLAGS)
-        header = reader.header
+        header = laspy.LasHeader.read_from(io.BytesIO(data), read_evlrs=False)
         require_modest_count(header.point_count, "points")
         if header.point_count == 0:
             raise ShapeError("the file has no points")
         names = [_NAME_OF.get(dimension.name, dimension.name) for dimension in header.point_format.dimensions]
-        sources = sources_of(names, wanted)
+        sources, size = sources_of(names, wanted), header.point_format.size
         if header.are_points_compressed:
-            for name, places in sources.items():
-                is_standard = header.point_format.dimensions[places[0]].is_standard
-                reader.decompression_selection |= _LAYER_OF.get(name, _ALL_LAYERS) if is_standard else _ALL_LAYERS
-            blocks = _decompress(data, reader, _USUAL_RATIO * len(data) // header.point_format.size if sources else 0)
-            if not sources:
-                return Shape(_joined([_scaled(block, header) for block in blocks]))
-            records = _joined([block.view(np.uint8) for block in blocks])
+            blocks: Iterable[np.ndarray] = _decompress(data, header, size, sources)
         else:
-            start, size = header.offset_to_point_data, header.point_format.size
+            start = header.offset_to_point_data
             require_room(header.point_count, "points", size, len(data) - start)
-            records = np.frombuffer(data, np.uint8, header.point_count * size, start)
-        points = _scaled(records, header)
+            blocks = [np.ndarray((header.point_count, size), np.uint8, data, start)]
         if not sources:
-            return Shape(points)
-        columns, zeros = _dimensions(records, header.point_format, names, sources)
+            return Shape(_joined([_scaled(block, header) for block in blocks]))
+        records = _joined(list(blocks))
+        columns, zeros = _dimensions(records.reshape(-1), header.point_format, names, sources)
     attributes, blank = attributes_of(columns, wanted)
-    return Shape(points, attributes=attributes, blank=(*zeros, *blank))
+    return Shape(_scaled(records, header), attributes=attributes, blank=(*zeros, *blank))
 
 
-def _decompress(data: bytes, reader: laspy.LasReader, trusted_count: int) -> Iterator[np.ndarray]:
-    """Yield the records in blocks, so that memory is spent only on points that are really there.
+def _decompress(
+    data: bytes, header: laspy.LasHeader, size: int, sources: Mapping[str, tuple[int, ...]]
+) -> Iterator[np.ndarray]:
+    """Yield the records as (points, size) bytes, in blocks, so that memory is spent only on points that are there.
 
-    A file that counts no more than `trusted_count` comes in one block.
+    If attributes are wanted, all records are kept anyway, so a file of a usual length for its count is one block.
     """
-    chunks = _checked_chunks(data, reader.header)
+    settings = header.vlrs[header.vlrs.index("LasZipVlr")].record_data
+    chunks = _checked_chunks(data, header, settings)
     threads = len(chunks) > 1 and max(chunks) <= _BLOCK_POINTS and os.getpid() == _PROCESS_WITH_THREADS
-    reader.laz_backend = laspy.LazBackend.LazrsParallel if threads else laspy.LazBackend.Lazrs
-    whole_chunks = _BLOCK_POINTS // chunks[0] * chunks[0] if threads else _BLOCK_POINTS
-    return (block.array for block in reader.chunk_iterator(max(whole_chunks, trusted_count)))
+    layers = _XYZ_AND_FLAGS
+    for name, places in sources.items():
+        is_own_layer = name in _LAYER_OF and header.point_format.dimensions[places[0]].is_standard
+        layers |= _LAYER_OF[name] if is_own_layer else lazrs.SELECTIVE_DECOMPRESS_ALL
+    stream = io.BytesIO(data)
+    stream.seek(header.offset_to_point_data)
+    decompressor = lazrs.ParLasZipDecompressor if threads else lazrs.LasZipDecompressor
+    points = decompressor(stream, settings, lazrs.DecompressionSelection(layers))
+    step = _BLOCK_POINTS // chunks[0] * chunks[0] if threads else _BLOCK_POINTS
+    if sources and header.point_count * size <= _USUAL_RATIO * len(data):
+        step = header.point_count
+    for start in range(0, header.point_count, step):
+        block = np.zeros((min(step, header.point_count - start), size), np.uint8)
+        points.decompress_many(block.reshape(-1))
+        yield block
 
 
 def _joined(blocks: list[np.ndarray]) -> np.ndarray:
@@ -129,9 +139,7 @@ def _used_bits(data: np.ndarray, size: int) -> np.ndarray:
 
 def _scaled(records: np.ndarray, header: laspy.LasHeader) -> np.ndarray:
     """The records' coordinates, with NaN for withheld points, which the specification counts as deleted."""
-    count = records.nbytes // header.point_format.size
-    steps = np.ndarray((count, 3), "<i4", records, 0, (header.point_format.size, 4))
-    flags = np.ndarray(count, np.uint8, records, _FLAGS_BYTE, (header.point_format.size,))
+    steps, flags, count = records[:, :12].view("<i4"), records[:, _FLAGS_BYTE], len(records)
     # LAS 1.0 has no such flag, and the point formats from 6 on keep it in another bit.
     withheld = 0 if header.version.minor == 0 else 0x80 if header.point_format.id < 6 else 0x04
     points = np.empty((count, 3))
@@ -150,9 +158,8 @@ def _scale(
         points[row, 2] = steps[row, 2] * scale_z + offset_z
 
 
-def _checked_chunks(data: bytes, header: laspy.LasHeader) -> list[int]:
-    """The most points that each compressed chunk holds. lazrs allocates on the word of the table of chunks."""
-    settings = header.vlrs[header.vlrs.index("LasZipVlr")].record_data
+def _checked_chunks(data: bytes, header: laspy.LasHeader, settings: bytes) -> list[int]:
+    """The most points that each compressed chunk holds. Checked, since lazrs allocates what the table says."""
     coding = lazrs.LazVlr(settings)
     if coding.item_size() != header.point_format.size:
         raise ShapeError("the header and the compressed points disagree about the size of a point")

@@ -2,6 +2,8 @@
 
 import re
 import struct
+from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -20,6 +22,7 @@ from pcprep.shape import Shape
 MAX_VALUES_A_POINT = 1 << 16
 _MAX_HEADER_BYTES = 1 << 20
 _LAST_LINE = re.compile(rb"\nDATA [^\n]*\n")
+_ENTRY = re.compile(r"^[ \t]*+([A-Za-z]++)[ \t]++([^#\n]+)", re.MULTILINE)
 _TYPES = {code: np.dtype(f"<{code.lower()}") for code in ["F4", "F8", "I1", "I2", "I4", "I8", "U1", "U2", "U4", "U8"]}
 _SIZES = struct.Struct("<II")
 _LZF_BEST_RATIO = 88  # Three bytes stand for at most 264.
@@ -27,53 +30,60 @@ _OPAQUE = 0xFF000000
 
 
 class _Header(NamedTuple):
-    """A field has a name, a type and a count of values. `size` is the header's own, in bytes."""
+    """A field has a name, a type, a count of values and an offset in the record, whose size ends `offsets`.
 
-    names: list[str]
-    types: list[np.dtype]
-    counts: list[int]
+    `size` is the header's own, in bytes.
+    """
+
+    names: Sequence[str]
+    types: Sequence[np.dtype]
+    counts: Sequence[int]
+    offsets: Sequence[int]
     points: int
     is_organized: bool
     encoding: str
     size: int
 
-    @property
-    def offsets(self) -> list[int]:
-        """Where each field starts in a record, and last the record's size."""
-        return [0, *accumulate(kind.itemsize * count for kind, count in zip(self.types, self.counts, strict=True))]
-
 
 def parse(data: bytes, wanted: Wanted = None) -> Shape:
     header = _read_header(data)
-    if header.points == 0:
+    if header.points <= 0:
         raise ShapeError("the file has no points")
     cloud = _read_text(data, header, wanted) if header.encoding == "ascii" else _read_binary(data, header, wanted)
     return mark_zero_holes(cloud) if header.is_organized else cloud
 
 
 def _read_header(data: bytes) -> _Header:
-    """Any version is read. COUNT is optional, and so is either POINTS or WIDTH. A field of no values is left out."""
+    """Any version is read. COUNT is optional, and so is either POINTS or WIDTH."""
     last_line = _LAST_LINE.search(data, 0, _MAX_HEADER_BYTES)
     if last_line is None:
         require_single_bytes(data)
         raise ShapeError("not a PCD file: its header has no DATA line")
-    lines = (line.split() for line in data[: last_line.end()].decode("utf-8-sig", "replace").split("\n"))
-    entries = {words[0].upper(): words[1:] for words in lines if len(words) > 1}
+    text = data[: last_line.end()].decode("utf-8-sig", "replace")
+    entries = {key.upper(): value for key, value in _ENTRY.findall(text)}
     with blaming_the_file("PCD"):
-        names = entries["FIELDS"]
-        types = [_TYPES[kind + size] for kind, size in zip(entries["TYPE"], entries["SIZE"], strict=True)]
-        counts = [int(count) for count in entries.get("COUNT", ["1"] * len(names))]
-        width, height = (int(entries.get(side, ["1"])[0]) for side in ("WIDTH", "HEIGHT"))
-        points = int(entries["POINTS"][0]) if "POINTS" in entries else int(entries["WIDTH"][0]) * height
-        [encoding, *_] = entries["DATA"]
-    if not len(names) == len(types) == len(counts) or min(points, *counts) < 0 or not any(counts):
-        raise ShapeError("not a valid PCD file: each field needs a size, a type and a count, and no count is negative")
+        fields = _parse_fields(entries["FIELDS"], entries["TYPE"], entries["SIZE"], entries.get("COUNT"))
+        width, height = int(entries.get("WIDTH", 1)), int(entries.get("HEIGHT", 1))
+        points = int(entries["POINTS"]) if "POINTS" in entries else int(entries["WIDTH"]) * height
+        [encoding, *_] = entries["DATA"].split()
     if encoding not in ("ascii", "binary", "binary_compressed", "binaryscompressed"):
         raise ShapeError(f"the encoding {encoding[:60]!r} is not ascii, binary or binary_compressed")
-    require_modest_count(sum(counts), "values for each point", MAX_VALUES_A_POINT)
-    kept = [place for place, count in enumerate(counts) if count]
-    names, types, counts = [names[i] for i in kept], [types[i] for i in kept], [counts[i] for i in kept]
-    return _Header(names, types, counts, points, min(width, height) > 1, encoding, last_line.end())
+    return _Header(*fields, points, min(width, height) > 1, encoding, last_line.end())
+
+
+@lru_cache(maxsize=64)  # The files of a dataset share their fields.
+def _parse_fields(
+    names: str, kinds: str, sizes: str, counts: str | None
+) -> tuple[Sequence[str], Sequence[np.dtype], Sequence[int], Sequence[int]]:
+    """Return the names, types, counts and offsets of `_Header`. A field of no values is left out."""
+    types = [_TYPES[kind + size] for kind, size in zip(kinds.split(), sizes.split(), strict=True)]
+    numbers = [1] * len(types) if counts is None else [int(count) for count in counts.split()]
+    if not len(names.split()) == len(types) == len(numbers) or min(numbers) < 0 or not any(numbers):
+        raise ShapeError("not a valid PCD file: each field needs a size, a type and a count that is not negative")
+    require_modest_count(sum(numbers), "values for each point", MAX_VALUES_A_POINT)
+    kept = [field for field in zip(names.split(), types, numbers, strict=True) if field[2]]
+    kept_names, kept_types, kept_counts = zip(*kept, strict=True)
+    return kept_names, kept_types, kept_counts, [0, *accumulate(kind.itemsize * count for _, kind, count in kept)]
 
 
 def _read_text(data: bytes, header: _Header, wanted: Wanted) -> Shape:
@@ -123,8 +133,8 @@ def _read_binary(data: bytes, header: _Header, wanted: Wanted) -> Shape:
     columns: list[np.ndarray] = []
     for kind, count, offset in zip(header.types, header.counts, offsets, strict=True):
         start, step = (header.size + offset, size) if is_plain else (header.points * offset, count * kind.itemsize)
-        field = np.ndarray((header.points, count), kind, data, start, (step, kind.itemsize))
-        columns.append(field[:, 0] if count == 1 else field)
+        shape, strides = ((header.points,), (step,)) if count == 1 else ((header.points, count), (step, kind.itemsize))
+        columns.append(np.ndarray(shape, kind, data, start, strides))
     return cloud_from_named(header.names, columns, wanted)
 
 

@@ -97,6 +97,11 @@ class Text:
     def remaining(self) -> int:
         return len(self.data) - self.position
 
+    @property
+    def line(self) -> str:
+        """The start of the line that holds the position."""
+        return self._match(_LINE, self._line_start())[:_MAX_EXPLAINED_BYTES].decode("utf-8-sig", "replace")
+
     def peek_row(self) -> bytes:
         """Move to the start of the next row and give its text, which is empty only at the end of the file."""
         self.position = _find_row(self.array, self.position)
@@ -135,7 +140,7 @@ class Text:
         quote = row[:_QUOTED_BYTES].decode("utf-8-sig", "replace") + "..." * (len(row) > _QUOTED_BYTES)
         if "\0" in quote:
             cause = "expected UTF-8 or ASCII text"
-        elif _THOUSANDS.search(quote):
+        elif "thousands" not in cause and _THOUSANDS.search(quote):
             cause += ", and no thousands separators"
         return ShapeError(f"line {1 + feeds + returns - pairs}: {cause}, found {quote!r}")
 
@@ -149,8 +154,7 @@ class Text:
 
     def _expectation(self, columns: Columns) -> str:
         """What the current row lacks: a number in one cell, if it has enough cells, and otherwise those."""
-        line = self._match(_LINE, self._line_start())[:_MAX_EXPLAINED_BYTES].decode("utf-8-sig", "replace")
-        cells = cells_of(line, columns.separator)[bool(columns.keyword) :]
+        cells = cells_of(self.line, columns.separator)[bool(columns.keyword) :]
         if len(cells) == columns.width or (columns.ragged and len(cells) > columns.width):
             for place in sorted(columns.wanted):
                 if not _CELL[columns.decimal_mark].fullmatch(cell := cells[place]):

@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from pcprep.errors import ShapeError
+from pcprep.fields import ATTRIBUTES
 from pcprep.formats.attributes import Wanted
 from pcprep.formats.columns import cloud_from_table, places_to_read
 from pcprep.formats.guess import MAX_UNNAMED_COLUMNS, plain_names, spare_triple, with_byte_colors
@@ -26,6 +27,8 @@ from pcprep.formats.text import Columns, Text, cells_of
 from pcprep.shape import Shape
 
 _DECIMAL_COMMA = re.compile(rb"(?<![\d,])0,\d|\d{4},\d|,\d{1,2}(?!\d)|,\d{4}")  # No group of thousands looks so.
+_DECIMAL_POINT = re.compile(r"(?<![\d.])0?\.\d|\d{4}\.\d|\.\d{1,2}(?!\d)|\.\d{4}")
+_GROUPED_NUMBER = re.compile(r"-?\d{1,3}(?:[.,'\s]\d{3})+(?:[.,]\d+)?")
 _ERROR_NAMES = "|".join(re.escape(error[1:]) for error in FORMULA_ERRORS).encode()
 _FAILED_FORMULA = re.compile(rb"#(?<![^\r\n\xbf]#)(?:" + _ERROR_NAMES + rb")")  # BF ends a BOM.
 _TOTALS = re.compile(rb'\n[ \t",;]*(?:grand total|totals?|sum|mean|average)\b[^\n]*\s*\Z', re.IGNORECASE)
@@ -74,7 +77,9 @@ def parse(
     geometry, others = places_to_read(names, wanted)
     columns = _layout(text, geometry, others + spare, len(names), separator)
     if preamble.count is None:
-        table = text.read_rest(columns)
+        start, table = text.position, text.read_rest(columns)
+        if others:
+            _refuse_thousands(text, start, table, columns, places_to_read(names, ATTRIBUTES)[1])
     else:
         # Other readers of PTS stop at the count, so files that are one row too long go unnoticed and are in use.
         table = _read_counted(text, preamble.count, columns, spare_rows=int(is_pts))
@@ -90,6 +95,16 @@ def _refuse_spreadsheet_rows(text: Text, has_hash: bool) -> None:
     if total := _TOTALS.search(text.data, max(len(text.data) - _LAST_ROW_BYTES, 0)):
         text.position = total.start() + 1
         raise text.error("expected a point, and not a row of totals")
+
+
+def _refuse_thousands(text: Text, start: int, table: np.ndarray, columns: Columns, places: list[int]) -> None:
+    """Refuse a number like `1,234` in the cells at `places`. It would pass for text, and its column would be lost."""
+    for place, column in zip(columns.places, table.T, strict=True):
+        if place in places and (is_text := np.isinf(column)).any():
+            text.position = start
+            text.read_exactly(int(is_text.argmax()) + 1, columns, "points")
+            if any(map(_GROUPED_NUMBER.fullmatch, cells_of(text.line, columns.separator)[place : place + 1])):
+                raise text.error(f"expected no thousands separators in column {place + 1}, or _ for it in --columns")
 
 
 def _unmask_rows(text: Text, preamble: Preamble, given: Sequence[str]) -> Text | None:
@@ -211,7 +226,8 @@ def _decimal_mark(text: Text, separator: str, required: Sequence[int]) -> str:
     The other mark is then an error in a required cell, so they cannot be mixed.
     """
     sample = text.data[text.position : text.position + _SAMPLE_BYTES]
-    if b"," not in sample or (separator == "," and b'"' not in sample):
+    may_have_commas = b"," in sample and (separator != "," or b'"' in sample)
+    if not (may_have_commas or (separator == ";" and b"." in sample)):
         return "."
     others = ""
     for line in sample.splitlines():
@@ -224,7 +240,11 @@ def _decimal_mark(text: Text, separator: str, required: Sequence[int]) -> str:
                 raise text.error("expected decimal points, since these commas may mark either decimals or thousands")
             return ","
         others += " ".join([*filter(is_number, cells), ""])
-    return "," if _DECIMAL_COMMA.search(others.encode()) or (separator == ";" and "." not in others) else "."
+    return (
+        ","
+        if _DECIMAL_COMMA.search(others.encode()) or (separator == ";" and not _DECIMAL_POINT.search(others))
+        else "."
+    )
 
 
 def _read_counted(text: Text, count: int, columns: Columns, spare_rows: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from pcprep.errors import ShapeError
 from pcprep.formats import parse
 from tests.pcprep.formats import files
 from tests.pcprep.formats.files import PCD_ENCODINGS, PLY_ENCODINGS, npy, npz, pcd_of, ply_of, rows
@@ -158,10 +159,18 @@ def test_a_cell_without_a_number_is_a_missing_value(cell):
     assert_attributes(shape.attributes, {"intensity": [np.nan, 7], "segment": [4, -1]})
 
 
-@pytest.mark.parametrize("cells", [("wall", "door"), ("P1", "7"), ("999", '"1,234"'), ("1", "1e999"), ("", "")])
+@pytest.mark.parametrize("cells", [("wall", "door"), ("P1", "7"), ("999", '"12 m"'), ("1", "1e999"), ("", "")])
 def test_a_column_of_text_is_left_out(cells):
     shape = parse("x,y,z,label,note\n1.5,2,3,{0},{0}\n1,2,3,{1},{1}\n".format(*cells).encode(), "a.csv")
     assert (len(shape.points), shape.attributes, shape.blank) == (2, {}, ())
+
+
+@pytest.mark.parametrize("row", ['1.5,2,3,"1,234"', "1,5;2;3;1.234,5", "1;2;3;1.234", "1;2;3;1\xa0234"])
+def test_thousands_in_an_intensity_are_neither_misread_nor_lost(row):
+    data = ("x;y;z;intensity\n1;2;3;\n".replace(";", ";" if ";" in row else ",") + row).encode()
+    with pytest.raises(ShapeError, match="line 3: expected no thousands separators in column 4"):
+        parse(data, "a.csv")
+    assert len(parse(data, "a.csv", "x,y,z,_").points) == len(parse(data, "a.csv", attributes=[]).points) == 2
 
 
 def test_decimal_commas_may_stand_in_an_attribute_alone():
