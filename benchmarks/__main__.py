@@ -18,12 +18,13 @@ ON_THE_CPU = {
     "meshes": "Meshes",
     "geometry": "Normals and voxels",
     "formats": "Formats",
+    "more_formats": "Other formats, and writing",
     "loader": "The loader",
     "training": "PointNet++ and VoxNet",
     "models": "PointNet and multi-scale PointNet++",
     "sparse": "Sparse convolution",
 }
-TITLES = ON_THE_CPU | {"cuda": "CUDA"}
+TITLES = ON_THE_CPU | {"strays": "Stray points", "cuda": "CUDA"}
 
 
 @click.command()
@@ -31,7 +32,7 @@ TITLES = ON_THE_CPU | {"cuda": "CUDA"}
 @click.argument("names", nargs=-1, type=click.Choice(list(TITLES)))
 @click.option("--rows-only", is_flag=True, hidden=True)
 def main(data: Path, names: tuple[str, ...], rows_only: bool) -> None:
-    """Print one Markdown table, with the parts in NAMES: by default all but cuda.
+    """Print one Markdown table, with the parts in NAMES: by default all but strays and cuda.
 
     DATA holds the unpacked folders ModelNet10/ and modelnet40_normal_resampled/. Keep the machine quiet meanwhile.
     """

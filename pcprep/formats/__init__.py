@@ -72,7 +72,7 @@ SUFFIXES = (*_READER_OF, *(suffix + _GZIP for suffix in _READER_OF))
 """How the name of a file that can be read ends, in lower case."""
 HAS_COMPANIONS = (".gltf",)
 """The formats whose files may keep their data in others beside them."""
-VERSIONS = dict.fromkeys(_READER_OF, 2) | dict.fromkeys((".obj", ".off", ".stl"), 1) | {".glb": 3}
+VERSIONS = dict.fromkeys(_READER_OF, 2) | {".stl": 1}
 """Each reader's version, which goes up whenever a file would give another shape. Cache keys and runs hold it."""
 
 

@@ -7,6 +7,7 @@ it, so it leaves no such shell, and a second object has too many points.
 
 import numpy as np
 
+from pcprep.kernels.intrinsics import inlined
 from pcprep.kernels.jit import kernel
 
 SHELL = 1.4
@@ -18,6 +19,9 @@ FEWEST_POINTS = 64
 _FEW, _FEW_SHARE, _LARGEST_SHARE = 5, 0.005, 0.05
 _PROBES = 256
 _OUTER_PROBES = 32  # Far more than the strays that can be among them.
+_NONE = np.empty(0, np.int64)
+
+Point = tuple[float, float, float]
 
 
 def find_strays(points: np.ndarray) -> np.ndarray:
@@ -26,79 +30,83 @@ def find_strays(points: np.ndarray) -> np.ndarray:
     Points at one position count as one, however many they are, as the 0, 0, 0 of missing returns.
     """
     if len(points) < FEWEST_POINTS:
-        return np.empty(0, np.int64)
-    outer, distances = _outer_points(points)
-    if len(outer) == 0:
-        return outer
+        return _NONE
+    center, inner = _body(points, np.empty((_PROBES, 3)), np.zeros(_OUTER_PROBES))
+    if not inner > 0 or _count_beyond(points, center, inner * SHELL**2) == 0:  # No room for a shell: the usual case.
+        return _NONE
+    outer, squares = np.empty(len(points), np.int64), np.empty(len(points))
+    count = _gather_beyond(points, center, inner, outer, squares)
+    outer, distances = outer[:count], np.sqrt(squares[:count])
     radii = np.unique(distances)
     ratios, beyond = radii[1:] / radii[:-1], np.arange(len(radii) - 1, 0, -1)
     few = max(_FEW, _FEW_SHARE * len(points)) * ratios / SHELL
     shells = np.flatnonzero((ratios >= SHELL) & (beyond <= few.clip(max=max(_FEW, _LARGEST_SHARE * len(points)))))
-    return outer[distances > radii[shells[0]]] if len(shells) else outer[:0]
+    return outer[distances > radii[shells[0]]] if len(shells) else _NONE
 
 
 @kernel
-def _outer_points(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The indices of about the outermost eighth, and their distances from the body's centre.
+def _body(points: np.ndarray, probes: np.ndarray, farthest: np.ndarray) -> tuple[Point, float]:
+    """The centre of a cloud's body, and a squared radius that the body reaches, or 0 if there is too little to tell.
 
-    Both are empty if those distances span too little for a shell, which is the usual case.
+    Both come from evenly spaced probes, less those with three equal coordinates: that is how "no value" is written.
     """
-    probes = _probes(points)
-    if len(probes) < 2 * _FEW + 2:
-        return np.empty(0, np.int64), np.empty(0)
-    center, rank = _clipped_mean(probes), len(probes) - min(_OUTER_PROBES, len(probes) // 2)
-    inner = np.partition(_squared_distances(probes, center), rank)[rank]
-    farthest = 0.0
-    for row in range(len(points)):
-        farthest = max(farthest, squared_distance(points, row, center))
-    if not 0 < inner * SHELL**2 <= farthest:
-        return np.empty(0, np.int64), np.empty(0)
-    squares = _squared_distances(points, center)
-    outer = np.flatnonzero(squares >= inner)
-    return outer, np.sqrt(squares[outer])
+    taken, count = min(len(points), len(probes)), 0
+    for number in range(taken):
+        row = number * len(points) // taken
+        for axis in range(3):
+            probes[count, axis] = points[row, axis]
+        count += not points[row, 0] == points[row, 1] == points[row, 2]
+    if count < 2 * _FEW + 2:
+        return (0.0, 0.0, 0.0), 0.0
+    center, last = _clipped_mean(probes, count), min(len(farthest), count // 2) - 1
+    for row in range(count):  # An insertion sort that keeps only the largest.
+        square = squared_distance(probes, row, center)
+        if square > farthest[last]:
+            for place in range(last + 1):
+                square, farthest[place] = min(square, farthest[place]), max(square, farthest[place])
+    while last > 0 and farthest[last - 1] < farthest[last] * SHELL**2:
+        last -= 1
+    return center, farthest[last]
 
 
-@kernel
-def _probes(points: np.ndarray) -> np.ndarray:
-    """Evenly spaced points, less those with three equal coordinates: "no value" is written as 0, 0, 0 or -9999."""
-    count, kept = min(len(points), _PROBES), 0
-    probes = np.empty((count, 3))
-    for number in range(count):
-        row = number * len(points) // count
-        x, y, z = points[row, 0], points[row, 1], points[row, 2]
-        probes[kept, 0], probes[kept, 1], probes[kept, 2] = x, y, z
-        kept += not x == y == z
-    return probes[:kept]
-
-
-@kernel
-def _clipped_mean(points: np.ndarray) -> tuple[float, float, float]:
-    """The mean by sigma clipping: points past three times the RMS distance are left out, until none is."""
-    is_kept = np.ones(len(points), np.bool_)
+@inlined
+def _clipped_mean(points: np.ndarray, count: int) -> Point:
+    """The mean of the first `count` points, by sigma clipping: those past three times the RMS distance are left out."""
+    center, limit, before = (0.0, 0.0, 0.0), np.inf, count + 1
     while True:
         x = y = z = total = 0.0
-        count = is_kept.sum()
-        for row in range(len(points)):
-            if is_kept[row]:
-                x, y, z = x + points[row, 0], y + points[row, 1], z + points[row, 2]
-        center = x / count, y / count, z / count
-        squares = _squared_distances(points, center)
-        for row in range(len(points)):
-            total += squares[row] if is_kept[row] else 0.0
-        is_kept &= squares <= 9 * total / count
-        if not 0 < is_kept.sum() < count:
+        kept = 0
+        for row in range(count):
+            if squared_distance(points, row, center) <= limit:
+                x, y, z, kept = x + points[row, 0], y + points[row, 1], z + points[row, 2], kept + 1
+        if not 0 < kept < before:
             return center
+        mean = x / kept, y / kept, z / kept
+        for row in range(count):
+            if squared_distance(points, row, center) <= limit:
+                total += squared_distance(points, row, mean)
+        center, limit, before = mean, 9 * total / kept, kept
 
 
 @kernel
-def _squared_distances(points: np.ndarray, center: tuple[float, float, float]) -> np.ndarray:
-    squares = np.empty(len(points))
+def _count_beyond(points: np.ndarray, center: Point, square: float) -> int:
+    count = 0
     for row in range(len(points)):
-        squares[row] = squared_distance(points, row, center)
-    return squares
+        count += squared_distance(points, row, center) >= square
+    return count
 
 
 @kernel
-def squared_distance(points: np.ndarray, row: int, center: tuple[float, float, float]) -> float:
+def _gather_beyond(points: np.ndarray, center: Point, square: float, rows: np.ndarray, squares: np.ndarray) -> int:
+    """Write the rows and the squared distances of the points that far or farther, and return their number."""
+    count = 0
+    for row in range(len(points)):
+        rows[count], squares[count] = row, squared_distance(points, row, center)
+        count += squares[count] >= square
+    return count
+
+
+@inlined
+def squared_distance(points: np.ndarray, row: int, center: Point) -> float:
     x, y, z = points[row, 0] - center[0], points[row, 1] - center[1], points[row, 2] - center[2]
     return x * x + y * y + z * z

@@ -35,6 +35,8 @@ def upgraded_manifest(manifest: Table, output: Place) -> Table:
     resampled = shards if manifest["stage"] == "resample" else _shards(_neighbour(output, points))
     if resampled and all(shard["notes"]["meshes"] == len(shard["ids"]) for shard in resampled):
         manifest["versions"]["resample"] = 2  # Its first two versions differ only for clouds.
+        if ".off" in manifest["versions"] and not manifest["skipped"]:
+            manifest["versions"][".off"] = 2  # It accepts more files, and gives the same triangles for the rest.
     return manifest | {"schema": {"fields": fields, "npoint": npoint, "grid": settings.get("grid")}, "partial": partial}
 
 
