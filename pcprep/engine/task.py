@@ -111,7 +111,13 @@ class Task:
             return execute(chains, lambda _: Items(np.array(owners)), context)
 
         parts = list(map(from_source, self._groups() if is_kept else [range(len(self.members))]))
-        return {chain: Items.concatenate([part[chain] for part in parts]) for chain in chains}
+        made = {chain: Items.concatenate([part[chain] for part in parts]) for chain in chains}
+        first = min(chains, key=len)
+        kinds = {frozenset((one.name, one.dtype) for one in part[first].schema.per("point")) for part in parts}
+        if len(kinds - {frozenset()}) > 1:  # Later stages must see the fields of the whole shard, as from a stored one.
+            later = [chain for chain in chains if chain != first]
+            made |= execute(later, lambda _: made[first], Context(shape, self.device))
+        return made
 
     def _groups(self) -> Iterator[range]:
         start = size = 0

@@ -9,6 +9,7 @@ import numpy as np
 
 from pcprep.errors import ShapeError
 from pcprep.kernels.frame import rotate_about_z
+from pcprep.kernels.pooling import pool, split_runs
 from pcprep.kernels.solid import solid_runs
 from pcprep.kernels.surface import surface_cells
 from pcprep.kernels.voxels import ROUNDING, occupied_cells, point_cells
@@ -17,7 +18,8 @@ from pcprep.shape import Shape
 
 
 class Views(NamedTuple):
-    arrays: list[dict[str, np.ndarray]]  # For each view: `cells`, with `values` for a density, or a solid's `runs`.
+    # For each view: `cells`, with `values` for a density, or a solid's `runs`. Then the attributes, row for row.
+    arrays: list[dict[str, np.ndarray]]
     is_unfilled: bool  # A solid that is no more than its surface, in some view.
 
 
@@ -34,26 +36,38 @@ class MisfitError(ShapeError):
         )
 
 
-def voxel_views(shape: Shape, scale: float, grid: int, mode: Mode, rotations: int, voxel_size: float | None) -> Views:
-    """Voxelize a shape that is in its frame, whose unit is `scale` in the source's units."""
+def voxel_views(
+    shape: Shape, sample: Shape, scale: float, grid: int, mode: Mode, rotations: int, voxel_size: float | None
+) -> Views:
+    """Voxelize a shape that is in its frame, whose unit is `scale` in the source's units.
+
+    The cells get the attributes of `sample`, a cloud in the same frame, which may be `shape` itself.
+    """
     if mode == "solid" and shape.faces is None:
         raise ShapeError("it is a cloud, and only a mesh has an inside for --mode solid to fill")
-    points = shape.points
     if voxel_size is not None:
         _require_fit(shape, scale, grid, rotations, voxel_size)
-        points = points.astype(np.float64) * (2 * scale / (grid * voxel_size))
-    arrays, is_unfilled = [], False
-    for view in _turned(points, rotations):
+
+    def in_grid(points: np.ndarray) -> Iterator[np.ndarray]:
+        zoomed = points if voxel_size is None else points.astype(np.float64) * (2 * scale / (grid * voxel_size))
+        return _turned(zoomed, rotations)
+
+    arrays, is_unfilled, sampled = [], False, in_grid(sample.points)
+    for view in in_grid(shape.points):
         if mode == "density":
             cells, counts = point_cells(view, grid)
-            arrays.append({"cells": cells, "values": (counts / counts.max()).astype(np.float32)})
-            continue
-        cells = occupied_cells(view, grid) if shape.faces is None else surface_cells(view, shape.faces, grid)
-        if mode == "solid":  # As a list of cells, one solid could take 500 MB.
-            arrays.append({"runs": (runs := solid_runs(cells, grid))})
-            is_unfilled |= int(runs[:, 1].sum()) == len(cells)
+            geometry = {"cells": cells, "values": (counts / counts.max()).astype(np.float32)}
         else:
-            arrays.append({"cells": cells})
+            cells = occupied_cells(view, grid) if shape.faces is None else surface_cells(view, shape.faces, grid)
+            geometry = {"cells": cells}
+        pooled = pool(next(sampled), sample.attributes, cells, grid) if sample.attributes else {}
+        if mode == "solid":  # As a list of cells, one solid could take 500 MB.
+            runs = solid_runs(cells, grid)
+            is_unfilled |= int(runs[:, 1].sum()) == len(cells)
+            if pooled:
+                runs, pooled = split_runs(runs, cells, pooled)
+            geometry = {"runs": runs}
+        arrays.append(geometry | pooled)
     return Views(arrays, is_unfilled)
 
 

@@ -55,6 +55,11 @@ def voxelize(points: Any, grid: int, mode: Mode = "occupancy", *, faces: Any = N
     return result.to(points.device) if is_tensor(points) else result
 
 
+def cell_of_each_point(points: np.ndarray, grid: int) -> np.ndarray:
+    """Return the (N,) uint32 linear index of the cell of each of (N, 3) finite points."""
+    return _cell_of_each(_coordinates(points), checked_grid(grid))
+
+
 def point_cells(points: np.ndarray, grid: int) -> tuple[np.ndarray, np.ndarray]:
     """The cells that hold (N, 3) finite points. A point outside the frame counts in the nearest edge cell.
 
@@ -62,7 +67,7 @@ def point_cells(points: np.ndarray, grid: int) -> tuple[np.ndarray, np.ndarray]:
         cells: (K,) uint32 linear indices, sorted and distinct.
         counts: (K,) int64, the number of points in each.
     """
-    cells = _cell_of_each(_coordinates(points), checked_grid(grid))
+    cells = cell_of_each_point(points, grid)
     cells.sort()
     return _count_runs(cells)
 
@@ -73,7 +78,7 @@ def occupied_cells(points: np.ndarray, grid: int) -> np.ndarray:
     if grid**3 > _CELLS_WORTH_A_POINT * len(points):
         return point_cells(points, grid)[0]
     bits = empty_bits(grid)
-    _mark_cells(_cell_of_each(_coordinates(points), grid), bits)
+    _mark_cells(cell_of_each_point(points, grid), bits)
     return marked_cells(bits)
 
 

@@ -1,7 +1,7 @@
 """Resampled points, or a mesh's triangles in their frame -> the occupied cells of grids about their centre."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 from pcprep.errors import ShapeError
@@ -21,6 +21,8 @@ _FIELDS = (
     Field("runs", "cell", "position", "uint32", width=2),
     Field("values", "cell"),
 )
+# In the source's units: each shape's radius, and the side of its cells. The digest is that of the grids alone.
+_SIZES = (replace(SCALE, in_digest=False), Field("voxel_size", "item", dtype="float64", in_digest=False))
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Voxelize(Stage):
         return self.mode in ("surface", "solid")
 
     def uses(self, field: Field) -> bool:
-        return field.per == "item" or field == POINTS
+        return field.per == "item" or field == POINTS or field.kind in ("value", "class")
 
     @classmethod
     def apply_each(cls, variants: Sequence[Self], items: "Items", context: Context) -> list["Items"]:
@@ -65,6 +67,9 @@ class Voxelize(Stage):
         from pcprep.shape import Shape
 
         needs_triangles = items.notes["meshes"] > 0 and any(one.reads_source for one in variants)
+        for field in items.schema.attributes:
+            if field.kind == "value" and not field.dtype.startswith("float"):  # A mean of integers is none.
+                items = items.adding(replace(field, dtype="float64"), items.arrays[field.name])
         views: dict[Self, list[Views]] = {one: [] for one in variants}
         rejected: dict[Self, dict[int, Exception]] = {one: {} for one in variants}
         for row, owner in enumerate(items.owners.tolist()):
@@ -74,7 +79,7 @@ class Voxelize(Stage):
                 surface = Shape((shape.points - items.arrays[CENTER.name][row]) / scale, shape.faces)
             for one in variants:
                 try:
-                    views[one].append(voxel_views(surface if one.reads_source else cloud, scale, **vars(one)))
+                    views[one].append(voxel_views(surface if one.reads_source else cloud, cloud, scale, **vars(one)))
                 except ShapeError as error:
                     rejected[one][owner] = error.with_traceback(None)  # A traceback would keep the mesh in memory.
         return [one._joined(items, views[one], rejected[one]) for one in variants]
@@ -89,15 +94,17 @@ class Voxelize(Stage):
             return Items(items.owners[:0], notes={"most_cells_needed": needed}, rejected=rejected)
         views = [view for shape in shapes for view in shape.arrays]
         fields = [one for one in _FIELDS if one.name in views[0]]
+        fields += [replace(one, per="cell") for one in items.schema.attributes]
         arrays = {one.name: np.concatenate([view[one.name] for view in views]) for one in fields}
-        arrays["lengths"] = np.array([len(view[fields[0].name]) for view in views], np.int32).reshape(
-            -1, self.rotations
-        )
-        schema = Schema(grid=self.grid).adding(*fields, Field("lengths", "item", dtype="int32", width=self.rotations))
+        lengths = np.array([len(view[fields[0].name]) for view in views], np.int32).reshape(-1, self.rotations)
+        scales = items.arrays[SCALE.name]
+        sides = 2 * scales / self.grid if self.voxel_size is None else np.full(len(items), float(self.voxel_size))
+        arrays |= {"lengths": lengths, SCALE.name: scales, "voxel_size": sides}
+        fields += [Field("lengths", "item", dtype="int32", width=self.rotations), *_SIZES]
         notes = {}
         if self.mode == "solid":
             notes = {"solid_cells": int(arrays["runs"][:, 1].sum()), "unfilled": sum(one.is_unfilled for one in shapes)}
-        return Items(items.owners, schema, arrays, notes)
+        return Items(items.owners, Schema(grid=self.grid).adding(*fields), arrays, notes)
 
     def advice(self, notes: Mapping[str, int]) -> str:
         from pcprep.kernels.views import options_that_fit
