@@ -147,7 +147,7 @@ def _moved(tensor: Tensor, device: torch.device) -> Tensor:
 
 def _empty(field: Field, *rows: int) -> Tensor:
     """Return room for a field. NumPy asks the system for huge pages, which are faster to fill than torch's."""
-    dtype = "int32" if field.dtype == "uint32" else field.dtype  # Torch cannot compute with uint32.
+    dtype = "int32" if field.name in ("cells", "runs") else field.dtype  # Torch cannot compute with their uint32.
     return torch.from_numpy(np.empty((*rows, *field.row_shape), dtype))
 
 
