@@ -53,6 +53,10 @@ class Shard:
     owners: list[str]  # The id of the source's shape, which is the item's own unless a stage has cut that up.
     origins: list[str]  # A fingerprint of that shape's file. An upgraded manifest may have none.
 
+    def __post_init__(self) -> None:
+        if self.owners == self.ids:  # One copy of the strings, since a loader holds the whole manifest.
+            object.__setattr__(self, "owners", self.ids)
+
 
 @dataclass(frozen=True, repr=False)
 class Manifest:
