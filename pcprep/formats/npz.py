@@ -60,10 +60,10 @@ class _Archive:
         """The wanted arrays with a row for each cell of `grid`, as (N,) or (N, width), by name without `prefix`."""
         count = math.prod(grid)
         names = [name.removeprefix(prefix) for name in self.members if name.startswith(prefix)]
-        columns = dict.fromkeys(names, UNREAD)
-        if sources_of(names, wanted):
-            columns = {name: UNREAD for name in names if self._has_rows(prefix + name, grid)}
-            names = list(columns)
+        if not sources_of(names, wanted):
+            return {}
+        names = [name for name in names if self._has_rows(prefix + name, grid)]
+        columns: dict[str, np.ndarray] = dict.fromkeys(names, UNREAD)
         for name in (names[place] for places in sources_of(names, wanted).values() for place in places):
             array = self.read(prefix + name, kinds="fiub")
             columns[name] = array.reshape(count) if array.shape in (grid, (count,)) else array.reshape(count, -1)

@@ -91,12 +91,18 @@ def _read_vertices(text: Text, count: int, names: tuple[str, ...]) -> Shape:
 
 
 def _read_faces(text: Text, count: int, cloud: Shape, wants_colors: bool) -> Shape:
-    first = text.peek_row().split() if wants_colors else []
-    has_colors = len(first) > 4 and first[0] in {b"%d" % (len(first) - 1 - channels) for channels in (3, 4)}
-    has_colors &= text.remaining >= 6 * count
-    sizes, corners, colors = read_list_rows(text, count, [POLYGON] + [NUMBER] * 3 * has_colors, len(cloud.points))
+    has_colors = wants_colors and _may_have_colors(text, count)
+    sizes, corners, colors = read_list_rows(
+        text, count, [POLYGON, NUMBER, NUMBER, NUMBER] if has_colors else [POLYGON], len(cloud.points)
+    )
     columns = {"colors": for_each_triangle(colors, sizes)} if has_colors and np.isfinite(colors).all() else {}
     return with_faces(cloud, triangulate(cloud.points, sizes, corners), columns)
+
+
+def _may_have_colors(text: Text, count: int) -> bool:
+    """Whether three or four values follow the first face's indices, and the file has room for as many on each."""
+    size, *rest = text.peek_row().split() or [b""]
+    return size in (b"%d" % (len(rest) - 3), b"%d" % (len(rest) - 4)) and int(text.remaining) >= 6 * count
 
 
 def _read_free_layout(body: bytes, names: tuple[str, ...]) -> Shape:

@@ -28,10 +28,15 @@ _COMMENT_AFTER_CELLS = re.compile(r"(?<=\d)\s*#|\s#\s")
 
 @dataclass
 class Preamble:
-    """`row` is the first row of points, `header` a line that names x, y and z, and `title` the last other line.
+    """The lines of a text cloud, up to its first point.
 
-    `comment` is the last one that lists columns, and `last_comment` the last of any kind. `row` is empty if there
-    are no points.
+    Attributes:
+        row: The first row of points, which is empty if there are none.
+        header: A line that names x, y and z.
+        count: The number of points, if a line states it.
+        title: The last line that is none of these, nor a comment.
+        comment: The last comment that lists columns.
+        last_comment: The last comment of any kind.
     """
 
     row: str = ""

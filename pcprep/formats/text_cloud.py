@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -10,8 +9,9 @@ from pcprep.errors import ShapeError
 from pcprep.fields import ATTRIBUTES
 from pcprep.formats.attributes import Wanted
 from pcprep.formats.columns import cloud_from_table, places_to_read
+from pcprep.formats.decimal_marks import decimal_mark, refuse_thousands
 from pcprep.formats.guess import MAX_UNNAMED_COLUMNS, plain_names, spare_triple, with_byte_colors
-from pcprep.formats.names import named_columns, require_name_for_each, roles_of, suggestion
+from pcprep.formats.names import require_name_for_each, roles_of, suggestion
 from pcprep.formats.preamble import (
     COUNT,
     FORMULA_ERRORS,
@@ -26,9 +26,6 @@ from pcprep.formats.preamble import (
 from pcprep.formats.text import Columns, Text, cells_of
 from pcprep.shape import Shape
 
-_DECIMAL_COMMA = re.compile(rb"(?<![\d,])0,\d|\d{4},\d|,\d{1,2}(?!\d)|,\d{4}")  # No group of thousands looks so.
-_DECIMAL_POINT = re.compile(r"(?<![\d.])0?\.\d|\d{4}\.\d|\.\d{1,2}(?!\d)|\.\d{4}")
-_GROUPED_NUMBER = re.compile(r"-?\d{1,3}(?:[.,'\s]\d{3})+(?:[.,]\d+)?")
 _ERROR_NAMES = "|".join(re.escape(error[1:]) for error in FORMULA_ERRORS).encode()
 _FAILED_FORMULA = re.compile(rb"#(?<![^\r\n\xbf]#)(?:" + _ERROR_NAMES + rb")")  # BF ends a BOM.
 _TOTALS = re.compile(rb'\n[ \t",;]*(?:grand total|totals?|sum|mean|average)\b[^\n]*\s*\Z', re.IGNORECASE)
@@ -65,8 +62,8 @@ def parse(
     has_hash = b"#" in data
     _refuse_spreadsheet_rows(text, has_hash)
     preamble = read_preamble(text, given)
-    if has_hash and (unmasked := _unmask_rows(text, preamble, given)):
-        preamble = read_preamble(text := unmasked, given)
+    if has_hash and (escaped := _escape_hash_names(text, preamble, given)):
+        preamble = read_preamble(text := escaped, given)
     if not preamble.row:
         raise ShapeError("the file has no points")
     spare: list[int] = []
@@ -79,7 +76,7 @@ def parse(
     if preamble.count is None:
         start, table = text.position, text.read_rest(columns)
         if others:
-            _refuse_thousands(text, start, table, columns, places_to_read(names, ATTRIBUTES)[1])
+            refuse_thousands(text, start, table, columns, places_to_read(names, ATTRIBUTES)[1])
     else:
         # Other readers of PTS stop at the count, so files that are one row too long go unnoticed and are in use.
         table = _read_counted(text, preamble.count, columns, spare_rows=int(is_pts))
@@ -97,18 +94,8 @@ def _refuse_spreadsheet_rows(text: Text, has_hash: bool) -> None:
         raise text.error("expected a point, and not a row of totals")
 
 
-def _refuse_thousands(text: Text, start: int, table: np.ndarray, columns: Columns, places: list[int]) -> None:
-    """Refuse a number like `1,234` in the cells at `places`. It would pass for text, and its column would be lost."""
-    for place, column in zip(columns.places, table.T, strict=True):
-        if place in places and (is_text := np.isinf(column)).any():
-            text.position = start
-            text.read_exactly(int(is_text.argmax()) + 1, columns, "points")
-            if any(map(_GROUPED_NUMBER.fullmatch, cells_of(text.line, columns.separator)[place : place + 1])):
-                raise text.error(f"expected no thousands separators in column {place + 1}, or _ for it in --columns")
-
-
-def _unmask_rows(text: Text, preamble: Preamble, given: Sequence[str]) -> Text | None:
-    """A copy of the text in which rows named like `#1` or `#ff0000` do not pass for comments, if it has any."""
+def _escape_hash_names(text: Text, preamble: Preamble, given: Sequence[str]) -> Text | None:
+    """Return a copy in which rows that open with a name like `#1` are no comments, or None if there are none."""
     names = given or (names_in(preamble.header or preamble.comment) or [()])[0]
     roles = roles_of(names)
     if not names or roles[0] is not None:
@@ -142,20 +129,11 @@ def _header_names(text: Text, preamble: Preamble) -> tuple[Sequence[str], str]:
         separator = "\t"
     widths = {len(cells_of(line, separator)) for line in {row, preamble.row}}
     if len(names) in widths or (preamble.header and between_names == separator != " "):
-        return _with_plain_normals(text, names, separator), separator
+        return names, separator
     order = [role for role in roles_of(names) if role is not None]
     if order[:3] != [0, 1, 2] or (preamble.header and len(cells_of(row, separator)) != 3):
         raise text.error(f"expected {len(names)} columns, one for each name in the header, or --columns")
     return [], separator
-
-
-def _with_plain_normals(text: Text, names: list[str], separator: str) -> list[str]:
-    """Rename three columns that are plainly normals, though the header calls them something like `i, j, k`."""
-    if named_columns(names) == [0, 1, 2] and 6 <= len(names) <= MAX_UNNAMED_COLUMNS:
-        with suppress(ShapeError):
-            plain = _plain_names(text, len(names), separator, axes_known=True)
-            return [own if name == "_" else name for own, name in zip(names, plain, strict=True)]
-    return names
 
 
 def _given_names(text: Text, preamble: Preamble, given: Sequence[str]) -> tuple[Sequence[str], str]:
@@ -196,16 +174,12 @@ def _unnamed_columns(
         return usual if width > 3 else ("x", "y", "z")
     if separator == "," and not is_pts and _SPLIT_NUMBERS.fullmatch(text.data, text.position, text.position + 4096):
         raise text.error(f"expected {suggestion(width)} or the like, since commas may mark decimals or thousands")
-    names = _plain_names(text, width, separator, axes_known=is_pts)
+    columns = _layout(text, range(3), range(3, width), width, separator)
+    names = plain_names(lambda count: text.peek_rows(count, columns), axes_known=is_pts)
     extras = _PTS_EXTRAS.get(names.count("_"), []) if is_pts else []
     if names[3 : 3 + len(extras)] == ["_"] * len(extras):
         names[3 : 3 + len(extras)] = extras
     return names
-
-
-def _plain_names(text: Text, width: int, separator: str, axes_known: bool) -> list[str]:
-    columns = _layout(text, range(3), range(3, width), width, separator)
-    return plain_names(lambda count: text.peek_rows(count, columns), axes_known)
 
 
 def _are_column_numbers(text: Text, cells: list[str], separator: str) -> bool:
@@ -217,34 +191,7 @@ def _are_column_numbers(text: Text, cells: list[str], separator: str) -> bool:
 
 
 def _layout(text: Text, required: Sequence[int], optional: Sequence[int], width: int, separator: str) -> Columns:
-    return Columns(required, width, separator, _decimal_mark(text, separator, required), holes=True, optional=optional)
-
-
-def _decimal_mark(text: Text, separator: str, required: Sequence[int]) -> str:
-    """Return the mark of the first `required` cell that has one, or else that of the other numbers.
-
-    The other mark is then an error in a required cell, so they cannot be mixed.
-    """
-    sample = text.data[text.position : text.position + _SAMPLE_BYTES]
-    may_have_commas = b"," in sample and (separator != "," or b'"' in sample)
-    if not (may_have_commas or (separator == ";" and b"." in sample)):
-        return "."
-    others = ""
-    for line in sample.splitlines():
-        cells = [] if line.lstrip()[:1] == b"#" else cells_of(without_comment(line.decode(errors="replace")), separator)
-        numbers = "".join(cells[place] for place in required if place < len(cells))
-        if "." in numbers:
-            return "."
-        if "," in numbers:
-            if separator != ";" and not _DECIMAL_COMMA.search(sample):
-                raise text.error("expected decimal points, since these commas may mark either decimals or thousands")
-            return ","
-        others += " ".join([*filter(is_number, cells), ""])
-    return (
-        ","
-        if _DECIMAL_COMMA.search(others.encode()) or (separator == ";" and not _DECIMAL_POINT.search(others))
-        else "."
-    )
+    return Columns(required, width, separator, decimal_mark(text, separator, required), holes=True, optional=optional)
 
 
 def _read_counted(text: Text, count: int, columns: Columns, spare_rows: int) -> np.ndarray:

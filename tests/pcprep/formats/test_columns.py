@@ -171,8 +171,10 @@ def test_a_pts_file_opens_with_its_axes():
     assert parse(b"2\n1 2 3 0.5\n2 2 3 7.5\n", "a.pts").points.tolist() == [[1, 2, 3], [2, 2, 3]]
 
 
-def test_plain_normals_are_kept_under_unknown_names():
-    assert parse(b"x,y,z,i,j,k\n1,2,3,0,-0.6,0.8", "a.csv").normals.tolist() == [[0, -0.6, 0.8]]
+def test_a_header_is_taken_at_its_word():
+    data = b"x,y,z,vx,vy,vz\n1,2,3,0.48,-0.64,0.6"
+    assert list(parse(data, "a.csv").attributes) == ["vx", "vy", "vz"]
+    assert parse(data, "a.csv", "x,y,z,nx,ny,nz").normals.tolist() == [[0.48, -0.64, 0.6]]
 
 
 def test_decimal_commas_between_commas_are_not_taken_for_coloured_points():
