@@ -13,6 +13,7 @@ from pcprep.stages import STAGES
 from pcprep.store.atomic import UNFINISHED, remove
 from pcprep.store.lock import holding
 from pcprep.store.places import MANIFEST, SHARDS, Place, SamePlace
+from pcprep.store.upgrade import is_unmarked_dataset
 
 SOURCE = "source.json"
 RECIPE = "recipe.json"  # A spare copy of the manifest's recipe, from which a lost manifest is rebuilt.
@@ -65,33 +66,16 @@ def is_dataset(folder: Place) -> bool:
 
 
 def is_ours(folder: Path) -> bool:
-    """Whether pcprep made a dataset's folder. One of format 1 may have no marker, and is known by its contents."""
+    """Whether pcprep made a dataset's folder. A copy may have lost the marker, and is then known by its records."""
     if (folder / MARKER).is_file() or _is_record(folder / SOURCE):
         return True
-    outputs = output_folders(folder)
-    if any(_is_record(output / MANIFEST) for output in outputs):
-        return True
-    # What is left is a first download that never ended, or a cache whose records were all lost in a power cut.
-    if not (folder / LOCK).is_file():
-        return False
-    if any((output / SHARDS).is_dir() for output in outputs):
-        return True
-    patterns = (".*", *DOWNLOADS, ARRAYS, PARTS, REPACKS, *[SOURCE] * _is_blank(folder / SOURCE))
-    return all(any(map(path.match, patterns)) for path in folder.iterdir())
+    return any(_is_record(output / MANIFEST) for output in output_folders(folder)) or is_unmarked_dataset(folder)
 
 
 def _is_record(path: Path) -> bool:
-    return bool(_RECORD_START.match(_start_of(path)))
-
-
-def _is_blank(path: Path) -> bool:
-    return not _start_of(path).strip(b"\0")
-
-
-def _start_of(path: Path) -> bytes:
     with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError), path.open("rb") as file:
-        return file.read(64)
-    return b""
+        return bool(_RECORD_START.match(file.read(64)))
+    return False
 
 
 def datasets(cache: SamePlace, name: str | None = None) -> list[SamePlace]:

@@ -228,7 +228,7 @@ def fetch(name: str, cache: PathLike = "cache", **options: Any) -> Dataset:
 def import_dataset(path: PathLike, cache: PathLike = "cache", name: str | None = None, **options: Any) -> Dataset:
     """Register a folder, a zip or a tar.gz, whose files are read where they lie and never changed.
 
-    `options` are those of `pcprep import`, such as `up` and `test_fraction`. A second import keeps the last one's.
+    `options` are those of `pcprep import`, such as `up`, `labels` and `test_fraction`. Another import keeps them.
     """
     reading = Reading(**divide(options, Reading)[0])
     found = import_source(Path(path).expanduser(), Path(cache), name, reading, remember=True)

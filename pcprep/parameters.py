@@ -1,5 +1,6 @@
 """The settings of `pcprep` that belong to no stage. Nothing heavy is imported here, so that `--help` is instant."""
 
+import os
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -31,9 +32,18 @@ class Reading(Settings):
     """How the files of a source are understood."""
 
     up: Up | None = setting(None, "The files' up axis.  [default: the layout's or the format's, or else z]")
+    layout: str | None = setting(
+        None,
+        "How the files lie, in place of recognising it: class/split, split/class, class, objects, or another that "
+        "the manual lists.  [default: auto]",
+        metavar="NAME",
+    )
+    labels: str | None = setting(
+        None, "A CSV table with the columns file and class, and perhaps split and group.", metavar="TABLE"
+    )
     subset: str | None = setting(None, "Which part to take, of a distribution that has several.")
     test_fraction: float | None = setting(
-        None, "For plain <class>/ folders: the share of each class to test on.", minimum=0, maximum=0.9
+        None, "For a source without splits: the share of each class to test on.", minimum=0, maximum=0.9
     )
     seed: int | None = setting(None, "Seed of that split.  [default: 0]", minimum=0, maximum=2**32 - 1)
     group_by: str | None = setting(
@@ -47,6 +57,8 @@ class Reading(Settings):
     )
 
     def __post_init__(self) -> None:
+        if isinstance(self.labels, os.PathLike):
+            object.__setattr__(self, "labels", os.fspath(self.labels))
         super().__post_init__()
         try:
             re.compile(self.group_by or "")

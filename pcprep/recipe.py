@@ -73,9 +73,10 @@ def load_recipe(path: str | os.PathLike[str]) -> Recipe:
 
 def _recipe(path: Path, tables: Any) -> Recipe:
     source = from_table(Origin, tables.source, "[source]")
+    paths: dict[str, Any] = {key: _beside(path, getattr(source, key) or None) for key in ("archive", "labels")}
     recipe = Recipe(
         path=path,
-        source=replace(source, path=_beside(path, source.path), archive=_beside(path, source.archive)),
+        source=replace(source, path=_beside(path, source.path), **paths),
         chains=_chains(tables),
         work=from_table(Work, {"format": "zarr", "skip_bad": False} | tables.work, "[work]"),
         digests=tables.digests,

@@ -8,7 +8,7 @@ from pathlib import Path
 from pcprep import formats
 from pcprep.progress import counted, printable, some_of
 from pcprep.sources.files import is_hidden
-from pcprep.sources.folders import may_be_shape
+from pcprep.sources.tree import may_be_shape
 
 log = logging.getLogger(__name__)
 

@@ -131,7 +131,8 @@ def _result(future: Future, task: Task, dask: Any) -> list[Finished]:
 def _is_readable(task: Task) -> bool:
     try:
         for member in task.members:
-            read_file(task.container, member.file)
+            for part in member.file.parts:
+                read_file(task.container, part)
     except (OSError, ShapeError):
         return False
     return True

@@ -175,7 +175,7 @@ def _task(source: Source, entries: list[Entry]) -> Task:
 def _inputs(task: Task) -> str:
     """The hash of all that the first stage reads, and of how it reads it."""
     suffixes = [formats.suffix_of(member.file.name) for member in task.members]
-    contents = [(name, label, file.size, file.crc, up) for name, label, file, up in task.members]
+    contents = [(name, label, *file.content, up) for name, label, file, up in task.members]
     return fingerprint(task.columns, suffixes, [formats.VERSIONS[suffix] for suffix in suffixes], contents)
 
 

@@ -1,7 +1,6 @@
 """Holding an output to a recipe: its settings, its source, and the digests that it pins."""
 
 import shlex
-from contextlib import suppress
 from pathlib import Path
 
 from pcprep.advice import command
@@ -12,10 +11,10 @@ from pcprep.parameters import Reading
 from pcprep.progress import printable
 from pcprep.recipe import Origin, Recipe
 from pcprep.sources.catalogue import look_up
-from pcprep.sources.record import Receipt, Spare, find_source
+from pcprep.sources.record import Provenance, find_provenance, find_source
+from pcprep.sources.register import normalized
 from pcprep.stage import steps_of
 from pcprep.store.places import Place
-from pcprep.store.records import read_record
 
 
 def require_made_by(recipe: Recipe, output: Output) -> None:
@@ -33,7 +32,7 @@ def require_made_by(recipe: Recipe, output: Output) -> None:
                 f"{output.path}: {name} has the digest {digest}, but {recipe.path} pins {pinned}. "
                 f"If this data is meant, change the pin. If not: {remedy(recipe, dataset)}"
             )
-    source = _source_of(dataset)
+    source = find_source(dataset) if isinstance(dataset, Path) else find_provenance(dataset, SOURCE)
     if source and source.digest == manifest.source_digest:
         if difference := _difference(recipe.source, source, dataset.name):
             cause = printable(f"{output.path} is not the data of {recipe.path}: {difference}")
@@ -45,43 +44,33 @@ def require_made_by(recipe: Recipe, output: Output) -> None:
         )
 
 
-def _source_of(dataset: Place) -> Spare | None:
-    """What a dataset's record says of its source. A copy in an object store may have none."""
-    if isinstance(dataset, Path):
-        source = find_source(dataset)
-        return source.spare if source else None
-    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-        table = read_record(dataset / SOURCE)
-        receipt = table["receipt"] and Receipt(*table["receipt"])
-        return Spare(table["location"], Reading(**table["reading"]), table["digest"], receipt)
-    return None
-
-
-def _difference(origin: Origin, source: Spare, dataset: str) -> str | None:
+def _difference(origin: Origin, source: Provenance, dataset: str) -> str | None:
     """How a dataset's source differs from a recipe's table `[source]`, if it does."""
     if not (_is_at(Path(origin.path), Path(source.location)) if origin.path else _is_fetched(origin, source, dataset)):
         return f"it comes from {source.location}, not from {origin.path or origin.fetch}"
-    reading = origin.reading if origin.path else Reading(subset=look_up(str(origin.fetch)).subset)
+    reading = normalized(origin.reading) if origin.path else Reading(subset=look_up(str(origin.fetch)).subset)
     for name, wanted in vars(reading).items():
-        if (wanted or None) != ((found := getattr(source.reading, name)) or None):  # An unset seed is 0.
+        found = getattr(source.reading, name)
+        is_same_table = name == "labels" and wanted and found and _is_at(Path(wanted), Path(found))
+        if (wanted or None) != (found or None) and not is_same_table:  # An unset seed is 0.
             return f"its {name} is {found or 'not set'}, and the recipe's is {wanted or 'not set'}"
     return None
 
 
 def _is_at(path: Path, found: Path) -> bool:
-    """On a machine that has the cache but not the files, only their folder's name can be compared."""
+    """Whether two paths are one. On a machine that has the cache but not the files, only names can be compared."""
     return path.resolve() == found.resolve() if path.exists() or found.exists() else path.name == found.name
 
 
-def _is_fetched(origin: Origin, source: Spare, dataset: str) -> bool:
-    """`pcprep fetch NAME` may have been given another checksum, so a dataset of that name passes with any."""
-    if source.receipt is None:
+def _is_fetched(origin: Origin, source: Provenance, dataset: str) -> bool:
+    """Whether a source is the recipe's download. A dataset of the catalogue's name may have any checksum."""
+    if source.archive_check is None:
         return False
     if origin.sha256:
-        return source.receipt.checksum == f"sha256:{origin.sha256.lower()}"
+        return source.archive_check.checksum == f"sha256:{origin.sha256.lower()}"
     known = [checksum for mirror in look_up(str(origin.fetch)).mirrors for checksum in mirror.checksums]
-    is_generated = not known and source.receipt.checksum.startswith("generated")
-    return dataset == origin.fetch or is_generated or source.receipt.checksum in known
+    is_generated = not known and source.archive_check.checksum.startswith("generated")
+    return dataset == origin.fetch or is_generated or source.archive_check.checksum in known
 
 
 def remedy(recipe: Recipe, dataset: Place) -> str:

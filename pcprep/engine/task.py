@@ -16,7 +16,6 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from pcprep import formats
 from pcprep.engine.execute import execute
 from pcprep.errors import DamagedError, InputError, PcprepError, ShapeError
 from pcprep.fields import LABEL, Schema
@@ -24,7 +23,7 @@ from pcprep.items import Items
 from pcprep.kernels.frame import z_up
 from pcprep.parameters import Up
 from pcprep.shape import Shape
-from pcprep.sources.files import DamagedFileError, File, read_file
+from pcprep.sources.files import DamagedFileError, File, read_file, read_shape
 from pcprep.stage import Chain, Context
 from pcprep.stages import Resample
 from pcprep.store.manifest import Shard, digest_of
@@ -122,7 +121,7 @@ class Task:
     def _groups(self) -> Iterator[range]:
         start = size = 0
         for stop, member in enumerate(self.members, 1):
-            size += member.file.size
+            size += sum(part.size for part in member.file.parts)
             if size >= _KEPT_FILE_BYTES or stop == len(self.members):
                 yield range(start, stop)
                 start, size = stop, 0
@@ -141,7 +140,7 @@ class Task:
     def _shape(self, attributes: Collection[str] | None, owner: int) -> Shape:
         _, _, file, up = self.members[owner]
         try:
-            return z_up(formats.parse(self._read(file), file.name, self.columns, attributes), up)
+            return z_up(read_shape(self.container, file, self.columns, attributes, self._read), up)
         except FileNotFoundError as error:
             advice = "Put it back, or fetch or import the dataset again"
             raise InputError(f"this stage reads the source, but {error.filename} is gone. {advice}") from None
@@ -189,7 +188,7 @@ class Task:
         owners, labels = [member.id for member in members], [member.label for member in members]
         labelled = replace(items, arrays=items.arrays | {LABEL.name: np.array(labels, LABEL.dtype)})
         arrays, specs = laid_out(labelled) if members else ({}, {})
-        origins = [f"{member.file.crc:08x}{member.file.size:x}" for member in members]
+        origins = ["".join(f"{part.crc:08x}{part.size:x}" for part in member.file.parts) for member in members]
         return Shard(key, file, _item_ids(owners), labels, specs, items.notes, owners, origins), arrays
 
 

@@ -72,13 +72,15 @@ def _verify_source(source: Source, status: Status, work: Work) -> Status:
             return file.name
         return None
 
-    faults = _faults(fault, [source.file_of(entry) for entry in source.entries], "source", work)
+    faults = _faults(fault, [part for entry in source.entries for part in source.file_of(entry).parts], "source", work)
     if not faults:
         return status
     reason = f"{some_of(faults)} cannot be read from {source.container}"
-    if source.repack or (source.is_download and source.receipt):
+    if source.repack or (source.is_download and source.archive_check):
         return replace(status, state="damaged", reason=reason, remedy=command(source.dataset, "verify", repair=True))
-    return replace(status, state="damaged", reason=f"{reason}; fetch it again, or import a sound copy")
+    return replace(
+        status, state="damaged", reason=f"{reason}; fetch it again, import a sound copy, or repeat from_arrays"
+    )
 
 
 def _verify_output(output: Path, status: Status, work: Work) -> Status:
@@ -115,7 +117,7 @@ def _distrust(source: Source) -> Source:
     if source.repack:
         source.container.unlink(missing_ok=True)
     else:
-        source = replace(source, receipt=None)
+        source = replace(source, archive_check=None)
         source.save()
     return source
 

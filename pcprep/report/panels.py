@@ -23,7 +23,7 @@ from pcprep.progress import counted, file_stem
 from pcprep.report.render import BLUE, COLOURS, GREY, ORANGE
 from pcprep.report.scene import Cubes, Subject
 from pcprep.shape import Shape
-from pcprep.sources.files import read_file
+from pcprep.sources.files import read_shape
 from pcprep.sources.layouts import Entry
 from pcprep.sources.record import Source
 from pcprep.stage import Chain, Stage
@@ -104,9 +104,7 @@ def _with_source(
     source: Source, entry: Entry, holders: list[Output], extra: Sequence[Stage]
 ) -> tuple[Frame, list[Panel]]:
     file = source.file_of(entry)
-    shape = z_up(
-        formats.parse(read_file(source.container, file), file.name, source.reading.columns), source.up_of(entry)
-    )
+    shape = z_up(read_shape(source.container, file, source.reading.columns), source.up_of(entry))
     cached = [output.lineage.chain for output in holders]
     first = cached[0][0] if cached else Resample()
     wanted = _added(first, cached, extra)

@@ -1,7 +1,6 @@
 """Clouds that are in memory, written into a dataset's folder as a zip, which is then a source like any other."""
 
 import io
-import json
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZipInfo
 
+import msgspec
 import numpy as np
 
 from pcprep import formats
@@ -20,7 +20,9 @@ from pcprep.kernels.devices import is_tensor
 from pcprep.parameters import Reading
 from pcprep.progress import printable, some_of
 from pcprep.shape import Shape
-from pcprep.sources.layouts import INDEX, SPLITS, Entry
+from pcprep.sources.files import npy_bytes
+from pcprep.sources.layouts import SPLITS, Entry
+from pcprep.sources.layouts.arrays import INDEX, Index
 from pcprep.sources.limits import MAX_MEMBERS
 from pcprep.sources.register import last_import, register
 from pcprep.sources.repack import writing_zip
@@ -39,15 +41,14 @@ def import_arrays(
     names, numbers = _classes(_one_each("labels", labels, len(clouds)), classes)
     entries = _entries(clouds, numbers, _splits(splits, len(clouds)), _ids(ids, len(clouds)))
     with locked(dataset):
-        before, said = last_import(dataset)
-        if said and said.location != ARRAYS:
+        before, provenance = last_import(dataset)
+        if provenance and provenance.location != ARRAYS:
             advice = f"Choose another name, or remove it with: {command(dataset, 'clean', '--all')}"
-            raise InputError(f"{dataset} already holds other data, from {dataset / said.location}. {advice}")
+            raise InputError(f"{dataset} already holds other data, from {dataset / provenance.location}. {advice}")
         with writing_zip(dataset / ARRAYS) as archive:
             for index, (cloud, entry) in enumerate(zip(clouds, entries, strict=True)):
                 archive.writestr(ZipInfo(entry.file), _file_of(cloud, index, entry.file, reading.columns))
-            contents = {"classes": names, "entries": entries, "has_splits": splits is not None}
-            archive.writestr(ZipInfo(INDEX), json.dumps(contents))
+            archive.writestr(ZipInfo(INDEX), msgspec.json.encode(Index(names, entries, splits is not None)))
         return register(dataset, before, ARRAYS, reading, refusal=None, started=started)
 
 
@@ -91,7 +92,7 @@ def _classes(labels: list[Any], given: Any) -> tuple[list[str], list[int]]:
     labels = [int(label) if isinstance(label, float | bool) and label % 1 == 0 else label for label in labels]
     kind = str if isinstance(labels[0], str) else int
     for index, label in enumerate(labels):
-        if not isinstance(label, kind) or label == "":
+        if not isinstance(label, kind) or label == "" or not str(label).isprintable():
             raise InputError(f"labels[{index}] is {label!r}. Labels must be all names, or all whole numbers")
     names = sorted(set(labels)) if given is None else _names("classes", _values("classes", given))
     keys = range(len(names)) if given is not None and kind is int else names
@@ -140,30 +141,30 @@ def _entries(clouds: Sequence[Any], labels: list[int], splits: list[str], ids: l
 
 def _file_of(cloud: Any, index: int, name: str, columns: str | None) -> bytes:
     """Return the bytes of a cloud's file, once its reader has accepted them."""
-    stream = io.BytesIO()
     try:
         if isinstance(cloud, Shape):
             if columns:
                 raise ShapeError("it is a Shape, and columns applies only to arrays")
-            np.savez(stream, **_arrays_of(as_shape(cloud)))
+            np.savez(stream := io.BytesIO(), **_arrays_of(as_shape(cloud)))
+            content = stream.getvalue()
         else:
-            np.save(stream, _table_of(cloud), allow_pickle=False)
-        formats.parse(content := stream.getvalue(), name, columns)
+            content = npy_bytes(_table_of(cloud))
+        formats.parse(content, name, columns)
     except (ShapeError, ValueError) as error:
         raise InputError(f"clouds[{index}]: {error}") from None
     return content
 
 
 def _table_of(cloud: Any) -> np.ndarray:
-    array = np.asarray(_from_tensor(cloud), order="C")
-    if array.dtype.kind not in "fiuV":
+    array = np.asarray(_from_tensor(cloud))
+    if array.dtype.kind not in "fiuV" or array.dtype.hasobject:
         raise ShapeError(f"it is a {type(cloud).__name__} of {array.dtype}, and a cloud is real numbers or a Shape")
     if array.size == 0:
         raise ShapeError("it has no points")
     return array
 
 
-def _arrays_of(shape: Shape) -> dict[str, np.ndarray]:
+def _arrays_of(shape: Shape) -> dict[str, Any]:
     if reserved := shape.attributes.keys() & {"points", "faces", "file", "allow_pickle"}:
         raise ShapeError(f"an attribute cannot be named {min(reserved)!r}")
     arrays = {"points": shape.points} | dict(sorted(shape.attributes.items()))

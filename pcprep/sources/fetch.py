@@ -14,7 +14,7 @@ from pcprep.parameters import Fetch, Reading
 from pcprep.sources.catalogue import Distribution, Mirror, look_up
 from pcprep.sources.download import DownloadError, download, passed_checksum
 from pcprep.sources.files import is_tar
-from pcprep.sources.record import Receipt, Spare
+from pcprep.sources.record import ArchiveCheck, Provenance
 from pcprep.sources.register import last_import, register
 from pcprep.sources.summary import Registered
 from pcprep.store.atomic import replacing
@@ -34,26 +34,26 @@ def fetch(name: str, dataset: Path, options: Fetch) -> Registered:
     given = Path(options.archive).resolve() if options.archive else None
     log.info("%s", distribution.terms)
     with locked(dataset):
-        before, said = last_import(dataset)
+        before, last = last_import(dataset)
         advice = f"Choose another --cache, or remove it with: {command(dataset, 'clean', '--all')}"
-        refusal = advice if said and (said.is_import or said.location == ARRAYS) else None
-        if said and refusal and not given:  # Before a download, which could take the place of its archive.
-            raise InputError(f"{dataset} already holds other data, from {said.location}. {advice}")
-        if said and given in (None, dataset / said.location) and (passed := _still_passed(dataset, said, checksums)):
-            location, checksum = said.location, passed
+        refusal = advice if last and (last.is_import or last.location == ARRAYS) else None
+        if last and refusal and not given:  # Before a download, which could replace its archive.
+            raise InputError(f"{dataset} already holds other data, from {dataset / last.location}. {advice}")
+        if last and given in (None, dataset / last.location) and (passed := _still_passed(dataset, last, checksums)):
+            location, checksum = last.location, passed
         elif given:
             location, checksum = str(given), _check_given(given, checksums)
         elif mirrors:
             location, checksum = _find_download(dataset, checksums) or _download(dataset, mirrors)
         else:
             location, checksum = _generate(dataset), _GENERATED
-        receipt = Receipt.of(dataset / location, checksum)
+        check = ArchiveCheck.of(dataset / location, checksum)
         reading = Reading(subset=distribution.subset)
-        return register(dataset, before, location, reading, refusal=refusal, started=started, receipt=receipt)
+        return register(dataset, before, location, reading, refusal=refusal, started=started, archive_check=check)
 
 
 def _mirrors(distribution: Distribution, options: Fetch) -> list[Mirror]:
-    """An address of the user's may hold any of the catalogue's archives, unless they give its checksum."""
+    """The mirrors to try. With no --sha256, the user's address may hold any of the catalogue's archives."""
     if options.url and options.archive:
         raise InputError("give --url or --archive, not both")
     if options.archive and "://" in options.archive:
@@ -68,13 +68,13 @@ def _mirrors(distribution: Distribution, options: Fetch) -> list[Mirror]:
     return [Mirror(mirror.url, (f"sha256:{options.sha256.lower()}",)) for mirror in mirrors]
 
 
-def _still_passed(dataset: Path, before: Spare, checksums: list[str]) -> str | None:
+def _still_passed(dataset: Path, before: Provenance, checksums: list[str]) -> str | None:
     """The checksum of the archive that was fetched before. It is hashed only if it may have changed."""
     archive = dataset / before.location
-    if not before.receipt or before.receipt.checksum not in checksums or not archive.is_file():
+    if not before.archive_check or before.archive_check.checksum not in checksums or not archive.is_file():
         return None
-    if before.receipt == Receipt.of(archive, before.receipt.checksum):
-        return before.receipt.checksum
+    if before.archive_check == ArchiveCheck.of(archive, before.archive_check.checksum):
+        return before.archive_check.checksum
     with suppress(DownloadError):
         return None if checksums == [_GENERATED] else passed_checksum(archive, checksums)
     return None
@@ -90,7 +90,7 @@ def _check_given(archive: Path, checksums: list[str]) -> str:
 
 
 def _find_download(dataset: Path, checksums: list[str]) -> tuple[str, str] | None:
-    """An archive that is there but not vouched for, as after a kill or in a copy of the cache."""
+    """The name and checksum of a sound archive that no record names, as after a kill or in a copy of the cache."""
     for name in DOWNLOADS:
         with suppress(FileNotFoundError, DownloadError):
             return name, passed_checksum(dataset / name, checksums)

@@ -7,16 +7,21 @@ inflating anything, and has the same digest as the folder that it was made from.
 import io
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from isal import isal_zlib
+from numpy.lib import format as npy_format
 
 from pcprep.errors import InputError, ShapeError
-from pcprep.formats import SUFFIXES, require_within_limit
+from pcprep.formats import HAS_COMPANIONS, SUFFIXES, companions, parse, require_within_limit
 from pcprep.formats.zip_member import DAMAGE, METHODS, read_member
 from pcprep.progress import progress_bar
+from pcprep.shape import Shape
 from pcprep.sources.limits import LimitedZip, require_modest_expansion
 from pcprep.threads import run_in_threads, usable_cores
 
@@ -25,6 +30,10 @@ _BESIDE_SHAPES = (".txt", ".json", ".h5")
 _HIDDEN = (".", "__MACOSX")
 _THREADED_BYTES = 32 << 10  # Over smaller files, threads spend more on handing over the GIL than they gain.
 _FILES_PER_TASK = 16
+_HASH_BLOCK_BYTES = 1 << 18
+_WITH_BUFFERS = tuple(suffix + packing for suffix in HAS_COMPANIONS for packing in ("", ".gz"))
+_MISSING = -1  # The size of a buffer that is not there.
+_ENCRYPTED, _NAMED_IN_UTF8 = 1, 1 << 11  # Flags of a zip's member.
 
 
 class DamagedFileError(ShapeError):
@@ -40,6 +49,17 @@ class File(NamedTuple):
     packed_size: int = 0
     method: int = zipfile.ZIP_STORED
     identity: int = 0  # On disk: see `identity_of`. With the size and `modified`, it vouches for `crc`.
+    buffers: tuple["File", ...] = ()  # The files in which a glTF keeps its data.
+
+    @property
+    def parts(self) -> list["File"]:
+        """Itself, and those of its buffers that are there."""
+        return [self, *(buffer for buffer in self.buffers if buffer.size != _MISSING)]
+
+    @property
+    def content(self) -> tuple[int, ...]:
+        """Its size and CRC-32, and then those of its buffers."""
+        return sum((buffer[1:3] for buffer in self.buffers), self[1:3]) if self.buffers else self[1:3]
 
 
 class Listing(NamedTuple):
@@ -56,13 +76,14 @@ def list_files(origin: Path, known: Mapping[str, File], dataset: Path, suffixes:
     """
     if origin.is_dir():
         cache = frozenset({dataset.resolve(), dataset.resolve().parent} - {origin.resolve()})
-        entries = _walk(origin, "", cache)
-        files = _on_disk({name: entries[name] for name in sorted(entries) if is_useful(name, suffixes)}, known)
-        return Listing(files, sorted(entries.keys() - files.keys()))
+        paths, useful = _walk(origin, "", cache), suffixes + _BESIDE_SHAPES
+        files = _on_disk({name: paths[name] for name in sorted(paths) if name.lower().endswith(useful)}, known)
+        _add_buffers(origin, files, known, lambda names: _on_disk({n: paths[n] for n in names if n in paths}, known))
+        return Listing(files, sorted(paths.keys() - files.keys()))
     if is_tar(origin):
         return Listing(_on_disk({origin.name: str(origin)}, known), [])
     try:
-        return list_zip(origin, suffixes)
+        return list_zip(origin, suffixes, known)
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
 
@@ -74,6 +95,39 @@ def read_file(container: Path, file: File) -> bytes:
     if (len(data), isal_zlib.crc32(data)) != (file.size, file.crc):
         raise DamagedFileError("it is damaged, or has changed since it was listed; `pcprep verify` tells which")
     return data
+
+
+def read_shape(
+    container: Path,
+    file: File,
+    columns: str | None,
+    attributes: Collection[str] | None = None,
+    read: Callable[[File], bytes] | None = None,
+) -> Shape:
+    """Return the shape in a listed file and its buffers. `read` stands in for `read_file`."""
+    read = read or partial(read_file, container)
+
+    def beside(name: str) -> bytes:
+        return read({part.name: part for part in file.parts}[folder_of(file.name) + name])
+
+    return parse(read(file), file.name, columns, attributes, beside)
+
+
+def npy_bytes(array: np.ndarray) -> bytes:
+    """Return an array as a `.npy` file in C order. `np.save` would spend more on the header than on a small cloud."""
+    return _npy_header(array.dtype, array.shape) + array.tobytes()
+
+
+@lru_cache(maxsize=4096)
+def _npy_header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    header = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(stream := io.BytesIO(), header)
+    return stream.getvalue()
+
+
+def folder_of(path: str) -> str:
+    """Return the start of a path, up to and with its last slash."""
+    return path[: path.rfind("/") + 1]
 
 
 def identity_of(status: os.stat_result) -> int:
@@ -116,72 +170,104 @@ def _walk(folder: Path, prefix: str, visited: frozenset[Path]) -> dict[str, str]
     return paths
 
 
+def _add_buffers(
+    container: Path, files: dict[str, File], known: Mapping[str, File], listed: Callable[[set[str]], dict[str, File]]
+) -> None:
+    """Give each glTF among `files` its buffers. `listed` supplies those with a suffix that no reader has."""
+    names_of = {}
+    for name in [name for name in files if name.lower().endswith(_WITH_BUFFERS)]:
+        if name in known and known[name][:3] == files[name][:3]:
+            names_of[name] = [buffer.name for buffer in known[name].buffers]
+        else:
+            with suppress(ShapeError):  # A damaged file is for the first stage to report, or to skip.
+                names_of[name] = [folder_of(name) + one for one in companions(read_file(container, files[name]), name)]
+    files |= listed({buffer for buffers in names_of.values() for buffer in buffers if buffer not in files})
+    for name, buffers in names_of.items():
+        found = (files.get(buffer, File(buffer, _MISSING, 0))._replace(buffers=()) for buffer in buffers)
+        files[name] = files[name]._replace(buffers=tuple(found))
+
+
 def _on_disk(paths: dict[str, str], known: Mapping[str, File]) -> dict[str, File]:
-    files, unknown = {}, []
+    """Return the files at `paths`, in their order. Those that may differ from `known` are hashed."""
+    files, unknown = dict[str, Any](), []
     for name, path in paths.items():
         status = os.stat(path)  # noqa: PTH116 - Making a Path for each file would slow every rerun.
-        file, identity = known.get(name), identity_of(status)
-        if not file or file.identity != identity or file.modified != status.st_mtime_ns or file.size != status.st_size:
-            unknown.append(file := File(name, status.st_size, 0, status.st_mtime_ns, identity=identity))
-        files[name] = file
+        file = files[name] = known.get(name)
+        size, modified, identity = status.st_size, status.st_mtime_ns, identity_of(status)
+        if not file or file.identity != identity or file.modified != modified or file.size != size:
+            unknown.append((name, size, modified, identity))
     return files | _hashed(unknown, paths) if unknown else files
 
 
-def _hashed(files: list[File], paths: dict[str, str]) -> dict[str, File]:
-    """One thread takes all the small files, while the others share out the large ones."""
-    small = [file for file in files if file.size < _THREADED_BYTES]
-    large = [file for file in files if file.size >= _THREADED_BYTES]
+def _hashed(stamps: list[tuple[str, int, int, int]], paths: dict[str, str]) -> dict[str, File]:
+    """Hash files, given by name, size, time and identity. One thread takes the small ones, and the rest the large."""
+    small = [stamp for stamp in stamps if stamp[1] < _THREADED_BYTES]
+    large = [stamp for stamp in stamps if stamp[1] >= _THREADED_BYTES]
     jobs = usable_cores() if large else 1
     count = min(len(large), max(4 * jobs, len(large) // _FILES_PER_TASK))
     tasks = [small, *(large[start::count] for start in range(count))]
-    with progress_bar("hash", sum(file.size for file in files), "B") as bar:
+    with progress_bar("hash", sum(stamp[1] for stamp in stamps), "B") as bar:
 
-        def hashed(file: File) -> File:
-            crc = _crc_of(paths[file.name], file.size)
-            bar.update(file.size)
-            return file._replace(crc=crc)
+        def hashed(task: list[tuple[str, int, int, int]]) -> list[File]:
+            files = [
+                File(name, size, _crc_of(paths[name], size), modified, -1, 0, zipfile.ZIP_STORED, identity)
+                for name, size, modified, identity in task
+            ]
+            bar.update(sum(file.size for file in files))
+            return files
 
-        done = run_in_threads(lambda task: list(map(hashed, task)), tasks, jobs)
-    return {file.name: file for task in done for file in task}
+        return {file.name: file for task in run_in_threads(hashed, tasks, jobs) for file in task}
 
 
 def _crc_of(path: str, size: int) -> int:
-    crc, step = 0, min(size, 1 << 18)  # A buffer costs more than a tiny file does, so it is no larger than needed.
-    with io.FileIO(path) as file:
-        while block := file.read(step):
-            crc = isal_zlib.crc32(block, crc)
+    """A file object, and a last read that finds nothing, would each cost as much as hashing a small file."""
+    descriptor, crc = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), 0
+    try:
+        while size > 0 and (block := os.read(descriptor, min(size, _HASH_BLOCK_BYTES))):
+            crc, size = isal_zlib.crc32(block, crc), size - len(block)
+    finally:
+        os.close(descriptor)
     return crc
 
 
-def list_zip(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Listing:
+def list_zip(path: Path, suffixes: tuple[str, ...] = SUFFIXES, known: Mapping[str, File] | None = None) -> Listing:
     try:
-        with LimitedZip(path) as packed, zipfile.ZipFile(packed, metadata_encoding="utf-8") as archive:
+        with LimitedZip(path) as packed, zipfile.ZipFile(packed, metadata_encoding="latin-1") as archive:
             members = archive.infolist()
-    except UnicodeDecodeError:
-        raise InputError(
-            "its names are in an unstated code page, not UTF-8. Unpack it, and import the folder"
-        ) from None
-    except (zipfile.BadZipFile, NotImplementedError):
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
         raise InputError("it is not a folder, a whole zip or a tar.gz") from None
-    if any(member.flag_bits & 1 or member.compress_type not in METHODS for member in members):
-        raise InputError("it is encrypted, or not packed by deflate. Unpack it, and import the folder")
     files: dict[str, File] = {}
-    others, clashes = set(), set()
+    others, clashes, useful = {}, set(), suffixes + _BESIDE_SHAPES
     for member in members:
-        name = member_name(member.filename)
+        name = member_name(_decoded_name(member))
         if not name or is_hidden(name) or name.endswith("/"):
             continue
-        if not is_useful(name, suffixes):
-            others.add(name)
+        if not name.lower().endswith(useful):
+            others[name] = member
             continue
-        file = File(
-            name, member.file_size, member.CRC, 0, member.header_offset, member.compress_size, member.compress_type
-        )
-        if files.get(name, file)[:3] != file[:3]:
+        file = _member_file(name, member)
+        if name in files and files[name][:3] != file[:3]:
             clashes.add(name)
         files[name] = file
     require_modest_expansion(sum(file.size for file in files.values()), path.stat().st_size)
-    return Listing(dict(sorted(files.items())), sorted(others), tuple(sorted(clashes)))
+    files = dict(sorted(files.items()))
+    _add_buffers(
+        path, files, known or {}, lambda names: {n: _member_file(n, others.pop(n)) for n in names & others.keys()}
+    )
+    return Listing(files, sorted(others), tuple(sorted(clashes)))
+
+
+def _decoded_name(member: zipfile.ZipInfo) -> str:
+    """Read a name as UTF-8, even if the zip does not say so. Other bytes are kept, as in the names of a folder."""
+    if member.flag_bits & _NAMED_IN_UTF8 or member.filename.isascii():
+        return member.filename
+    return member.orig_filename.encode("latin-1").decode(errors="surrogateescape")
+
+
+def _member_file(name: str, member: zipfile.ZipInfo) -> File:
+    if member.flag_bits & _ENCRYPTED or member.compress_type not in METHODS:
+        raise InputError("it is encrypted, or not packed by deflate. Unpack it, and import the folder")
+    return File(name, member.file_size, member.CRC, 0, member.header_offset, member.compress_size, member.compress_type)
 
 
 def _read_member(path: Path, file: File) -> bytes:

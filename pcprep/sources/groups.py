@@ -8,7 +8,9 @@ from contextlib import suppress
 from xxhash import xxh3_128_digest
 
 from pcprep.errors import InputError
-from pcprep.sources.layouts import Entry, Tree, stem_of
+from pcprep.sources.files import read_file
+from pcprep.sources.layouts import Entry
+from pcprep.sources.tree import Tree
 
 _GAP = r"[\W_]"
 _WORD_START = r"(?:(?<![a-zA-Z])|(?<=[a-z])(?=[A-Z]))"
@@ -27,13 +29,12 @@ _HINT = re.compile(rf"\d\D|{_COUNTED}")
 _FEWEST_NUMBERED = 3  # Two series of numbers are more likely two batches than two objects.
 
 
-def object_names(entries: list[Entry], group_by: str | None) -> list[str]:
-    """The object that each entry shows. A file that is no frame of an object is its own, named by its stem.
+def object_names(entries: list[Entry], stems: list[str], group_by: str | None) -> list[str]:
+    """Return the object that each entry shows. A file that is no frame of an object is its own, named by its stem.
 
     Args:
         group_by: "auto" or None, "none", or a regular expression whose first group, or else match, is the object.
     """
-    stems = [stem_of(entry.file) for entry in entries]
     if group_by == "none":
         return stems
     if group_by not in (None, "auto"):
@@ -53,7 +54,7 @@ def object_names(entries: list[Entry], group_by: str | None) -> list[str]:
 
 
 def groups_of(entries: list[Entry], names: list[str], tree: Tree) -> list[list[int]]:
-    """The indices of the entries, in groups that are joined by an object's name or by identical content."""
+    """Return the indices of the entries, in groups that are joined by an object's name or by identical content."""
     parent = {name: name for name in names}
 
     def root(name: str) -> str:
@@ -101,10 +102,11 @@ def _copies(entries: list[Entry], tree: Tree) -> Iterator[list[int]]:
     """The indices of each set of identical files. Among thousands of one size, some share a CRC-32 by chance."""
     alike = defaultdict(list)
     for index, entry in enumerate(entries):
-        alike[tree.files[entry.file][1:3]].append(index)
+        alike[tree.files[entry.file].content].append(index)
     for indices in (indices for indices in alike.values() if len(indices) > 1):
         same = defaultdict(list)
         for index in indices:
             with suppress(InputError):  # A file that cannot be read is for the first stage to report.
-                same[xxh3_128_digest(tree.read(entries[index].file))].append(index)
+                parts = tree.files[entries[index].file].parts
+                same[tuple(xxh3_128_digest(read_file(tree.container, part)) for part in parts)].append(index)
         yield from same.values()

@@ -1,4 +1,4 @@
-"""Which shapes of plain class folders are held out for testing.
+"""Which shapes of a source without splits are held out for testing.
 
 A shape's split follows from its own name, the fraction and the seed, so that it does not move when other files come
 or go. Files that must stay together are drawn as one, and a group keeps the split that it was recorded in.
@@ -16,26 +16,32 @@ from fractions import Fraction
 
 from xxhash import xxh3_64_intdigest
 
+from pcprep.errors import InputError
 from pcprep.parameters import Reading
+from pcprep.progress import counted, some_of
 from pcprep.sources.groups import groups_of, object_names
-from pcprep.sources.layouts import Layout, Tree, stem_of
+from pcprep.sources.layouts import Contents
+from pcprep.sources.tree import Tree
 
 _LAST_NUMBER = re.compile(r"([0-9]{1,18})([^0-9]*)\Z")
 
 
-def hold_out(layout: Layout, tree: Tree, reading: Reading, recorded: Mapping[tuple[str, str], str]) -> Layout:
-    """Plain class folders with `reading.test_fraction` of their objects in the test split.
+def hold_out(
+    contents: Contents, stems: list[str], tree: Tree, reading: Reading, recorded: Mapping[tuple[str, str], str]
+) -> Contents:
+    """Return the contents with `reading.test_fraction` of their objects in the test split.
 
     Args:
+        stems: For each entry, the name from which its split is drawn if it belongs to no group.
         recorded: The splits that these settings gave before, by class and stem.
     """
-    entries, seed = layout.entries, reading.seed or 0
-    stems, names = [stem_of(entry.file) for entry in entries], object_names(entries, reading.group_by)
+    entries, seed = contents.entries, reading.seed or 0
+    names, notes = _objects(contents, stems, reading.group_by)
     split_of = splitter(reading.test_fraction or 0, seed)
     splits, members, drawn = {}, {}, set()
     for group in groups_of(entries, names, tree):
         name = min((len(names[index]), names[index]) for index in group)[1]  # A copy's name is the longer one.
-        before = {recorded.get((layout.classes[entries[index].label], stems[index]), "") for index in group} - {""}
+        before = {recorded.get((contents.classes[entries[index].label], stems[index]), "") for index in group} - {""}
         if len(before) != 1:
             drawn.add(name)
         members[name], splits[name] = group, split_of(name) if name in drawn else before.pop()
@@ -47,7 +53,25 @@ def hold_out(layout: Layout, tree: Tree, reading: Reading, recorded: Mapping[tup
     for _, objects in sorted(classes.items()):
         _fill_both_splits(splits, objects, drawn, seed)
     split_at = {index: splits[name] for name, group in members.items() for index in group}
-    return replace(layout, entries=[entry._replace(split=split_at[index]) for index, entry in enumerate(entries)])
+    entries = [entry._replace(split=split_at[index]) for index, entry in enumerate(entries)]
+    return replace(contents, entries=entries, notes=(*contents.notes, *notes))
+
+
+def _objects(contents: Contents, stems: list[str], group_by: str | None) -> tuple[list[str], list[str]]:
+    """Return the object of each entry, from the source's groups or else from the stems, and a note on any."""
+    if (groups := contents.groups) is not None:
+        if group_by not in (None, "auto"):
+            raise InputError("its table states the groups, so --group-by does not apply. Give --group-by auto")
+        note = f"{counted(len(groups), 'file')} are in {counted(len(set(groups.values())), 'group')}, each in one split"
+        return [groups.get(entry.id, stem) for entry, stem in zip(contents.entries, stems, strict=True)], [note]
+    names = object_names(contents.entries, stems, group_by)
+    frames = [name for name, stem in zip(names, stems, strict=True) if name != stem]
+    objects = sorted(set(frames))
+    note = (
+        f"{counted(len(frames), 'file')} are taken as frames of {counted(len(objects), 'object')} "
+        f"({some_of(objects)}), and each object is in one split. To split file by file, add --group-by none"
+    )
+    return names, [note] if frames else []
 
 
 def _fill_both_splits(splits: dict[str, str], objects: set[str], movable: set[str], seed: int) -> None:
@@ -59,7 +83,7 @@ def _fill_both_splits(splits: dict[str, str], objects: set[str], movable: set[st
 
 
 def splitter(fraction: float, seed: int) -> Callable[[str], str]:
-    """The function from a file's stem to "train" or "test"."""
+    """Return the function from a file's stem to "train" or "test"."""
     share = Fraction(str(fraction))  # As typed: the float 0.2 is not a fifth.
     drawn, left = ("test", "train") if share <= 0.5 else ("train", "test")
     ratio = min(share, 1 - share).as_integer_ratio()
@@ -67,7 +91,7 @@ def splitter(fraction: float, seed: int) -> Callable[[str], str]:
 
 
 def _is_drawn(stem: str, runs: int, length: int, seed: int) -> bool:
-    """Every `length` numbers of a series, counted from 1, make `runs` runs."""
+    """Whether a stem is the one drawn from its run. Every `length` numbers of a series, from 1, make `runs` runs."""
     series, number = _series_and_number(stem)
 
     def random(purpose: object) -> int:

@@ -46,7 +46,7 @@ def require_modest_tables(table: str, rows: int, unpacked: int, packed: int) -> 
 
 
 class LimitedZip(io.BufferedReader):
-    """`zipfile` takes the whole directory in one read, and parses it whatever count the archive declares."""
+    """A zip's file, which refuses a directory past the limits. `zipfile` takes the whole of it in one read."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(io.FileIO(path))
@@ -60,7 +60,7 @@ class LimitedZip(io.BufferedReader):
 
 
 class LimitedTar(igzip.IGzipFile):
-    """Stops inflating at the limit, whatever the members declare."""
+    """A gzip stream that stops inflating at the limit, whatever the members declare."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -76,7 +76,7 @@ class LimitedTar(igzip.IGzipFile):
 
 
 class LimitedMember(tarfile.TarInfo):
-    """`tarfile` holds an extended header whole, however long it claims to be. This method is its hook for that."""
+    """A tar's member, which refuses a long extended header. `tarfile` would hold it whole, whatever its size."""
 
     def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
         if self.type in _EXTENDED_HEADERS and self.size > BLOCK_BYTES:
@@ -84,10 +84,10 @@ class LimitedMember(tarfile.TarInfo):
         return super()._proc_member(tar)  # type: ignore[misc]
 
 
-def refuse_swarm(path: Path) -> None:
-    """Count a tar.gz's members for as long as they are tiny, which in real data is not past the first block.
+def require_few_tar_members(path: Path) -> None:
+    """Refuse a tar.gz of too many tiny members at once, where `tarfile` would take a minute to reach the limit.
 
-    A tar has no directory, and `tarfile` would take a minute to reach the limit.
+    Headers are counted only while they are dense, which in real data is not past the first block.
     """
     count = 0
     with LimitedTar(path) as stream:

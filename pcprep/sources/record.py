@@ -2,80 +2,92 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
-from pcprep import formats
-from pcprep.cache import SOURCE, SPARE
+import msgspec
+
+from pcprep.advice import option_words
+from pcprep.cache import ARRAYS, SOURCE, SPARE
 from pcprep.errors import DamagedError, InputError
+from pcprep.formats import suffix_of, up_of
 from pcprep.parameters import Reading, Up
 from pcprep.sources.catalogue import CATALOGUE
 from pcprep.sources.files import File, identity_of, list_files, read_file
-from pcprep.sources.folders import ClassFolders
-from pcprep.sources.layouts import Entry, Tree, suffix_of
-from pcprep.store.atomic import write_json
-from pcprep.store.records import FORMAT_VERSION, read_record
+from pcprep.sources.layouts import Entry
+from pcprep.sources.tree import Tree
+from pcprep.store.places import Place
+from pcprep.store.records import UNREADABLE, load_record, read_record, save_record
+from pcprep.store.upgrade import upgraded_source
 
-_UNREADABLE = (ValueError, KeyError, TypeError, AttributeError)
 
-
-class Receipt(NamedTuple):
+class ArchiveCheck(NamedTuple):
     """The checksum that a fetched archive passed, which holds while its size, time and identity stay the same."""
 
     checksum: str
     size: int
     modified: int
-    identity: int = 0
+    identity: int
 
     @classmethod
-    def of(cls, archive: Path, checksum: str) -> "Receipt":
+    def of(cls, archive: Path, checksum: str) -> "ArchiveCheck":
         status = archive.stat()
         return cls(checksum, status.st_size, status.st_mtime_ns, identity_of(status))
 
 
-class Spare(NamedTuple):
-    """What a user said of a source, kept in a file of its own in case the record is damaged."""
-
-    location: str
-    reading: Reading
-    digest: str
-    receipt: Receipt | None
-
-    @property
-    def is_import(self) -> bool:
-        return self.receipt is None and Path(self.location).is_absolute()
-
-
 @dataclass(frozen=True)
-class Source:
-    dataset: Path  # The dataset's folder. It is not stored, so that a cache can move.
-    location: str  # The folder or archive: an absolute path, or the name of a download in `dataset`.
+class Provenance:
+    """Where a source is and how it is read. A spare copy is kept, from which a damaged record is written again."""
+
+    location: str  # The folder or archive: an absolute path, or the name of a file in the dataset's folder.
     reading: Reading
     digest: str
-    layout: str
-    up: Up
-    in_fps_order: bool
-    classes: list[str]
-    entries: list[Entry]
-    files: dict[str, File]  # What was listed at `location`.
-    repack: str | None  # A zip in `dataset` that is read in place of `location`, and its members.
-    repacked_files: dict[str, File]
-    receipt: Receipt | None = None
-    # The formats that could be read at the import. Holding to them keeps outputs fresh when a release adds one.
-    suffixes: tuple[str, ...] = (".npy", ".off", ".txt")
-    not_repacked: list[str] = field(default_factory=list)  # Kept, since a tar.gz cannot be listed again cheaply.
-    saved_in: str | None = None  # Where `dataset` was when this was written, which tells that it has moved since.
-    version: int = 1  # Of the rules by which it was scanned. See `scan.VERSION`.
+    archive_check: ArchiveCheck | None
+    saved_in: str | None  # Where the dataset's folder was when this was written, which tells that it has moved since.
 
     @property
     def is_download(self) -> bool:
-        return not Path(self.location).is_absolute()
+        return not Path(self.location).is_absolute() and self.location != ARRAYS
+
+    @property
+    def is_import(self) -> bool:
+        return self.archive_check is None and Path(self.location).is_absolute()
+
+
+@dataclass(frozen=True)
+class Source(Provenance):
+    dataset: Path  # The dataset's folder. It is not stored, so that a cache can move.
+    layout: str
+    pattern: str  # How the files lie, as `import` tells it.
+    has_splits: bool  # Whether the source states its splits.
+    up: Up  # The one axis of all its files, or else the layout's.
+    formats: list[str]  # The suffixes of the shapes' files.
+    classes: list[str]
+    entries: list[Entry]
+    files: dict[str, File]  # What was listed at `location`.
+    labels_checksum: str | None  # Of the table of --labels.
+    # The formats that could be read at the import. Holding to them keeps outputs fresh when a release adds one.
+    suffixes: tuple[str, ...]
+    repack: str | None  # A zip in `dataset` that is read in place of `location`, and its members.
+    repacked_files: dict[str, File]
+    not_repacked: list[str]  # Kept, since a tar.gz cannot be listed again cheaply.
+    notes: tuple[str, ...]  # What the layout and the drawing of splits had to tell.
 
     @property
     def origin(self) -> Path:
         return self.dataset / self.location
+
+    @property
+    def container(self) -> Path:
+        """The folder or zip that the shapes are read from."""
+        return self.dataset / self.repack if self.repack else self.origin
+
+    @property
+    def is_saved_here(self) -> bool:
+        return self.saved_in == str(self.dataset.resolve())
 
     @property
     def is_present(self) -> bool:
@@ -98,44 +110,26 @@ class Source:
         except FileNotFoundError:  # Links to files that are gone.
             return False
         new = {name: file for name, file in listed.items() if name not in self.files}
-        return bool(ClassFolders(Tree(self.origin, new)).kind or (self.repack and any(map(_is_table, new))))
+        folders = Tree(self.origin, new, self.reading.columns).shapes
+        return any(folder or self.reading.labels for folder in folders) or any(
+            map(_is_table, new if self.repack else ())
+        )
 
-    @property
-    def spare(self) -> Spare:
-        return Spare(self.location, self.reading, self.digest, self.receipt)
-
-    @property
-    def is_saved_here(self) -> bool:
-        return self.saved_in == str(self.dataset.resolve())
-
-    @property
-    def container(self) -> Path:
-        """The folder or zip that the shapes are read from."""
-        return self.dataset / self.repack if self.repack else self.origin
-
-    @property
-    def formats(self) -> dict[str, Entry]:
-        """One shape of each format, by its suffix."""
-        return dict(sorted({suffix_of(entry.file): entry for entry in self.entries}.items()))
+    def up_of(self, entry: Entry) -> Up:
+        """Return what the user said, or else what the file's format prescribes, or else the layout's."""
+        return self.reading.up or up_of(entry.file, self.up)
 
     def file_of(self, entry: Entry) -> File:
         return (self.repacked_files if self.repack else self.files)[entry.file]
 
-    def up_of(self, entry: Entry) -> Up:
-        """What the user said, or else what the file's format prescribes, or else the layout's."""
-        return self.reading.up or formats.up_of(entry.file, self.up)
-
     def save(self) -> None:
-        table = vars(self) | {
-            "reading": vars(self.reading),
-            "files": list(self.files.values()),
-            "repacked_files": list(self.repacked_files.values()),
-            "saved_in": str(self.dataset.resolve()),
-        }
-        del table["dataset"]
-        write_json(self.dataset / SOURCE, {"format_version": FORMAT_VERSION, **table})
-        spare = {name: table[name] for name in (*Spare._fields, "saved_in")}
-        write_json(self.dataset / SPARE, {"format_version": FORMAT_VERSION, **spare})
+        here = replace(self, saved_in=str(self.dataset.resolve()))
+        for name, kind in ((SOURCE, Source), (SPARE, Provenance)):
+            stored = [field.name for field in fields(kind) if field.name != "dataset"]
+            save_record(self.dataset / name, {field: getattr(here, field) for field in stored})
+
+
+Record = TypeVar("Record", bound=Provenance)
 
 
 def load_source(dataset: Path) -> Source:
@@ -145,7 +139,7 @@ def load_source(dataset: Path) -> Source:
 
 
 def find_source(dataset: Path) -> Source | None:
-    """The record of a dataset's source, or None if there is no such file.
+    """Return the record of a dataset's source, or None if there is no such file.
 
     Raises:
         DamagedError: The file cannot be read, so nothing tells whether the outputs are fresh.
@@ -153,49 +147,45 @@ def find_source(dataset: Path) -> Source | None:
     if not (path := dataset / SOURCE).is_file():
         return None
     try:
-        table = _read(path)
-        table["entries"] = list(map(Entry._make, table["entries"]))
-        table["suffixes"] = tuple(table.get("suffixes", Source.suffixes))
-        for name in ("files", "repacked_files"):
-            table[name] = {row[0]: File(*row) for row in table[name]}
-        source = Source(dataset, **table)
-        return replace(source, location=_locate(dataset, source.location, source.saved_in, source.files))
-    except _UNREADABLE as error:
+        source = msgspec.convert(read_record(path, upgraded_source) | {"dataset": dataset}, Source)
+    except UNREADABLE as error:
         raise DamagedError(
             f"{path} is damaged ({error}). If the source is gone for good, remove that file to use the outputs "
             f"as they are. {_remedy(dataset)}"
         ) from None
+    return _relocated(source, dataset, source.files)
 
 
-def find_spare(dataset: Path) -> Spare | None:
-    """The spare copy of a source's settings, if it is there and sound."""
+def find_provenance(dataset: Place, name: str = SPARE) -> Provenance | None:
+    """Return the provenance in one of a dataset's records, if that is there and sound."""
     try:
-        table = _read(dataset / SPARE)
-        table["location"] = _locate(dataset, table["location"], table.pop("saved_in"), {})
-        return Spare(**table)
-    except (FileNotFoundError, *_UNREADABLE):
+        found = load_record(dataset / name, Provenance, upgraded_source)
+    except (FileNotFoundError, *UNREADABLE):
         return None
-
-
-def _read(path: Path) -> dict[str, Any]:
-    table = read_record(path)
-    return table | {"reading": Reading(**table["reading"]), "receipt": table["receipt"] and Receipt(*table["receipt"])}
+    return _relocated(found, dataset, {}) if isinstance(dataset, Path) else found
 
 
 def _is_table(name: str) -> bool:
-    return suffix_of(name) == "h5"
+    return suffix_of(name) == ".h5"
 
 
-def _locate(dataset: Path, location: str, saved_in: str | None, files: dict[str, File]) -> str:
-    """Where a source is now. One that was copied or moved along with its cache is taken at its new place."""
-    if saved_in is None or not Path(location).is_absolute() or saved_in == str(here := dataset.resolve()):
-        return location
-    neighbour = (here / os.path.relpath(location, saved_in)).resolve()
-    if not os.access(neighbour, os.R_OK):
-        return location
-    # The neighbour may be other data: if the cache has left and the source has stayed, or if it merely holds the cache.
-    is_doubtful = os.access(location, os.R_OK) and (not os.access(saved_in, os.F_OK) or neighbour in here.parents)
-    return location if is_doubtful and not _has_any(neighbour, files) else str(neighbour)
+def _relocated(record: Record, dataset: Path, files: dict[str, File]) -> Record:
+    """Return the record with its source and its table at their new places, if they came along with the cache."""
+    if (saved_in := record.saved_in) is None or saved_in == str(here := dataset.resolve()):
+        return record
+
+    def locate(path: str, is_same: Callable[[Path], bool]) -> str:
+        if not Path(path).is_absolute() or not os.access(
+            moved := (here / os.path.relpath(path, saved_in)).resolve(), os.R_OK
+        ):
+            return path
+        # It may be other data: if the cache has left and the source has stayed, or if it merely holds the cache.
+        is_doubtful = os.access(path, os.R_OK) and (not os.access(saved_in, os.F_OK) or moved in here.parents)
+        return path if is_doubtful and not is_same(moved) else str(moved)
+
+    location = locate(record.location, lambda folder: _has_any(folder, files))
+    labels = record.reading.labels and locate(record.reading.labels, lambda _: location != record.location)
+    return replace(record, location=location, reading=replace(record.reading, labels=labels))
 
 
 def _has_any(folder: Path, files: dict[str, File]) -> bool:
@@ -208,21 +198,22 @@ def _has_any(folder: Path, files: dict[str, File]) -> bool:
 
 
 def _remedy(dataset: Path) -> str:
-    """How to write a dataset's record again: a command, where the spare copy gives one."""
-    spare, dataset = find_spare(dataset), dataset if dataset.name not in ("", "..") else dataset.resolve()
+    """Return how to write a dataset's record again: a command, where the spare copy gives one."""
+    spare, dataset = find_provenance(dataset), dataset if dataset.name not in ("", "..") else dataset.resolve()
+    if (dataset / ARRAYS).is_file() and (spare is None or spare.location == ARRAYS):
+        return "The outputs are kept. Call pcprep.from_arrays again, with the same arguments"
     if spare is None:
         return "Run the recipe, `pcprep fetch` or `pcprep import` that made it again, with the same options"
     if spare.is_import:
         words, options = ["import", spare.location], {"name": dataset.name, **vars(spare.reading)}
     elif dataset.name in CATALOGUE:
-        algorithm, _, checksum = (spare.receipt.checksum if spare.receipt else "").partition(":")
+        algorithm, _, checksum = (spare.archive_check.checksum if spare.archive_check else "").partition(":")
         words = ["fetch", dataset.name]
         options = {
-            "archive": spare.location if Path(spare.location).is_absolute() else None,
+            "archive": None if spare.is_download else spare.location,
             "sha256": checksum if algorithm == "sha256" else None,
         }
     else:
         return "Run the recipe that made it again"
-    for name, value in (options | {"cache": dataset.parent}).items():
-        words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]
+    words += option_words(options | {"cache": dataset.parent})
     return f"The outputs are kept. Mend it with: {shlex.join(['pcprep', *words])}"

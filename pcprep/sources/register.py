@@ -10,22 +10,19 @@ from pcprep.formats import SUFFIXES
 from pcprep.parameters import Reading
 from pcprep.progress import printable
 from pcprep.sources.files import File, list_files
-from pcprep.sources.folders import PLAIN
-from pcprep.sources.record import Receipt, Source, Spare, find_source, find_spare
+from pcprep.sources.layouts import layout_named
+from pcprep.sources.record import ArchiveCheck, Provenance, Source, find_provenance, find_source
 from pcprep.sources.repack import tidying_repacks
-from pcprep.sources.scan import VERSION, mention_moves, refresh, scan
+from pcprep.sources.scan import mention_moves, refresh, scan
 from pcprep.sources.summary import Registered
-from pcprep.sources.tables import TABLE_NAMES
 from pcprep.store.manifest import find_manifest
-
-_REMEMBERED = ("up", "test_fraction", "seed", "group_by", "columns")
 
 
 def import_source(path: Path, cache: Path, name: str | None, reading: Reading, *, remember: bool = False) -> Registered:
     """Register the user's own files, which are read where they lie and never changed.
 
     Args:
-        remember: Where `reading` leaves out a setting other than the subset, take that of these files' last import.
+        remember: Where `reading` leaves out a setting, take that of these files' last import.
     """
     started = time.perf_counter()
     if not path.exists():
@@ -36,41 +33,53 @@ def import_source(path: Path, cache: Path, name: str | None, reading: Reading, *
     if dataset.resolve() == path.resolve():
         raise InputError(f"{path} would be its own cache. Choose another --cache or --name")
     location = str(path.resolve())
+    if reading.labels:
+        reading = replace(reading, labels=str(Path(reading.labels).expanduser().resolve()))
     with locked(dataset):
-        before, said = last_import(dataset)
-        if remember and said:
-            reading = _as_before(dataset, before, said, location, reading)
-        reading = replace(reading, columns=reading.columns or None)
+        before, last = last_import(dataset)
+        if remember and last:
+            reading = _as_before(dataset, before, last, location, reading)
+        reading = normalized(reading)
         if reading.test_fraction is None and (reading.seed is not None or reading.group_by is not None):
             option = "--group-by" if reading.seed is None else "--seed"
             raise InputError(f"{option} chooses the split that --test-fraction makes, so give that too")
         refusal = "Choose another --name, or give this one to replace it" if name is None else None
-        is_lost = remember and not said and ((dataset / SOURCE).exists() or bool(published_outputs(dataset)))
+        is_lost = remember and not last and ((dataset / SOURCE).exists() or bool(published_outputs(dataset)))
         return register(dataset, before, location, reading, refusal=refusal, started=started, is_lost=is_lost)
 
 
-def last_import(dataset: Path) -> tuple[Source | None, Spare | None]:
-    """The record that is to be replaced, if it is sound, and its settings, from their spare copy if it is not."""
+def normalized(reading: Reading) -> Reading:
+    """Return the settings as they are recorded: "" and the layout `auto` are None, and a layout has its own name."""
+    layout = None if reading.layout in ("", "auto", None) else layout_named(str(reading.layout)).name
+    return Reading(
+        **{name: None if value == "" else value for name, value in vars(reading).items()} | {"layout": layout}
+    )
+
+
+def last_import(dataset: Path) -> tuple[Source | None, Provenance | None]:
+    """Return the dataset's record if it is sound, and its provenance, from the spare copy if it is not."""
     try:
         before = find_source(dataset)
     except DamagedError:
         before = None
-    return before, before.spare if before else find_spare(dataset)
+    return before, before or find_provenance(dataset)
 
 
-def _as_before(dataset: Path, before: Source | None, said: Spare, location: str, reading: Reading) -> Reading:
-    """`reading`, filled in from the last import if that was of the same place, or of the same data in another."""
-    missing = [name for name in _REMEMBERED if getattr(reading, name) is None]
-    filled = replace(reading, **{name: getattr(said.reading, name) for name in missing})
-    if said.location == location or filled == reading:
+def _as_before(dataset: Path, before: Source | None, last: Provenance, location: str, reading: Reading) -> Reading:
+    """Return `reading`, filled in from the last import if that was of the same place, or of the same data."""
+    earlier = last.reading
+    if earlier.labels and Path(earlier.labels).is_relative_to(last.location):  # The table has moved with its folder.
+        earlier = replace(earlier, labels=str(location / Path(earlier.labels).relative_to(last.location)))
+    filled = replace(earlier, **{name: value for name, value in vars(reading).items() if value is not None})
+    if last.location == location or filled == reading:
         return filled
     with tidying_repacks(dataset):
         try:
             listing = list_files(Path(location), {}, dataset)
-            moved, _ = scan(dataset, location, said.reading, listing, before)
+            moved, _ = scan(dataset, location, earlier, listing, before)
         except InputError:
             return reading
-    is_same = moved.digest == said.digest or (before and _contents(before.files) == _contents(listing.files))
+    is_same = moved.digest == last.digest or (before and _contents(before.files) == _contents(listing.files))
     return filled if is_same else reading
 
 
@@ -86,7 +95,7 @@ def register(
     *,
     refusal: str | None,
     started: float,
-    receipt: Receipt | None = None,
+    archive_check: ArchiveCheck | None = None,
     is_lost: bool = False,
 ) -> Registered:
     """Record a source in place of `before`. The caller holds the dataset's lock.
@@ -98,8 +107,8 @@ def register(
     """
     with tidying_repacks(dataset):
         same = before if before and (before.location, before.reading) == (location, reading) else None
-        if same and same.is_present and _is_settled(same, receipt):
-            source = refresh(same)
+        if same and same.is_present and (archive_check or (same.repack and same.suffixes == SUFFIXES)):
+            source = refresh(same)  # Scanning again would find the same, at the cost of a repack.
             passed_over = source.not_repacked
         else:  # A second import looks again too, so that it can name new files that it cannot use.
             listing = list_files(dataset / location, same.files if same else {}, dataset)
@@ -107,22 +116,15 @@ def register(
             if before:
                 mention_moves(before, source)
         changed = before is None or before.digest != source.digest
-        said = before.spare if before else find_spare(dataset)
-        if said and said.digest != source.digest and refusal and said.location != location:
-            raise InputError(f"{dataset} already holds other data, from {dataset / said.location}. {refusal}")
+        last = before or find_provenance(dataset)
+        if last and last.digest != source.digest and refusal and last.location != location:
+            raise InputError(f"{dataset} already holds other data, from {dataset / last.location}. {refusal}")
         if is_lost:
             _require_stated(source)
-        source = replace(source, receipt=receipt)
+        source = replace(source, archive_check=archive_check)
         if source != before:
             source.save()
     return Registered(source, changed, passed_over, time.perf_counter() - started)
-
-
-def _is_settled(source: Source, receipt: Receipt | None) -> bool:
-    """Whether scanning the same files again would give the same record, at the cost of a repack."""
-    if source.version < VERSION and source.repack and (not receipt or source.layout in TABLE_NAMES):
-        return False
-    return bool(receipt or (source.repack and source.suffixes == SUFFIXES))
 
 
 def _require_stated(source: Source) -> None:
@@ -135,7 +137,7 @@ def _require_stated(source: Source) -> None:
     if source.reading.up is None and ups != {source.up}:
         needed.append(f"--up (the outputs have {' or '.join(sorted(ups))})" if ups else "--up")
     was_unsplit = made and all(manifest.splits == ("train",) for manifest in made)
-    if source.reading.test_fraction is None and source.layout == PLAIN and not was_unsplit:
+    if source.reading.test_fraction is None and not source.has_splits and not was_unsplit:
         needed.append("--test-fraction (0 for none)")
     if needed:
         raise InputError(

@@ -4,7 +4,7 @@ import secrets
 import shutil
 import tarfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from zipfile import ZipFile
@@ -14,13 +14,13 @@ from isal import igzip, igzip_lib
 from pcprep.cache import REPACKS
 from pcprep.errors import DamagedError, InputError
 from pcprep.progress import progress_bar
-from pcprep.sources.files import is_hidden, is_useful, member_name
+from pcprep.sources.files import Listing, is_hidden, is_useful, list_zip, member_name
 from pcprep.sources.limits import (
     BLOCK_BYTES,
     LimitedMember,
     LimitedTar,
-    refuse_swarm,
     require_few_members,
+    require_few_tar_members,
     require_modest_expansion,
 )
 from pcprep.sources.record import find_source
@@ -28,13 +28,13 @@ from pcprep.store.atomic import replacing
 
 
 def new_repack(dataset: Path) -> Path:
-    """A name of its own, so that the recorded zip stays whole until the record is replaced."""
+    """Return a new name for a zip, so that the recorded zip stays whole until the record is replaced."""
     return dataset / f"repacked-{secrets.token_hex(4)}.zip"
 
 
 @contextmanager
 def tidying_repacks(dataset: Path) -> Iterator[None]:
-    """Afterwards, whatever has happened, only the zip that the source's record names is left."""
+    """Remove every repacked zip that the source's record does not name, when the block ends or fails."""
     try:
         yield
     finally:
@@ -46,32 +46,35 @@ def tidying_repacks(dataset: Path) -> Iterator[None]:
 
 @contextmanager
 def writing_zip(path: Path) -> Iterator[ZipFile]:
-    """Members are stored as they are: deflating them would take longer than all the stages together."""
+    """Write a zip whole or not at all. It is not deflated, which would take longer than all the stages together."""
     with replacing(path) as private, ZipFile(private, "w") as archive:
         yield archive
 
 
-def repack_tar(origin: Path, target: Path, suffixes: tuple[str, ...]) -> list[str]:
-    """Copy a tar.gz's useful files into a zip, and return the names of the rest.
+def repack_tar(origin: Path, target: Path, suffixes: tuple[str, ...], buffers: Collection[str] = ()) -> Listing:
+    """Copy a tar.gz's useful files and `buffers` into a zip, and list it. The rest are the listing's `others`.
 
     A member's name only ever names a member of the zip, never a path on disk.
     """
     others = []
     try:
-        refuse_swarm(origin)
+        require_few_tar_members(origin)
         with writing_zip(target) as archive, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Duplicate name")  # Listing the zip tells whether they differ.
             for tar, member in _members(origin):
                 name = member_name(member.name)
                 if member.isdir() or is_hidden(name):
                     continue
-                if is_useful(name, suffixes):
+                if is_useful(name, suffixes) or name in buffers:
                     _copy(tar, member, archive, name)
                 else:
                     others.append(name)
     except (tarfile.TarError, EOFError, igzip.BadGzipFile, igzip_lib.IsalError) as error:  # type: ignore[misc]
         raise InputError(f"it is not a whole tar.gz ({error})") from None
-    return others
+    listing = list_zip(target)
+    # Only a glTF tells that a file with another suffix is its buffer, and that may have gone by already.
+    missed = {buffer.name for file in listing.files.values() for buffer in file.buffers}.intersection(others)
+    return repack_tar(origin, target, suffixes, missed) if missed else listing._replace(others=others)
 
 
 def _members(origin: Path) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:

@@ -3,26 +3,28 @@
 import logging
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from zipfile import ZipInfo
+
+from xxhash import xxh3_128_hexdigest
 
 from pcprep.errors import InputError
-from pcprep.formats import SUFFIXES
+from pcprep.formats import SUFFIXES, suffix_of, up_of
 from pcprep.parameters import Reading
 from pcprep.progress import counted, printable, some_of
-from pcprep.sources.files import File, Listing, is_tar, list_files, list_zip
-from pcprep.sources.folders import CLASS_FIRST, KINDS, ClassFolders
+from pcprep.sources.files import Listing, folder_of, is_tar, list_files, list_zip
 from pcprep.sources.holdout import hold_out
-from pcprep.sources.layouts import Entry, Layout, Tree, arrays, folder_of, normal_resampled, stem_of, suffix_of
+from pcprep.sources.label_table import table_bytes
+from pcprep.sources.layouts import Contents, Entry, Layout, choose_layout, layout_named
 from pcprep.sources.record import Source
 from pcprep.sources.repack import new_repack, repack_tar, tidying_repacks, writing_zip
-from pcprep.sources.tables import TABLE_LAYOUTS, Repack
+from pcprep.sources.tree import Tree, is_doubtful
 from pcprep.store.hashing import fingerprint
 
-VERSION = 2
-"""Goes up when the same files would be recorded differently, so that the next import repacks them again."""
-
 _SURROGATE = re.compile("[\ud800-\udfff]")  # Stands for a byte of a name that could not be decoded.
+_MODELNET_COPIES = ("modelnet40_normal_resampled", "modelnet40_ply_hdf5_2048")  # Their digests have a flag set.
 
 log = logging.getLogger(__name__)
 
@@ -33,115 +35,129 @@ def scan(
     reading: Reading,
     listing: Listing,
     before: Source | None,
-    suffixes: tuple[str, ...] = SUFFIXES,
+    *,
+    as_before: bool = False,
 ) -> tuple[Source, list[str]]:
-    """Recognise the layout of what was listed. Also returns the names of the files that were passed over.
+    """Return the record of what was listed, and the names of the files that were passed over.
 
-    A source that cannot be read at random is repacked into `dataset`. Nothing else is written. Shapes that
-    `before` has drawn for a split, by the same settings, stay in it.
+    A source that cannot be read at random is repacked into `dataset`. Nothing else is written. Shapes that `before`
+    has drawn for a split, by the same settings, stay in it. With `as_before`, its layout and its formats are kept.
     """
-    origin = dataset / location
+    origin, labels_checksum = dataset / location, _labels_checksum(reading)
+    suffixes = before.suffixes if before and as_before else SUFFIXES
     try:
-        layout, tree, others = _look_through(origin, listing, reading, dataset, suffixes)
-        _require_distinct_ids(layout)
-        _require_utf8(layout)
-        _require_splittable(layout, reading)
+        tree, others = _readable_tree(origin, listing, reading, dataset, suffixes)
+        layout = layout_named(before.layout) if before and as_before else choose_layout(tree, reading)
+        if reading.subset and not layout.has_subsets:
+            raise InputError(f"its layout has no subsets, so {reading.subset!r} cannot be chosen. Give --subset ''")
+        contents, tree = _repacked(layout.read(tree, reading), tree, dataset)
+        _require_usable(contents.entries, is_zip=not origin.is_dir())
         if reading.test_fraction:
-            layout = hold_out(layout, tree, reading, _drawn_splits(before, reading))
+            _require_unsplit(contents, layout, reading)
+            stems = list(map(layout.stem_of, contents.entries))
+            contents = hold_out(contents, stems, tree, reading, _drawn_splits(before, reading))
     except InputError as error:
         raise InputError(printable(f"{origin}: {error}")) from None
-    used = {entry.file: tree.files[entry.file] for entry in layout.entries}
-    passed_over = sorted([*others, *(tree.files.keys() - used.keys() if layout.name in KINDS else ())])
-    repacked = tree.container != origin
+    entries, passed_over = sorted(contents.entries), sorted([*others, *contents.passed_over])
+    formats = [suffix_of(entry.file) for entry in entries]
+    ups = {suffix: reading.up or up_of(suffix, layout.up) for suffix in sorted(set(formats))}
+    up = min(ups.values()) if len(set(ups.values())) == 1 else None
+    # A file counts by its format, its content and its up axis, not by where it lies.
+    shapes = [
+        (name, split, label, suffix[1:], *tree.files[file].content)
+        for (name, split, label, file), suffix in zip(entries, formats, strict=True)
+    ]
+    axes = up or {suffix[1:]: axis for suffix, axis in ups.items()}
+    columns = [reading.columns] if reading.columns else []
+    is_repacked = tree.container != origin
     source = Source(
-        dataset=dataset,
         location=location,
         reading=reading,
-        digest="",
-        layout=layout.name,
-        up=reading.up or layout.up,
-        in_fps_order=layout.in_fps_order,
-        classes=layout.classes,
-        entries=sorted(layout.entries),
-        files=listing.files,
-        repack=tree.container.name if repacked else None,
-        repacked_files=used if repacked else {},
-        suffixes=suffixes,
-        not_repacked=passed_over if repacked else [],
+        digest=fingerprint(axes, layout.name in _MODELNET_COPIES, contents.classes, shapes, *columns),
+        archive_check=None,
         saved_in=str(dataset.resolve()),
-        version=VERSION,
+        dataset=dataset,
+        layout=layout.name,
+        pattern=contents.pattern or layout.name,
+        has_splits=contents.has_splits,
+        up=up or layout.up,
+        formats=list(ups),
+        classes=contents.classes,
+        entries=entries,
+        files=listing.files,
+        labels_checksum=labels_checksum,
+        suffixes=suffixes,
+        repack=tree.container.name if is_repacked else None,
+        repacked_files={entry.file: tree.files[entry.file] for entry in entries} if is_repacked else {},
+        not_repacked=passed_over if is_repacked else [],
+        notes=contents.notes,
     )
-    return _with_digest(source), passed_over
+    return source, passed_over
 
 
 def refresh(source: Source, *, rehash: bool = False) -> Source:
-    """Bring the record up to date with the files. The caller holds the dataset's lock."""
+    """Bring the record up to date with the files, in the layout that it has. The caller holds the dataset's lock."""
     if not source.is_present:
         return source
-    listing = list_files(source.origin, {} if rehash else source.files, source.dataset, source.suffixes)
+    listing = _listed(source, rehash=rehash)
     _mention_newly_readable(source, listing)
-    if source.container.exists() and listing.files == source.files and source.is_saved_here:
+    if source.container.exists() and not _differences(source, listing):
+        if listing.files != source.files or not source.is_saved_here:  # Files were touched, or have moved.
+            (source := replace(source, files=listing.files)).save()
         return source
     with tidying_repacks(source.dataset):
-        if source.container.exists() and not _differences(source.files, listing.files):
-            source = replace(source, files=listing.files)
-        else:
-            now, _ = scan(source.dataset, source.location, source.reading, listing, source, source.suffixes)
-            if now.layout != source.layout and not {now.layout, source.layout} <= set(KINDS):
-                raise InputError(
-                    f"{printable(str(source.origin))} was imported as {source.layout}, and now looks like "
-                    f"{now.layout}. Move those files out or, if they are meant, import it again"
-                )
-            mention_moves(source, now)
-            source = now
-        source.save()
-    return source
+        now = _rescanned(source, listing)
+        mention_moves(source, now)
+        for note in now.notes:
+            if note not in source.notes:
+                log.warning("%s", printable(note))
+        now.save()
+    return now
 
 
 def changes(source: Source, *, rehash: bool = False) -> str | None:
-    """How the shapes differ from the record, if they do. An absent source has not changed."""
+    """Return how the shapes differ from the record, if they do. An absent source has not changed."""
     if not source.is_present:
         return None
     try:
-        listing = list_files(source.origin, {} if rehash else source.files, source.dataset, source.suffixes)
-        differences = _differences(source.files, listing.files)
-        if differences and not source.repack and (now := _rescanned(source, listing)) and now.digest == source.digest:
-            return None
+        differences = _differences(source, listing := _listed(source, rehash=rehash))
     except (InputError, OSError) as error:
         return printable(str(error))
+    if differences and (now := _as_it_is(source, listing)) and now.digest == source.digest:
+        return None
     return printable(some_of(differences)) or None
 
 
 def remaining_ids(source: Source) -> set[str]:
-    """The ids of the shapes that a stage could read from the source as it is now."""
+    """Return the ids of the shapes that a stage could read from the source as it is now."""
     if not source.is_present:
         return set()
     try:
-        listing = list_files(source.origin, source.files, source.dataset, source.suffixes)
+        differences = _differences(source, listing := _listed(source))
     except (InputError, OSError):
         return set()
     if source.repack:  # Only repacking would tell which shapes a changed archive or table has.
         is_whole = source.files.keys() <= listing.files.keys()
         is_whole = is_whole and all(2 * listing.files[name].size >= file.size for name, file in source.files.items())
         return {entry.id for entry in source.entries} if is_whole else set()
-    now = _rescanned(source, listing) if _differences(source.files, listing.files) else source
+    now = _as_it_is(source, listing) if differences else source
     return {entry.id for entry in now.entries if now.file_of(entry).size} if now else set()
 
 
 def mention_moves(before: Source, now: Source) -> None:
     """Warn of the shapes that the same --test-fraction and --seed have put in another split than before."""
-    drawn = _drawn_splits(before, now.reading)
-    moved = [one.id for one in now.entries if drawn.get(_split_key(now, one), one.split) != one.split] if drawn else []
-    if moved:
+    if not (drawn := _drawn_splits(before, now.reading)):
+        return
+    if moved := [entry.id for key, entry in _by_class_and_stem(now) if drawn.get(key, entry.split) != entry.split]:
         log.warning(
-            "%s changed split (%s), since copies of a file, or frames of an object, lay on both sides. "
+            "%s changed split (%s), since copies of a file, or the files of a group, lay on both sides. "
             "A run that was trained on the earlier split has test scores that are too high: train it again",
             counted(len(moved), "shape"),
             printable(some_of(moved)),
         )
 
 
-def _drawn_splits(before: Source | None, reading: Reading) -> dict[tuple[str, str], str]:
+def _drawn_splits(before: Source | None, reading: Reading) -> Mapping[tuple[str, str], str]:
     """The recorded split of each class and stem, if it was drawn with the settings of `reading`."""
 
     def draw(reading: Reading) -> tuple[float | None, int, str]:
@@ -149,100 +165,99 @@ def _drawn_splits(before: Source | None, reading: Reading) -> dict[tuple[str, st
 
     if before is None or not reading.test_fraction or draw(before.reading) != draw(reading):
         return {}
-    return {_split_key(before, entry): entry.split for entry in before.entries}
+    return {key: entry.split for key, entry in _by_class_and_stem(before)}
 
 
-def _split_key(source: Source, entry: Entry) -> tuple[str, str]:
-    return source.classes[entry.label], stem_of(entry.file)
+def _by_class_and_stem(source: Source) -> list[tuple[tuple[str, str], Entry]]:
+    layout = layout_named(source.layout)
+    return [((source.classes[entry.label], layout.stem_of(entry)), entry) for entry in source.entries]
 
 
 def _mention_newly_readable(source: Source, listing: Listing) -> None:
     if readable := [name for name in listing.others if name.lower().endswith(SUFFIXES)]:
         folders = {folder_of(entry.file) for entry in source.entries}
-        if names := [name for name in readable if folder_of(name) in folders]:
+        if names := [name for name in readable if folder_of(name) in folders and not is_doubtful(name)]:
             files = f"{counted(len(names), 'file')} ({printable(some_of(names))})"
             log.info("%s can now be read too. To add them, import %s again", files, source.origin)
 
 
-def _with_digest(source: Source) -> Source:
-    """A file counts by its format, its content and its up axis, not by where it lies."""
-    up_of = {suffix: source.up_of(entry) for suffix, entry in source.formats.items()}
-    axes = set(up_of.values())
-    shapes = [(*entry[:3], suffix_of(entry.file), *source.file_of(entry)[1:3]) for entry in source.entries]
-    if len(axes) == 1:
-        source = replace(source, up=min(axes))
-    ups = source.up if len(axes) == 1 else up_of
-    columns = [source.reading.columns] if source.reading.columns else []
-    return replace(source, digest=fingerprint(ups, source.in_fps_order, source.classes, shapes, *columns))
+def _listed(source: Source, *, rehash: bool = False) -> Listing:
+    return list_files(source.origin, {} if rehash else source.files, source.dataset, source.suffixes)
 
 
-def _rescanned(source: Source, listing: Listing) -> Source | None:
+def _rescanned(source: Source, listing: Listing) -> Source:
+    return scan(source.dataset, source.location, source.reading, listing, source, as_before=True)[0]
+
+
+def _as_it_is(source: Source, listing: Listing) -> Source | None:
     """The record that `listing` would give. None if that is no dataset, or one that would have to be repacked."""
     try:
-        if isinstance(_recognise(Tree(source.origin, listing.files), source.reading), Layout):
-            return scan(source.dataset, source.location, source.reading, listing, source, source.suffixes)[0]
-    except InputError:
-        pass  # What has changed says more than why the rest cannot be used. The next stage tells that.
-    return None
+        is_packed = source.repack or (source.origin.is_file() and is_tar(source.origin))
+        return None if is_packed else _rescanned(source, listing)
+    except (InputError, OSError):
+        return None  # What has changed says more than why the rest cannot be used. The next stage tells that.
 
 
-def _differences(before: dict[str, File], now: dict[str, File]) -> list[str]:
+def _differences(source: Source, listing: Listing) -> list[str]:
+    """A phrase for each file, the table of labels included, whose content is not as recorded."""
+    before, now = source.files, listing.files
+    table = (
+        [] if _labels_checksum(source.reading) == source.labels_checksum else [Path(str(source.reading.labels)).name]
+    )
+    if before == now:
+        return [f"{name} was edited" for name in table]
     edited = [name for name in now if name in before and now[name][:3] != before[name][:3]]
     return [
-        *(f"{name} was edited" for name in edited),
+        *(f"{name} was edited" for name in table + edited),
         *(f"{name} was added" for name in now if name not in before),
         *(f"{name} was removed" for name in before if name not in now),
     ]
 
 
-def _look_through(
+def _labels_checksum(reading: Reading) -> str | None:
+    return xxh3_128_hexdigest(table_bytes(Path(reading.labels))) if reading.labels else None
+
+
+def _readable_tree(
     origin: Path, listing: Listing, reading: Reading, dataset: Path, suffixes: tuple[str, ...]
-) -> tuple[Layout, Tree, list[str]]:
-    """The layout, the tree that its entries point into, and the names of the files that no layout could use."""
-    container, others = origin, listing.others
+) -> tuple[Tree, list[str]]:
+    """Return the tree of a source, repacked if it is a tar.gz, and the names of the files that no layout could use."""
+    container = origin
     if origin.is_file() and is_tar(origin):
-        others = repack_tar(origin, container := new_repack(dataset), suffixes)
-        listing = list_zip(container)
+        listing = repack_tar(origin, container := new_repack(dataset), suffixes)
     if listing.clashes:
         raise InputError(f"it has different members of one name: {some_of([*listing.clashes])}. Pack it again")
-    tree = Tree(container, listing.files)
-    found = _recognise(tree, reading)
-    if isinstance(found, Layout):
-        return found, tree, others
+    return Tree(container, listing.files, reading.columns), listing.others
+
+
+def _repacked(contents: Contents, tree: Tree, dataset: Path) -> tuple[Contents, Tree]:
+    """Write the files of shapes that cannot be read at random, and return the tree that the entries point into."""
+    if contents.repacked is None:
+        return contents, tree
+    entries = []
     with writing_zip(repack := new_repack(dataset)) as archive:
-        layout = found(archive)
-    return layout, Tree(repack, list_zip(repack).files), others
+        for entry, content in contents.repacked:
+            archive.writestr(ZipInfo(entry.file), content)
+            entries.append(entry)
+    return replace(contents, entries=entries), Tree(repack, list_zip(repack).files)
 
 
-def _recognise(tree: Tree, reading: Reading) -> Layout | Repack:
-    """Any folder with a shape in it would pass for a class. But tables beside several classes are their export."""
-    if layout := arrays(tree) or normal_resampled(tree, reading.subset):
-        return layout
-    folders = ClassFolders(tree)
-    if folders.kind != CLASS_FIRST and not (folders.best and folders.best.has_several_classes):
-        for by_table in TABLE_LAYOUTS:
-            if write_rows := by_table(tree, reading.subset):
-                return write_rows
-    return folders.layout(reading)
-
-
-def _require_splittable(layout: Layout, reading: Reading) -> None:
-    if reading.test_fraction and layout.has_splits:
-        raise InputError(
-            f"it has splits of its own, laid out as {layout.name}, so --test-fraction {reading.test_fraction} "
-            "does not apply. Import it with --test-fraction 0"
-        )
-
-
-def _require_utf8(layout: Layout) -> None:
-    names = [entry.file for entry in layout.entries]
-    if refused := [name for name in names if not name.isascii() and _SURROGATE.search(name)]:
-        raise InputError(f"these names are not UTF-8: {some_of(refused)}. Rename them, as `convmv -t utf8` does")
-
-
-def _require_distinct_ids(layout: Layout) -> None:
-    if not layout.entries:
+def _require_usable(entries: list[Entry], *, is_zip: bool) -> None:
+    if not entries:
         raise InputError("its lists name no shapes")
-    uses = Counter(entry.id for entry in layout.entries)
-    if repeated := [name for name, count in uses.items() if count > 1]:
+    if len({entry.id for entry in entries}) < len(entries):
+        repeated = [name for name, count in Counter(entry.id for entry in entries).items() if count > 1]
         raise InputError(f"its lists name the same shape more than once: {some_of(repeated)}")
+    if refused := [file for _, _, _, file in entries if not file.isascii() and _SURROGATE.search(file)]:
+        advice = "Rename them, as `convmv -t utf8` does"
+        if is_zip:
+            advice = "They are in a code page that the zip does not state. Unpack it, and import the folder"
+        raise InputError(f"these names are not UTF-8: {some_of(refused)}. {advice}")
+
+
+def _require_unsplit(contents: Contents, layout: Layout, reading: Reading) -> None:
+    if contents.has_splits:
+        raise InputError(
+            f"it has splits of its own, laid out as {contents.pattern or layout.name}, so --test-fraction "
+            f"{reading.test_fraction} does not apply. Import it with --test-fraction 0"
+        )

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 
 from pcprep.errors import InputError
+from pcprep.formats import stem_of
 from pcprep.progress import some_of
-from pcprep.sources.layouts import stem_of
 
 _ATTRIBUTE = re.compile(
     r"(normal|norm|colou?r|rgba?|label|seg|segment|segmentation|sem|semantic|ins|inst|instance|mask|feat|feature"
@@ -14,26 +14,29 @@ _ATTRIBUTE = re.compile(
 _GEOMETRY = re.compile(
     r"(point|pt|coord|coordinate|position|vert|cloud|pointcloud|model|scan)s?|xyz|pos|pc|pcd|vertex|vertices|mesh"
 )
+_LETTERS = re.compile(r"[a-zA-Z]+")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
-_ARRAYS = (".npy", ".npz", ".txt", ".csv")  # A mesh or a scan in any other format is whole by itself.
+# A mesh or a scan in any other format is whole by itself.
+_ARRAYS = tuple(suffix + packing for suffix in (".npy", ".npz", ".txt", ".csv") for packing in ("", ".gz"))
 _FEWEST_SCENES = 4
 
 Words = tuple[str, ...]
 
 
 def sidecars(folders: dict[tuple[str, ...], list[str]]) -> set[str]:
-    """The paths such as `x_colors.npy`, where `x` or `x_points` is a shape of the same folder.
+    """Return the paths such as `x_colors.npy`, where `x` or `x_points` is a shape of the same folder.
 
     If most files with a word such as `colors` are sidecars, all are, even one whose shape is missing.
     """
     suspects, proven = defaultdict(set), defaultdict(set)
     for folder, paths in folders.items():
-        arrays = [path for path in paths if path.lower().endswith(_ARRAYS)]
-        # One search of all the names' words spares ordinary folders the rest.
-        words = {word.lower() for word in set(_WORD.findall(" ".join(map(stem_of, arrays))))}
+        # One search of the distinct words in all the names spares ordinary folders the rest.
+        letters = set(_LETTERS.findall(" ".join(paths)))
+        words = {word.lower() for word in _WORD.findall(" ".join(letters))}
         own = {word for name in folder[-2:] for word in _words(name)}  # `mask_1` is a shape of the class `mask`.
         if not (attributes := set(filter(_ATTRIBUTE.fullmatch, words)) - own):
             continue
+        arrays = [path for path in paths if path.lower().endswith(_ARRAYS)]
         named = {path: _words(stem_of(path)) for path in paths}
         tags = {path: tag for path in arrays if (tag := frozenset(attributes.intersection(named[path])))}
         shapes = {_rest(named[path], frozenset()) for path in paths if path not in tags}
@@ -46,14 +49,15 @@ def sidecars(folders: dict[tuple[str, ...], list[str]]) -> set[str]:
     }
 
 
-def require_classes(files: dict[str, list[tuple[str, str | None]]]) -> None:
+def require_classes(files: dict[str, list[str]], splits: dict[str, set[str | None]], stem: dict[str, str]) -> None:
     """Refuse folders that stand for one scene each, or for one array of every shape.
 
     Args:
-        files: The path and the split of each file, sidecars included, by the name of its would-be class.
+        files: The paths of the files, sidecars included, by the name of their would-be class.
+        splits: The splits that each of those has.
+        stem: The stem of each path.
     """
-    stems = {name: {stem_of(path) for path, _ in rows} for name, rows in files.items()}
-    splits = {name: {split for _, split in rows} for name, rows in files.items()}
+    stems = {name: {stem[path] for path in paths} for name, paths in files.items()}
     scenes = [name for name in files if _is_scene(stems[name], splits[name])]
     # A class with one shape can only be in one split. Where every folder is so, and there are splits, none is a class.
     if len(files) >= _FEWEST_SCENES and len(set().union(*splits.values())) > 1:
@@ -62,13 +66,13 @@ def require_classes(files: dict[str, list[tuple[str, str | None]]]) -> None:
     if len(scenes) > max(1, len(files) / 2):
         raise InputError(
             f"its folders {some_of(sorted(scenes))} are not classes: each holds one scene or object, as in "
-            f"{files[scenes[0]][0][0]}. Give each shape one file, in a folder for its class"
+            f"{files[scenes[0]][0]}. Give each shape one file, in a folder for its class"
         )
     words = {name: _words(name) for name in files}
     shapes = {_rest(found, frozenset()): name for name, found in words.items() if found and not _tag(found)}
     for name, found in words.items():  # `colors` beside `points`, or `chair_normals` beside `chair`.
         other = shapes.get(_rest(found, _tag(found))) if _tag(found) else None
-        path = files[name][0][0]
+        path = files[name][0]
         if other and stems[name] & stems[other] and path.lower().endswith(_ARRAYS):
             raise InputError(
                 f"its folders {other} and {name} are not classes: they hold arrays of the same shapes, as in "

@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from pcprep.advice import for_caller
+from pcprep.formats import stem_of, suffix_of, up_of
 from pcprep.progress import counted, printable, some_of
-from pcprep.sources.folders import KINDS, PLAIN
-from pcprep.sources.groups import object_names
-from pcprep.sources.layouts import SPLITS, folder_of, stem_of, suffix_of
+from pcprep.sources.files import folder_of
+from pcprep.sources.layouts import SPLITS
 from pcprep.sources.record import Source
 
 _CLASSES_SHOWN = 60
@@ -20,15 +21,21 @@ class Registered:
     seconds: float
 
     def __str__(self) -> str:
-        """What a user would not expect, and then the closing line."""
+        """Return the notes on anything that a user would not expect, and then the closing line."""
         source = self.source
         splits = ", ".join(f"{size:,} {split}" for split, size in _split_sizes(source).items())
         found = f"{counted(len(source.entries), 'shape')} ({splits})"
-        found += f" in {counted(len(source.classes), 'class', 'classes')}, laid out as {source.layout}"
+        found += f" in {counted(len(source.classes), 'class', 'classes')}, laid out as {source.pattern}"
         columns = [f"the columns are {source.reading.columns}"] if source.reading.columns else []
         facts = [found, _up_axes(source), *columns, f"took {self.seconds:.1f} s"]
         closing = f"{source.dataset}: {'' if self.changed else 'nothing to do; '}{'; '.join(facts)}"
-        notes = [_passed_over(self.passed_over), _namesakes(source), _holdout(source), _objects(source), *_gaps(source)]
+        notes = [
+            _passed_over(self.passed_over),
+            _namesakes(source),
+            for_caller(_holdout(source)),
+            *source.notes,
+            *_gaps(source),
+        ]
         return "\n".join(map(printable, filter(None, [*notes, closing])))
 
     @property
@@ -53,8 +60,8 @@ def _split_sizes(source: Source) -> dict[str, int]:
 
 def _up_axes(source: Source) -> str:
     suffixes = defaultdict(list)
-    for suffix, entry in source.formats.items():
-        suffixes[source.up_of(entry).upper()].append(f".{suffix}")
+    for suffix in source.formats:
+        suffixes[(source.reading.up or up_of(suffix, source.up)).upper()].append(suffix)
     verb = "is up" if source.reading.up else "is taken to be up"
     return " and ".join(f"{up} {verb}" + f" in {', '.join(suffixes[up])}" * (len(suffixes) > 1) for up in suffixes)
 
@@ -64,49 +71,36 @@ def _passed_over(names: list[str]) -> str | None:
         return None
     text = f"Passed over {counted(len(names), 'file')}: {some_of(names, 10)}"
     if len(names) > 10:  # So that one scan in an unknown format is not lost among a thousand photographs.
-        kinds = Counter(f".{suffix_of(name)}" if stem_of(name) else "with no suffix" for name in names)
+        kinds = Counter(suffix_of(name) if stem_of(name) else "with no suffix" for name in names)
         text += f" (in all, {some_of([f'{count:,} {kind}' for kind, count in kinds.most_common()], 10)})"
     return text
 
 
 def _namesakes(source: Source) -> str | None:
-    """Such as `a.obj` and `a.ply`, which may well be one shape."""
-    files = [entry.file for entry in source.entries if "/" in entry.id] if source.layout in KINDS else []
+    """Point out files such as `a.obj` and `a.ply`, which may well be one shape."""
+    files = [entry.file for entry in source.entries if "." in entry.id and entry.file.endswith(entry.id)]
     uses = Counter((folder_of(file), stem_of(file)) for file in files)
     alike = [file for file in files if uses[folder_of(file), stem_of(file)] > 1]
     return f"Files that differ only in their suffix count as separate shapes: {some_of(alike, 4)}" if alike else None
 
 
-def _holdout(source: Source) -> str | None:
-    if source.layout != PLAIN:
-        return None
+def _holdout(source: Source) -> str:
+    if source.has_splits:
+        return ""
     if fraction := source.reading.test_fraction:
         return f"Split by the files' names, with --test-fraction {fraction} --seed {source.reading.seed or 0}"
-    return "There are no split folders, so every shape is for training. To test on some, add --test-fraction 0.2"
-
-
-def _objects(source: Source) -> str | None:
-    """How many objects the split found in the files' names."""
-    if not source.reading.test_fraction:
-        return None
-    names = object_names(source.entries, source.reading.group_by)
-    frames = [name for name, entry in zip(names, source.entries, strict=True) if name != stem_of(entry.file)]
-    if not frames:
-        return None
-    objects = sorted(set(frames))
-    return (
-        f"{counted(len(frames), 'file')} are taken as frames of {counted(len(objects), 'object')} "
-        f"({some_of(objects)}), and each object is in one split. To split file by file, add --group-by none"
-    )
+    return "It states no splits, so every shape is for training. To test on some, add --test-fraction 0.2"
 
 
 def _gaps(source: Source) -> list[str]:
-    """The classes that training or testing would miss."""
+    """Name the classes that training or testing would miss."""
+    if (sizes := _split_sizes(source)).keys() == {"test"} and source.has_splits:
+        return ["Every shape is for testing: a run can be scored on these, but not trained"]
     filled = {(entry.label, entry.split) for entry in source.entries}
     is_drawn = bool(source.reading.test_fraction)
     advice = ". Number each class's files from 1, or try another --seed or --test-fraction" * is_drawn
     notes = []
-    for split in ("train", "test") if is_drawn or "test" in _split_sizes(source) else ("train",):
+    for split in ("train", "test") if is_drawn or "test" in sizes else ("train",):
         if missed := [name for label, name in enumerate(source.classes) if (label, split) not in filled]:
             notes.append(f"No {split} shapes in {counted(len(missed), 'class', 'classes')}: {some_of(missed)}{advice}")
     return notes

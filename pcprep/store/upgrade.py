@@ -1,6 +1,7 @@
 """Records of cache format 1, in today's form. No other code knows of that format."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,8 @@ def upgraded_manifest(manifest: Table, output: Place) -> Table:
     fields = {name: _field(name, spec) for shard in shards for name, spec in shard["arrays"].items()}
     fields["label"]["classes"] = manifest["classes"]
     partial = [fields.pop(name) for name in list(fields) if any(name not in shard["arrays"] for shard in shards)]
-    _add_readers(manifest, _neighbour(output, "source.json"))
+    source = _neighbour(output, "source.json")
+    _add_readers(manifest, upgraded_source(source, output) if source.get("format_version") == 1 else source)
     points = f"points-{manifest['recipe']['resample']['points']}/manifest.json"
     resampled = shards if manifest["stage"] == "resample" else _shards(_neighbour(output, points))
     if resampled and all(shard["notes"]["meshes"] == len(shard["ids"]) for shard in resampled):
@@ -38,6 +40,45 @@ def upgraded_manifest(manifest: Table, output: Place) -> Table:
         if ".off" in manifest["versions"] and not manifest["skipped"]:
             manifest["versions"][".off"] = 2  # It accepts more files, and gives the same triangles for the rest.
     return manifest | {"schema": {"fields": fields, "npoint": npoint, "grid": settings.get("grid")}, "partial": partial}
+
+
+def upgraded_source(source: Table, dataset: Place) -> Table:
+    """Add what format 1 left out, and key the files by name. With no identity, each file is hashed once more."""
+    layout = source["layout"]
+    return source | {
+        "archive_check": source["receipt"] and [*source["receipt"], 0],
+        "saved_in": None,
+        "layout": "folders" if "/" in layout else layout,
+        "pattern": layout,
+        "has_splits": layout != "<class>/<file>",
+        "formats": sorted({"." + entry[3].rpartition(".")[2].lower() for entry in source["entries"]}),
+        "files": {file[0]: file for file in source["files"]},
+        "labels_checksum": None,
+        "suffixes": source.get("suffixes", [".npy", ".off", ".txt"]),
+        "repacked_files": {file[0]: file for file in source["repacked_files"]},
+        "not_repacked": source.get("not_repacked", []),
+        "notes": [],
+    }
+
+
+def is_unmarked_dataset(folder: Path) -> bool:
+    """Whether a folder with no marker and no sound record is a dataset of format 1, which wrote no marker.
+
+    That is a first download that never ended, or a cache whose records were all lost in a power cut.
+    """
+    if not (folder / ".lock").is_file():
+        return False
+    outputs = (path for path in folder.iterdir() if re.fullmatch(r"(points|fps|voxels)-\d+(-\w+)*", path.name))
+    return any((output / "shards").is_dir() for output in outputs) or all(map(_is_leftover, folder.iterdir()))
+
+
+def _is_leftover(path: Path) -> bool:
+    if path.name == "source.json" and path.is_file():
+        with path.open("rb") as file:
+            return not file.read(64).strip(b"\0")
+    return bool(
+        re.fullmatch(r"\..*|download\.(zip|tar\.gz)|download-[0-9a-f]{16}\.part|repacked-[0-9a-f]{8}\.zip", path.name)
+    )
 
 
 def _shards(manifest: Table) -> list[Table]:
@@ -59,7 +100,9 @@ def _add_readers(manifest: Table, source: Table) -> None:
         ups = {suffix: source["reading"]["up"] or ("y" if suffix == ".glb" else source["up"]) for suffix in files}
         reading["formats"] = {suffix: up for suffix, up in ups.items() if ".h5/" not in files[suffix]}
         manifest["versions"] |= dict.fromkeys(files, 1)
-        listed = {file[0]: f"{file[2]:08x}{file[1]:x}" for file in source["repacked_files"] or source["files"]}
+        listed = {
+            file[0]: f"{file[2]:08x}{file[1]:x}" for file in (source["repacked_files"] or source["files"]).values()
+        }
         origins = {entry[0]: listed[entry[3]] for entry in source["entries"]}
         for shard in _shards(manifest):
             shard["origins"] = [origins[name] for name in shard["ids"]]

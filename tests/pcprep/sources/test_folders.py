@@ -87,7 +87,9 @@ def test_a_bad_file_in_a_split_folder_is_reported_as_bad(cli):
         ("x/a/1.off x/b/2.off x/test/3.off", "mixes two layouts"),
         ("train/1.off test/2.off", "test, train have a split but no class"),
         ("a/1.off b/2.off test/3.off", "the shapes in test have a split but no class"),
-        ("bed/1/model.off bed/2/model.off cup/3/model.off", "several places (bed, cup)"),
+        ("x/bed/model.off x/cup/model.off y/bed/model.off", "several places (x, y)"),
+        ("x/1/a.off x/2/b.off y/3/c.off", "several places (x, y)"),
+        (" ".join(map("/".join, product(("Area_1", "Area_2"), "01", ("coord.npy", "color.npy")))), "several places"),
         ("train/s1/coord.npy train/s1/color.npy train/s2/coord.npy val/s3/coord.npy", "s1, s2, s3 are not classes"),
         (" ".join(map("/".join, product(("train", "test"), "01", ("coord.npy", "color.npy", "seg20.npy")))), "scene"),
         ("room1/points.ply room1/labels.txt room2/points.ply", "each holds one scene"),
@@ -193,9 +195,9 @@ def test_naming_the_axis_that_a_format_has_changes_nothing(cli):
 
 
 def forget_the_formats():
-    """Leave the record as those are that were written when only three formats could be read."""
+    """Leave the record as a release would that reads only three formats."""
     record = json.loads((path := Path("cache/data/source.json")).read_text())
-    del record["suffixes"], record["not_repacked"], record["reading"]["test_fraction"], record["reading"]["seed"]
+    record["suffixes"] = [".npy", ".off", ".txt"]
     path.write_text(json.dumps(record))
 
 
@@ -236,11 +238,8 @@ def test_an_export_inside_the_folder_never_becomes_the_source(cli, classes):
     for line in ("import data", "resample --points 64", "export --npoint 16 --out data/exported"):
         cli(line)
     write_folder(Path("data"), {"train/bed/bed_2.off": BOX})
-    if len(classes) == 1:
-        assert "now looks like modelnet40_ply_hdf5_2048" in cli("resample --points 64", fails=True)
-    else:
-        cli("resample --points 64")
-        assert open_shards("cache/data/points-64")[:]["count"].tolist() == [64] * 3
+    cli("resample --points 64")
+    assert open_shards("cache/data/points-64")[:]["count"].tolist() == [64] * (len(classes) + 1)
 
 
 def test_a_folder_that_is_left_with_litter_is_absent_and_its_outputs_stay_fresh(prepared):
@@ -256,6 +255,15 @@ def test_the_names_in_a_zip_are_utf8_even_where_it_does_not_say_so(cli):
     assert recorded() == {"a": "größe train"}
     Path("data.zip").write_bytes(packed.replace(b"gr----e", "größe12".encode("cp437")))
     assert "not UTF-8" in cli("import data.zip", fails=True)
+
+
+def test_only_the_names_of_shapes_must_be_utf8(cli):
+    others = {"a/--bersicht.pdf": b"%PDF", "--bersicht.txt": PROSE}
+    packed = write_zip(Path("data.zip"), boxes("a/1.off b/2.off") | others).read_bytes()
+    Path("data.zip").write_bytes(packed.replace(b"--bersicht", "?Übersicht".encode("cp437")))
+    assert "Passed over 2 files" in cli("import data.zip")
+    cli("resample --points 16")
+    assert "nothing to do" in cli("import data.zip")
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,8 @@ def test_normal_resampled_stands_upright(cli, suffix, top):
 def test_normal_resampled_has_a_subset(cli):
     train, test = imported(cli, resampled_files(), options="--subset modelnet10")
     assert (train.classes, len(train), len(test)) == (CLASSES[1:], 4, 2)
+    assert "nothing to do" in cli("import data")
+    assert "9 shapes" in cli("import data --subset ''")
     assert "modelnet40, modelnet10" in cli("import data --subset modelnet20", fails=True)
 
 

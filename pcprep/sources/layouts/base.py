@@ -1,0 +1,79 @@
+"""What a layout is, and what it finds in a tree of files."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pcprep.errors import InputError
+from pcprep.formats import stem_of
+from pcprep.parameters import Reading, Up
+from pcprep.sources.tree import Tree
+
+SPLITS = ("train", "val", "test")
+SPLIT_OF = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+"""The split that a folder's name or a table's cell means, in lower case."""
+
+
+class Entry(NamedTuple):
+    """One shape."""
+
+    id: str
+    split: str
+    label: int
+    file: str
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The shapes that a layout has found.
+
+    Attributes:
+        has_splits: Whether the source states its splits. If not, all are "train", and --test-fraction may draw some.
+        pattern: How the files lie, as in `<class>/<file>`, if the layout's name does not say it.
+        groups: The group of each id that has one, if the source states groups. A group is drawn whole.
+        repacked: In place of `entries`, for shapes that cannot be read at random: each with the bytes of its file.
+        passed_over: The files that a user might have expected to be shapes.
+        notes: Anything else that `import` should print.
+    """
+
+    classes: list[str]
+    entries: list[Entry] = field(default_factory=list)
+    has_splits: bool = True
+    pattern: str | None = None
+    groups: dict[str, str] | None = None
+    repacked: Iterable[tuple[Entry, bytes]] | None = None
+    passed_over: Collection[str] = ()
+    notes: tuple[str, ...] = ()
+
+
+class Layout(ABC):
+    """One way in which a dataset's files are arranged. Each has a file here, and a line in `LAYOUTS`."""
+
+    name: str  # As --layout takes it, and as it is recorded.
+    up: Up = "z"  # Of the files whose format prescribes none.
+    has_subsets = False
+
+    @abstractmethod
+    def recognises(self, tree: Tree) -> bool:
+        """Whether to take this layout when the user names none."""
+
+    @abstractmethod
+    def read(self, tree: Tree, reading: Reading) -> Contents:
+        """Return the tree's shapes, or raise an `InputError` that says why it does not have this layout."""
+
+    def stem_of(self, entry: Entry) -> str:
+        """Return the name from which a shape's split is drawn."""
+        return stem_of(entry.file)
+
+
+def choose_subset(subset: str | None, choices: Collection[str], default: str) -> str:
+    if subset is None and len(choices) == 1:
+        return next(iter(choices))
+    if (subset or default) not in choices:
+        raise InputError(f"it has no subset {subset or default!r}. Choose with --subset: {', '.join(choices)}")
+    return subset or default
