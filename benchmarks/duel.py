@@ -17,9 +17,11 @@ from benchmarks.copies import repeat_meshes
 from benchmarks.harness import Row, race
 from pctrain import Hardware, ShardLoader, Training, build_model
 from pctrain.hardware import Machine, has_bfloat16, keep_freed_memory
-from pctrain.learner import Learner, model_input
 from pctrain.models import MODELS
+from pctrain.network import Network
 from pctrain.run import Run
+from pctrain.tasks.classify import Classify
+from pctrain.train import Trainer
 
 CLASSES = 40
 TRAINING_SHAPES = 192  # A multiple of every batch size that is timed.
@@ -63,9 +65,9 @@ class Duel:
 
     def training(self) -> Iterator[Row]:
         def ours(precision: str):
-            model, machine, batches = self._ours(precision)
-            learner = Learner(model, MODELS[self.model].takes, Training(), machine, 10**6)
-            return lambda: learner.step(next(batches), 10**5)
+            network, batches = self._ours(precision)
+            trainer = Trainer(network, Classify([]), Training(), 10**6)
+            return lambda: trainer.step(next(batches), 10**5, self.batch_size)
 
         model, batches = self._textbook()
         trainer = textbook.Trainer(model)
@@ -73,9 +75,9 @@ class Duel:
 
     def inference(self) -> Iterator[Row]:
         def ours(precision: str):
-            model, machine, batches = self._ours(precision)
-            forward = machine.autocast()(model.eval())
-            return lambda: forward(model_input(next(batches), MODELS[self.model].takes))
+            network, batches = self._ours(precision)
+            forward = network.machine.autocast()(network.model.eval())
+            return lambda: forward(network.encode(next(batches)))
 
         model, batches = self._textbook()
         with torch.no_grad():
@@ -99,13 +101,13 @@ class Duel:
 
     def _ours(self, precision: str):
         loader = self._loader(sparse=True)
-        model = build_model(self.model, CLASSES, grid=loader.form.grid).to(self.device)
+        model = build_model(self.model, CLASSES, grid=loader.schema.grid).to(self.device)
         machine = Machine.choose(Hardware(self.device, precision), training=True)
-        return model, machine, chain.from_iterable(repeat(loader))
+        return Network(model, MODELS[self.model].takes, machine), chain.from_iterable(repeat(loader))
 
     def _textbook(self):
         loader = self._loader(sparse=False)
-        grid = loader.form.grid
+        grid = loader.schema.grid
         model = textbook.twin(self.model, build_model(self.model, CLASSES, grid=grid), CLASSES, grid)
         batches = [(batch["voxels" if grid else "points"], batch["label"]) for batch in loader]
         return model.to(self.device), chain.from_iterable(repeat(batches))
@@ -116,7 +118,7 @@ class Duel:
             batch_size=self.batch_size,
             augmentation=Training(),
             npoint=self.npoint,
-            normals=False,
+            fields=[],
             sparse=sparse,
             device=self.device,
         )

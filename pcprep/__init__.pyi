@@ -19,6 +19,7 @@ from .fields import Field as Field
 from .fields import Schema as Schema
 from .fields import register_field as register_field
 from .formats import read as read
+from .formats import takes_columns as takes_columns
 from .formats import write as write
 from .items import Items as Items
 from .kernels.ball_query import ball_query as ball_query
@@ -33,6 +34,7 @@ from .recipe import Recipe as Recipe
 from .recipe import load_recipe as load_recipe
 from .settings import setting as setting
 from .shape import Shape as Shape
+from .sources.finding import find_files as find_files
 from .stage import Context as Context
 from .stage import Stage as Stage
 from .stages import Fps as Fps

@@ -1,109 +1,151 @@
-"""Classify every shape of a split once, in a way that repeats at any batch size."""
+"""Score a model on a split: every shape once, none that it was trained on, and alike at any batch size."""
 
 import logging
+import os
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
+from xxhash import xxh3_64_digest
 
-from pcprep import Schema
-from pcprep.errors import InputError
-from pcprep.store.places import Location
-from pcprep.store.reader import Shards
-from pctrain.classifier import Classifier
+from pcprep import InputError, Output, PcprepError, Shards
+from pcprep.toolkit import Location, counted
+from pctrain.checkpoint import read_tensors, serialize
 from pctrain.data.augment import BatchRng, augment, random_rotations, rotate
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.data.tables import Batch
-from pctrain.hardware import advice_on_memory
-from pctrain.outputs import compatible_output, own_data
+from pctrain.features import fields_of
+from pctrain.network import Network
+from pctrain.outputs import compatible_output, own_output, train_and_held_out
 from pctrain.ranks import ALONE, Ranks
-from pctrain.scores import Scores
-from pctrain.seen import trained_on
+from pctrain.run import SHAPES, Run
 from pctrain.settings import Testing, refuse_rotated_voxels
+from pctrain.tasks import TASKS
 
 log = logging.getLogger(__name__)
 
 
-@advice_on_memory()
-def evaluate(
-    classifier: Classifier, shards: Location | None = None, testing: Testing | None = None, *, together: bool = False
-) -> Scores:
-    """Test on the data that the run was trained on, or on other data with the same classes under `shards`.
+class Tester:
+    """Scores a run's networks on the items `subset` of `shards`, or on all. With several ranks, each takes some."""
 
-    Shapes that the run was trained on are left out of any split but "train".
-    With `together`, torchrun's ranks share the work. Each must then call this, and each gets the whole result.
-    """
-    ranks = Ranks.at_work_on(classifier.machine.device) if together else ALONE
-    run, testing = classifier.run, testing or Testing()
+    def __init__(
+        self,
+        run: Run,
+        shards: Shards,
+        testing: Testing,
+        device: torch.device,
+        subset: np.ndarray | None = None,
+        ranks: Ranks = ALONE,
+    ) -> None:
+        self.run, self.testing, self.ranks = run, testing, ranks
+        self.loader = ShardLoader(
+            shards,
+            shards.split,
+            testing.batch_size,
+            shuffle=False,
+            npoint=testing.npoint or run.training.npoint,
+            fields=fields_of(run.features),
+            sparse=True,
+            subset=subset,
+            device=device,
+            memory_budget=testing.memory_budget,
+            rank=ranks.rank,
+            ranks=ranks.count,
+        )
+
+    def score(self, network: Network, *, quiet: bool = False) -> Any:
+        loader, ranks = self.loader, self.ranks
+        meter = TASKS[self.run.task](self.run.classes).meter(loader, self.testing.votes)
+        total = len(loader.indices) * loader.views // ranks.count
+        with ranks.progress_bar(loader.shards.split, total, quiet=quiet) as bar:
+            for batch in self._batches():
+                for vote, view in enumerate(self._votes(batch)):
+                    meter.add(batch, network.logits(view), vote)
+                bar.update(len(batch["index"]))
+        return meter.scores(ranks)
+
+    def _batches(self) -> Iterator[Batch]:
+        """Yield every stored rotation of every item, turned if `testing` asks for that."""
+        loader, testing = self.loader, self.testing
+        # Drawn for the whole split at once and on the host, so that a shape's rotation is the same everywhere.
+        rng = BatchRng(seed_for(testing.seed, Purpose.ROTATIONS), len(loader.shards), torch.device("cpu"))
+        rotations = None if testing.rotate == "none" else random_rotations(testing.rotate, rng).to(loader.device)
+        for view in range(loader.views):
+            for batch in loader.batches(view=view):
+                yield batch if rotations is None else rotate(batch, loader.schema, rotations[batch["index"]])
+
+    def _votes(self, batch: Batch) -> Iterator[Batch]:
+        """Yield the batch, and then views of it that are augmented as in training, less the noise."""
+        yield batch
+        for vote in range(1, self.testing.votes):
+            rng = BatchRng(seed_for(self.testing.seed, Purpose.VIEWS, vote), 1, self.loader.device)
+            yield augment(batch, self.loader.schema, replace(self.run.training, jitter=0.0, point_dropout=0.0), rng)
+
+
+def score_unseen(run: Run, network: Network, place: Location | None, testing: Testing, ranks: Ranks) -> Any:
+    """Return the scores on a split of the run's own data, or of that at `place`, less shapes that it was trained on."""
     if run.takes != "points":
         refuse_rotated_voxels(testing.rotate)
-    if testing.seed:
-        testing.require_use_for_seed()
-    data = own_data(run) if shards is None else compatible_output(run, shards).open(testing.split)
-    seen = trained_on(run, Shards(data.path, data.manifest, testing.split))
+    shards = (own_output(run) if place is None else compatible_output(run, place)).open(testing.split)
+    seen = _trained_on(run, shards)
     if seen is None:
         log.warning("this run has no record of its shapes, and its data is gone: it may have been trained on these")
     elif seen.all():
-        raise InputError(f"{run.folder} was trained on every shape of the {testing.split} split of {data.path}")
-    loader = plain_loader(classifier, data, testing, None if seen is None else ~seen, ranks)
-    return replace(score(classifier, loader, testing, ranks), left_out=None if seen is None else int(seen.sum()))
+        raise InputError(f"{run.folder} was trained on every shape of the {testing.split} split of {shards.path}")
+    tester = Tester(run, shards, testing, network.machine.device, None if seen is None else ~seen, ranks)
+    left_out = None if seen is None else len({shards.owners[item] for item in np.flatnonzero(seen)})
+    return replace(tester.score(network), left_out=left_out)
 
 
-def plain_loader(
-    classifier: Classifier,
-    output: Location | Shards,
-    testing: Testing,
-    subset: np.ndarray | None = None,
-    ranks: Ranks = ALONE,
-) -> ShardLoader:
-    """This rank's shapes in order, as the model takes them."""
-    trained = classifier.run.training
-    return ShardLoader(
-        output,
-        testing.split,
-        testing.batch_size,
-        shuffle=False,
-        npoint=testing.npoint or trained.npoint,
-        normals=trained.normals,
-        sparse=True,
-        subset=subset,
-        device=classifier.machine.device,
-        memory_budget=testing.memory_budget,
-        rank=ranks.rank,
-        ranks=ranks.count,
-    )
+def save_shapes(run: Run, output: Output) -> None:
+    """Record the shapes of the run's data, so that a test on other data can leave out those that were trained on."""
+    run.write(SHAPES, serialize(_hashes_by_split(run, output)))
 
 
-def score(classifier: Classifier, loader: ShardLoader, testing: Testing, ranks: Ranks = ALONE) -> Scores:
-    """A shape's plain logits are the mean over its stored rotations. The voted ones add augmented views."""
-    logits = torch.zeros(testing.votes, len(loader.shards), len(classifier.classes), device=loader.device)
-    with ranks.progress_bar(loader.shards.split, len(loader.indices) * loader.views // ranks.count) as bar:
-        for batch in _batches(loader, testing):
-            for vote, viewed in enumerate(_views(batch, loader.schema, classifier, testing)):
-                logits[vote, batch["index"]] += classifier.batch_logits(viewed) / loader.views
-            bar.update(len(batch["index"]))
-    votes = ranks.add_up(logits).numpy()[:, loader.indices]  # A shape's logits are zero on all ranks but one.
-    classifier.require_finite(votes)
-    ids, labels = [loader.shards.ids[index] for index in loader.indices], loader.shards.labels[loader.indices]
-    return Scores(classifier.classes, ids, labels, votes[0], votes.mean(0, np.float64) if testing.votes > 1 else None)
+def _trained_on(run: Run, tested: Shards) -> np.ndarray | None:
+    """Return a mask of the items of `tested` to leave out, or None if the run no longer knows its shapes.
+
+    Shapes are matched by their files' content if both sides have that, and otherwise by class and id. A shape that
+    was in the same split of the run's own data stays, so a published split stays whole though it may hold copies.
+    """
+    if tested.split == "train" or tested.digest == run.data.digest:
+        return np.zeros(len(tested), bool)
+    if (run.folder / SHAPES).exists():
+        record, _ = read_tensors(run.folder / SHAPES)
+    else:
+        try:
+            record = _hashes_by_split(run, own_output(run))
+        except PcprepError:
+            return None
+    matches = {
+        kind: np.isin(hashes, record[f"train/{kind}"]) & ~np.isin(hashes, record.get(f"{tested.split}/{kind}", []))
+        for kind, hashes in _hashes(tested).items()
+        if f"train/{kind}" in record
+    }
+    seen = matches.get("origins", matches["ids"])
+    if namesakes := int((matches["ids"] & ~seen).sum()):
+        log.info("tested, with the id of a training shape but another file: %s", counted(namesakes, "shape"))
+    return seen
 
 
-def _batches(loader: ShardLoader, testing: Testing) -> Iterator[Batch]:
-    # Drawn for the whole split at once and on the host, so that a shape's rotation is the same everywhere.
-    rng = BatchRng(seed_for(testing.seed, Purpose.ROTATIONS), len(loader.shards), torch.device("cpu"))
-    rotations = None if testing.rotate == "none" else random_rotations(testing.rotate, rng).to(loader.device)
-    for view in range(loader.views):
-        for batch in loader.batches(view=view):
-            yield batch if rotations is None else rotate(batch, loader.schema, rotations[batch["index"]])
+def _hashes_by_split(run: Run, output: Output) -> dict[str, torch.Tensor]:
+    """Return the hashes of each split's shapes, as `<split>/<kind>`, less those held out of "train"."""
+    kept, _ = train_and_held_out(output.open("train"), run.training)
+    return {
+        f"{split}/{kind}": torch.tensor(hashes[kept] if split == "train" else hashes)
+        for split in output.splits
+        for kind, hashes in _hashes(output.open(split)).items()
+    }
 
 
-def _views(batch: Batch, schema: Schema, classifier: Classifier, testing: Testing) -> Iterator[Batch]:
-    """The batch itself, then as training moved it, less the noise. Each view moves all shapes alike."""
-    yield batch
-    moves = replace(classifier.run.training, jitter=0.0, point_dropout=0.0)
-    for vote in range(1, testing.votes):
-        yield augment(
-            batch, schema, moves, BatchRng(seed_for(testing.seed, Purpose.VIEWS, vote), 1, classifier.machine.device)
-        )
+def _hashes(shards: Shards) -> dict[str, np.ndarray]:
+    """Return an int64 for each item: under "ids" of its shape's class and id, under "origins" of its file, if known."""
+    ids = [f"{shards.classes[label]}/{name}" for label, name in zip(shards.labels, shards.owners, strict=True)]
+    return {
+        kind: np.frombuffer(b"".join(xxh3_64_digest(os.fsencode(name)) for name in names), "<i8")
+        for kind, names in {"ids": ids, "origins": shards.origins}.items()
+        if len(names) == len(shards)
+    }

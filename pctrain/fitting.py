@@ -1,40 +1,42 @@
-"""Start or resume a run: choose the data, make the model, run the loop, test the result."""
+"""Start or resume a run: choose the data, make the model, train it, and test the result."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+import re
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
-from pcprep import Output
-from pcprep.errors import InputError
-from pcprep.progress import printable
-from pcprep.recipe import Recipe
-from pcprep.store.lock import holding
-from pcprep.store.places import Location
-from pcprep.store.reader import Shards
-from pctrain.batching import first_loader, resumed_loader
+from pcprep import InputError, Output, Recipe, load_recipe
+from pcprep.toolkit import Location, counted, divide, holding, printable
 from pctrain.checkpoint import load_weights, require_resumable
-from pctrain.classifier import Classifier, module_of, new_module
-from pctrain.curves import tensorboard_observer
-from pctrain.data.loader import ShardLoader, select_fields
-from pctrain.data.order import Purpose, hold_out, seed_for
-from pctrain.evaluation import plain_loader, score
+from pctrain.data.loader import ShardLoader
+from pctrain.data.order import Purpose, batch_slices, seed_for
+from pctrain.data.settings import DEFAULT_BUDGET, bytes_in
+from pctrain.display import epoch_text, tensorboard_observer
+from pctrain.evaluation import Tester, save_shapes
+from pctrain.features import Encoder, choose_features, fields_of
 from pctrain.hardware import Machine, advice_on_memory, keep_freed_memory
-from pctrain.learner import Learner
-from pctrain.loop import Metrics, train
-from pctrain.models import Takes, architecture
-from pctrain.outputs import own_data, training_output
+from pctrain.models import Architecture, Takes, architecture_of
+from pctrain.network import Network, new_model
+from pctrain.outputs import own_output, train_and_held_out, training_output
 from pctrain.ranks import Ranks
-from pctrain.run import PIN, RESULT, PathLike, Run, new_folder
-from pctrain.seen import save_shapes
-from pctrain.settings import Execution, Hardware, Testing, Training, refuse_idle, refuse_rotated_voxels
+from pctrain.run import PIN, Data, Feature, Metrics, PathLike, Run, new_folder
+from pctrain.settings import Execution, Hardware, Testing, Training, defaults_of, refuse_rotated_voxels, training_for
+from pctrain.tasks import TASKS
+from pctrain.train import Trainer, train
+from pctrain.trained import TrainedRun
 
 log = logging.getLogger(__name__)
+
+SMALLEST_BATCH = 8
+"""Batch norm's statistics of fewer shapes are mostly noise, and of one shape undefined. Each rank has its own."""
 
 Observer = Callable[[Run, Metrics], None]
 
@@ -47,53 +49,68 @@ def fit(
     *,
     takes: Takes = "points",
     out: PathLike | None = None,
-    recipe: Recipe | None = None,
+    recipe: Recipe | PathLike | None = None,
     execution: Execution | None = None,
     observers: Sequence[Observer] = (),
-) -> Classifier:
-    """Train a model, and return the classifier of its run. Under torchrun, every rank must call this.
+    quiet: bool = False,
+    **settings: Any,
+) -> TrainedRun:
+    """Train a model, and return its run. Under torchrun, every rank must call this.
 
     Args:
         model: A model's name, or a module of your own that turns what it `takes` into logits.
-        shards: A cache, a dataset or one output, by path or address. Among several, a `recipe` says which it means.
+        shards: An output, a dataset or a cache, as an object, a path or an address.
         out: The run's folder; by default a new one under `runs/`.
+        recipe: It says which output is meant, and its `[train]` table gives settings.
         observers: Called after each epoch, on the first rank, with the run and the epoch's metrics.
+        quiet: Show no progress. Otherwise a line for each epoch goes to standard error.
+        settings: Those of `Training`, of `Execution` and of the model. They override `training` and `execution`.
     """
-    execution = execution or Execution()
-    machine, observers = Machine.choose(execution, training=True), _with_tensorboard(observers, execution)
-    ranks = Ranks.at_work_on(machine.device)
-    name, training = model if isinstance(model, str) else type(model).__name__, training or Training()
     if isinstance(model, str):
-        if takes not in ("points", architecture(model).takes):
-            raise InputError(f"{model} takes {architecture(model).takes}. `takes` is for a module of your own")
-        takes = architecture(model).takes
-    changed = [setting for setting, value in vars(training).items() if value != getattr(Training, setting)]
-    refuse_idle(changed, model if isinstance(model, str) else None, takes)
-    data = training_output(takes, shards, recipe).open()
-    training = _resolved(training, data)
-    loader, record = first_loader(data, training, execution.memory_budget, machine, ranks)
+        name, architecture = model, architecture_of(model)
+        if takes not in ("points", architecture.takes):
+            raise InputError(f"{model} takes {architecture.takes}. `takes` is for a module of your own")
+        takes = architecture.takes
+    elif isinstance(model, nn.Module):
+        name, architecture = type(model).__name__, Architecture
+    else:
+        raise InputError(f"the model must be a name or an nn.Module, not {model!r}")
+    recipe = recipe if recipe is None or isinstance(recipe, Recipe) else load_recipe(recipe)
+    how = {key: settings.pop(key) for key in defaults_of(Execution) if key in settings}
+    training = training_for(architecture, takes, _training_in(recipe), training or Training(), settings)
+    execution = replace(execution or Execution(), **how)
+    session = _Session.start(execution, observers, quiet)
+
+    output = training_output(takes, shards, recipe)
+    training = _checked_against(output, training)
+    features = choose_features(training.feature_names, output.schema, output.path)
+    loader, data = session.first_loader(output, training, features, execution.memory_budget)
+    features = session.ranks.on_first(_measured, features, loader, data)
     torch.manual_seed(seed_for(training.seed, Purpose.WEIGHTS))
-    module = new_module(model, len(data.classes), training, record.grid) if isinstance(model, str) else model
+    classes, grid = output.classes, output.schema.grid
+    module = new_model(name, len(classes), training, features, grid) if isinstance(model, str) else model
     run = Run(
         folder=Path(),  # None is made until all has been checked.
-        model=name,
+        architecture=name,
         is_custom=module is model,
         takes=takes,
+        task="classify",
         parameters=sum(parameter.numel() for parameter in module.parameters()),
-        classes=data.classes,
-        training=training,
+        classes=classes,
+        features=features,
+        training=replace(training, npoint=loader.schema.npoint),
         execution=execution,
-        data=record,
-        precision=machine.precision,
+        data=data,
+        precision=session.machine.precision,
         libraries={library: version(library) for library in ("pcprep", "torch", "numpy")},
     )
-    live = Classifier(run, module.to(machine.device), machine)
-    if run.is_custom and (width := live.batch_logits(next(loader.batches())).shape[-1]) != len(run.classes):
-        raise InputError(f"{run.model} gives {width} logits a shape, but {data.path} has {len(run.classes)} classes")
-    run = replace(run, folder=ranks.on_first(new_folder, out, name))
-    ranks.on_first(run.save)
-    ranks.on_first(save_shapes, run, data)
-    return _carry_out(replace(live, run=run), loader, ranks, observers)
+    network = Network.of(run, module, session.machine)
+    if run.is_custom and (width := network.logits(next(loader.batches())).shape[-1]) != len(run.classes):
+        raise InputError(f"{name} gives {width} logits a shape, but {output.path} has {len(run.classes)} classes")
+    run = replace(run, folder=session.ranks.on_first(new_folder, out, name))
+    session.ranks.on_first(run.save)
+    session.ranks.on_first(save_shapes, run, output)
+    return session.finish(run, network, output, loader)
 
 
 @advice_on_memory()
@@ -104,84 +121,202 @@ def resume(
     shards: Location | None = None,
     execution: Execution | None = None,
     observers: Sequence[Observer] = (),
-) -> Classifier:
-    """Go on from a run's last checkpoint. `shards` says where its data is, if that has moved."""
+    quiet: bool = False,
+    **settings: Any,
+) -> TrainedRun:
+    """Go on from a run's last checkpoint. `shards` says where its data is, if that has moved.
+
+    `settings` are those of `Execution`. The other arguments are as in `fit`.
+    """
     record = Run.open(run)
     require_resumable(record)
-    record = replace(record, execution=execution or record.execution)
-    machine, observers = Machine.choose(record.execution, training=True), _with_tensorboard(observers, record.execution)
-    ranks = Ranks.at_work_on(machine.device)
-    loader = resumed_loader(own_data(record, shards), record, machine, ranks)
+    if fixed := settings.keys() & record.training.stated:
+        raise InputError(f"a resumed run goes on with its own settings, so leave out {', '.join(sorted(fixed))}")
+    execution = replace(execution or record.execution, **divide(settings, Execution)[0])
+    session, output = _Session.start(execution, observers, quiet), own_output(record, shards)
+    loader = session.resumed_loader(output, record, execution.memory_budget)
     torch.manual_seed(seed_for(record.training.seed, Purpose.WEIGHTS))  # For a run that has no checkpoint yet.
-    module = module_of(record, model).to(machine.device)
-    return _carry_out(Classifier(record, module, machine), loader, ranks, observers)
+    network = Network.of(record, model, session.machine)
+    session.ranks.on_first(record.save)  # In today's format, which is that of the epochs to come.
+    return session.finish(replace(record, execution=execution), network, output, loader)
 
 
-def _resolved(training: Training, data: Shards) -> Training:
-    """The settings, checked against the data before a folder is made, and with nothing left open but a val split."""
-    schema = select_fields(data, training.npoint, normals=training.normals)
-    if schema.grid:
+@dataclass(frozen=True)
+class _Session:
+    """One call of `fit` or `resume`: where it computes, and whom it tells."""
+
+    machine: Machine
+    ranks: Ranks
+    observers: Sequence[Observer]
+    quiet: bool
+
+    @classmethod
+    def start(cls, execution: Execution, observers: Sequence[Observer], quiet: bool) -> "_Session":
+        machine = Machine.choose(execution, training=True)
+        observers = [*observers, tensorboard_observer()] if execution.tensorboard else observers
+        return cls(machine, Ranks.set_up(machine.device), observers, quiet)
+
+    def finish(self, run: Run, network: Network, output: Output, loader: ShardLoader) -> TrainedRun:
+        """Train to the run's last epoch, and test the weights that are kept."""
+        ranks, device = self.ranks, self.machine.device
+        place = device if ranks.count == 1 else f"{ranks.count} ranks of {device.type}"
+        self._say(f"run: {run.folder} ({run.architecture} on {place}, in {self.machine.precision})")
+        if loader.order == "streamed":
+            self._say("the data is larger than the memory budget, and is streamed")
+        keep_freed_memory()
+        # Opened now, so that damaged test data is found before the training and not after it.
+        tester = self._tester(run, output, "test") if run.execution.test and "test" in output.splits else None
+        if run.execution.test and not tester:
+            self._say("the data has no test split, so the run will end without a test")
+        trainer = Trainer(network, TASKS[run.task](run.classes), run.training, run.training.epochs * len(loader), ranks)
+        with ExitStack() as lock:
+            ranks.on_first(lock.enter_context, holding(run.folder / ".lock", wait=False))
+            ranks.on_first(output.pin, run.folder / PIN)
+            for metrics in train(run, trainer, loader, self._validation(run, network, output), quiet=self.quiet):
+                self._say(epoch_text(run, metrics))
+                for observe in self.observers if ranks.is_first else ():
+                    observe(run, metrics)
+
+        ranks.on_first(load_weights, run, network.model)
+        ranks.broadcast_state(network.model)
+        network = Network.of(run, network.model, Machine.choose(Hardware(str(device)), training=False)).eval()
+        if tester:
+            ranks.on_first(run.write_result, tester.score(network, quiet=self.quiet).as_json())
+        ranks.on_first((run.folder / PIN).unlink, True)
+        return TrainedRun(**vars(run), network=network)
+
+    def first_loader(
+        self, output: Output, training: Training, features: list[Feature], budget: str | int | None
+    ) -> tuple[ShardLoader, Data]:
+        """Return the loader of a new run, and what the run must record of its data."""
+        ranks, lineage = self.ranks, output.lineage
+        if len(set(ranks.all_gather(output.digest))) > 1:
+            raise InputError(f"{output.path} holds other data on another rank's machine. Give all the same shards")
+        least = min(ranks.all_gather(bytes_in(budget) or DEFAULT_BUDGET))  # So that all choose one order.
+        loader = self._loader(output, training, features, ranks.count, memory_budget=least)
+        made = _absolute(loader.shards.address), output.digest, output.schema, lineage.recipe, lineage.versions
+        return loader, Data(*made, loader.order, loader.window, ranks.count)
+
+    def resumed_loader(self, output: Output, run: Run, budget: str | int | None) -> ShardLoader:
+        """Return a loader with the batches that the run would have had, whatever the budget is now."""
+        data = run.data
+        if data.order == "streamed" and self.ranks.count != data.ranks:
+            raise InputError(
+                f"{run.folder} streams its data, so its batches depend on the number of ranks. "
+                f"Go on with {counted(data.ranks, 'rank')}, not {self.ranks.count}"
+            )
+        window = None if data.order == "global" and budget else data.window  # None asks whether the data still fits.
+        loader = self._loader(output, run.training, run.features, data.ranks, memory_budget=budget, window=window)
+        if loader.order != data.order:
+            raise InputError(
+                f"{run.folder} began with its data in memory, and streaming would change its batches. "
+                f"Raise --memory-budget from {budget}"
+            )
+        return loader
+
+    def _loader(
+        self, output: Output, training: Training, features: list[Feature], first_ranks: int, **memory: Any
+    ) -> ShardLoader:
+        """Return a training loader. The number of ranks at the run's start decides how an epoch is cut."""
+        shards, smallest = output.open("train"), SMALLEST_BATCH * first_ranks
+        kept, _ = train_and_held_out(shards, training)
+        _require_enough(len(kept), training.batch_size, smallest, self.ranks.count)
+        return ShardLoader(
+            shards,
+            "train",
+            training.batch_size,
+            training.seed,
+            augmentation=training,
+            npoint=training.npoint,
+            fields=fields_of(features),
+            sparse=True,
+            subset=kept,
+            smallest_batch=smallest,
+            device=self.machine.device,
+            rank=self.ranks.rank,
+            ranks=self.ranks.count,
+            **memory,
+        )
+
+    def _validation(self, run: Run, network: Network, output: Output) -> Callable[[], Metrics] | None:
+        """Return a function that measures the accuracy on the val split or the held-out shapes, if there are any."""
+        if run.training.val_fraction == 0:
+            return None
+        if run.training.val_fraction is None:
+            self._say("validation: the val split. The last epoch is kept, unless another is better on it beyond chance")
+            tester = self._tester(run, output, "val")
+        else:
+            tester = self._tester(run, output, "train", train_and_held_out(output.open("train"), run.training)[1])
+
+        def validate() -> Metrics:
+            scores = tester.score(network, quiet=self.quiet)
+            return {"val_accuracy": scores.accuracy, "val_shapes": scores.samples}
+
+        return validate
+
+    def _tester(self, run: Run, output: Output, split: str, subset: Any = None) -> Tester:
+        testing = Testing(batch_size=Testing.batch_size * self.ranks.count, memory_budget=run.execution.memory_budget)
+        return Tester(run, output.open(split), testing, self.machine.device, subset, self.ranks)
+
+    def _say(self, line: str) -> None:
+        if self.ranks.is_first and not self.quiet:
+            print(printable(line), file=sys.stderr, flush=True)
+
+
+def _training_in(recipe: Recipe | None) -> Training:
+    try:
+        return Training(**recipe.train if recipe else {})
+    except InputError as error:
+        raise InputError(f"{recipe and recipe.path}: [train]: {error}") from None
+
+
+def _checked_against(output: Output, training: Training) -> Training:
+    """Check the settings against the data, and return them with no validation if the data has none to offer."""
+    if output.schema.grid:
         refuse_rotated_voxels(training.rotate)
-    if training.val_fraction is None and "val" not in data.manifest.splits:
+    if training.val_fraction is None and "val" not in output.splits:
         training = replace(training, val_fraction=0.0)
-    kept, held = hold_out(data.labels, training.val_fraction or 0, training.seed)
+    kept, held = train_and_held_out(output.open("train"), training)
     if len(kept) < 2:
-        raise InputError(f"{data.path} has only one shape to train on, and batch norm needs two")
+        raise InputError(f"{output.path} has only one shape to train on, and batch norm needs two")
     if training.val_fraction and len(held) == 0:
-        raise InputError(f"a val_fraction of {training.val_fraction} holds out no shape of {data.path}. Raise it")
-    return replace(training, npoint=schema.npoint)
+        raise InputError(f"a val_fraction of {training.val_fraction} holds out no shape of {output.path}. Raise it")
+    return training
 
 
-def _with_tensorboard(observers: Sequence[Observer], execution: Execution) -> Sequence[Observer]:
-    return [*observers, tensorboard_observer()] if execution.tensorboard else observers
+def _measured(features: list[Feature], loader: ShardLoader, data: Data) -> list[Feature]:
+    """Return the features with their statistics over the items that `loader` trains on, before augmentation."""
+    if all(one.is_vector for one in features):
+        return features
+    plain = ShardLoader(
+        loader.shards,
+        shuffle=False,
+        npoint=loader.schema.npoint,
+        fields=fields_of(features),
+        sparse=True,
+        subset=loader.indices,
+        memory_budget=loader.memory_budget,
+        window=1,  # Streamed, so that no second copy of the data is held.
+    )
+    return Encoder(features, data.voxel_size, plain.device).measured(plain.batches())
 
 
-def _carry_out(live: Classifier, loader: ShardLoader, ranks: Ranks, observers: Sequence[Observer]) -> Classifier:
-    run, model, machine, data = live.run, live.model, live.machine, loader.shards
-    place = machine.device if ranks.count == 1 else f"{ranks.count} ranks of {machine.device.type}"
-    log.info("run: %s (%s on %s, in %s)", printable(str(run.folder)), run.model, place, machine.precision)
-    if loader.order == "streamed":
-        log.info("the data is larger than the memory budget, and is streamed")
-    keep_freed_memory()
-    testing = Testing(batch_size=Testing.batch_size * ranks.count, memory_budget=run.execution.memory_budget)
-    is_tested = run.execution.test and "test" in data.manifest.splits
-    if run.execution.test and not is_tested:
-        log.info("the data has no test split, so the run will end without a test")
-    # Opened now, so that damaged test data is found before the training and not after it.
-    test_loader = plain_loader(live, data, testing, ranks=ranks) if is_tested else None
-
-    learner = Learner(model, run.takes, run.training, machine, run.training.epochs * len(loader), ranks)
-    with _lock(run.folder, ranks):
-        ranks.on_first(Output(data.path, data.manifest).pin, run.folder / PIN)
-        for metrics in train(run, learner, loader, _validation(live, data, testing, ranks)):
-            for observe in observers if ranks.is_first else ():
-                observe(run, metrics)
-
-    ranks.on_first(load_weights, run, model)
-    ranks.follow_first(model)
-    classifier = Classifier(run, model.eval(), Machine.choose(Hardware(str(machine.device)), training=False))
-    if test_loader is not None:
-        ranks.on_first(run.write_json, RESULT, score(classifier, test_loader, testing, ranks).as_json())
-    ranks.on_first((run.folder / PIN).unlink, True)
-    return classifier
+def _require_enough(shapes: int, batch_size: int, smallest: int, ranks: int) -> None:
+    """Raise if some batch would give a rank too few shapes for batch norm."""
+    least = min(part.stop - part.start for part in batch_slices(shapes, batch_size, smallest))
+    if ranks == 1 or min(least, batch_size) >= SMALLEST_BATCH * ranks:
+        return
+    cause = f"batch norm needs {SMALLEST_BATCH} shapes on each of {ranks} ranks"
+    if batch_size < SMALLEST_BATCH * ranks:
+        raise InputError(
+            f"{cause}, and --batch-size {batch_size} is shared among them. "
+            f"Use fewer ranks, or start a run with --batch-size {SMALLEST_BATCH * ranks} or more"
+        )
+    most = counted(max(1, least // SMALLEST_BATCH), "rank")
+    raise InputError(f"{cause}, and an epoch's last batch has {least}. Use at most {most}")
 
 
-def _validation(live: Classifier, data: Shards, testing: Testing, ranks: Ranks) -> Callable[[], Metrics] | None:
-    """Measures the accuracy on the val split or the held-out shapes, if there are any."""
-    settings = live.run.training
-    if settings.val_fraction == 0:
-        return None
-    if settings.val_fraction is None:
-        log.info("validation: the val split. The last epoch is kept, unless another is better on it beyond chance")
-        split, held = "val", None
-    else:
-        split, held = "train", hold_out(data.labels, settings.val_fraction, settings.seed)[1]
-    loader = plain_loader(live, data, replace(testing, split=split), held, ranks)
-    return lambda: {"val_accuracy": score(live, loader, testing, ranks).accuracy, "val_shapes": len(loader.indices)}
-
-
-@contextmanager
-def _lock(folder: Path, ranks: Ranks) -> Iterator[None]:
-    with ExitStack() as held:
-        ranks.on_first(held.enter_context, holding(folder / ".lock", wait=False))
-        yield
+def _absolute(address: str) -> str:
+    """Return an address with the local path that ends `file://cache` or `zip://cache::cache.zip` made absolute."""
+    local = r"(^file://|::(?:file://)?)(?![\w+.-]+(?:://|::))(.+)"
+    return re.sub(local, lambda found: found[1] + str(Path(found[2]).expanduser().absolute()), address)

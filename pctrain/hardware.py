@@ -4,6 +4,7 @@ import ctypes
 import logging
 import platform
 import re
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -12,8 +13,8 @@ from typing import Any
 
 import torch
 
-from pcprep.errors import PcprepError
-from pcprep.kernels.devices import device_fault, require_device
+from pcprep import PcprepError
+from pcprep.toolkit import device_fault, for_caller, require_device
 from pctrain.ranks import Ranks
 from pctrain.settings import Hardware
 
@@ -26,7 +27,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
 @dataclass(frozen=True)
 class Machine:
-    """`Hardware`, with nothing left on auto."""
+    """The device and the precision that `Hardware` comes to on this machine."""
 
     device: torch.device
     precision: str
@@ -102,14 +103,15 @@ def keep_freed_memory() -> None:
 
 
 def _best_device(ranks: Ranks) -> str:
-    """CUDA if it works, and otherwise the CPU, with the reason logged."""
+    """Return "cuda" if it works, and otherwise "cpu". If a GPU is passed over, log why."""
     if ranks.count > 1 and torch.cuda.is_available():
         return "cuda"  # Ranks must agree, so one whose GPU fails stops with an error.
     if torch.backends.mps.is_available():
-        log.info("using the CPU: Apple's GPU is untested, and is used only with --device mps")
+        log.info(for_caller("using the CPU: Apple's GPU is untested, and is used only with --device mps"))
         return "cpu"
     if fault := device_fault("cuda"):
-        log.log(logging.WARNING if torch.cuda.device_count() else logging.INFO, "using the CPU: %s", fault)
+        if torch.cuda.device_count() or shutil.which("nvidia-smi"):  # A torch built without CUDA counts no GPU.
+            log.warning("using the CPU: %s", fault)
         return "cpu"
     return "cuda"
 

@@ -1,25 +1,34 @@
-"""Which of a cache's outputs a model trains or is tested on."""
+"""Which of a cache's outputs a model is trained or tested on, and which of its shapes."""
 
 import logging
+
+import numpy as np
 
 import pcprep
 from pcprep import Fps, InputError, Output, Recipe, Shards, Voxelize
 from pcprep.toolkit import Location, place_of, printable, some_of
+from pctrain.data.order import hold_out
+from pctrain.features import choose_features
 from pctrain.models import Takes
 from pctrain.run import Run
+from pctrain.settings import Training
 
 log = logging.getLogger(__name__)
 
 
 def training_output(takes: Takes, shards: Location, recipe: Recipe | None) -> Output:
-    """The fresh output, under a cache, a dataset or an output, that such a model needs."""
+    """Return the fresh output, under a cache, a dataset or an output, that such a model needs."""
     output = _suitable(takes, pcprep.open_output(shards, Fps() if takes == "points" else Voxelize(), recipe=recipe))
     pcprep.require_fresh(output)
+    if "train" not in output.splits:
+        raise InputError(
+            f"{output.path} has no train split, only {' and '.join(output.splits)}: it can only be tested on"
+        )
     return output
 
 
-def own_data(run: Run, shards: Location | None = None) -> Shards:
-    """The train split of the very data that the run was trained on: where it was, or under `shards` if it has moved.
+def own_output(run: Run, shards: Location | None = None) -> Output:
+    """Return the very data that the run was trained on: where it was, or under `shards` if it has moved.
 
     It may be stale, or be an earlier version of the output that the run has pinned.
     """
@@ -27,7 +36,7 @@ def own_data(run: Run, shards: Location | None = None) -> Shards:
     if output := pcprep.open_version(place, run.data.digest):
         if shards is None:
             log.info("data: %s", printable(str(output.path)))
-        return output.open()
+        return output
     if not (place_of(place) / "manifest.json").is_file():
         raise InputError(f"{run.folder} was trained on {run.data.path}, which is gone. Name the data with --shards")
     raise InputError(
@@ -37,12 +46,27 @@ def own_data(run: Run, shards: Location | None = None) -> Shards:
 
 
 def compatible_output(run: Run, shards: Location) -> Output:
-    """Fresh data that the run's model can be tested on."""
+    """Return fresh data that the run's model can be tested on. It may have only some of the run's classes."""
     output = _choose_like(run, shards)
     pcprep.require_fresh(output)
     if difference := _difference(run, output):
         raise InputError(f"{output.path} does not fit {run.folder}: {difference}")
     return output
+
+
+def owner_index(shards: Shards) -> np.ndarray:
+    """Return (n,): the number of each item's shape. A stage may give several items for one."""
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(owner, len(numbers)) for owner in shards.owners])
+
+
+def train_and_held_out(shards: Shards, settings: Training) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices of the items to train on, and of those to validate on. A shape's items stay together."""
+    owners = owner_index(shards)
+    _, firsts = np.unique(owners, return_index=True)
+    _, held = hold_out(shards.labels[firsts], settings.val_fraction or 0, settings.seed)
+    is_held = np.isin(owners, held)
+    return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
 
 def _suitable(takes: Takes, output: Output) -> Output:
@@ -54,18 +78,23 @@ def _suitable(takes: Takes, output: Output) -> Output:
 
 
 def _choose_like(run: Run, shards: Location) -> Output:
-    """Among several datasets and outputs, those named as the run's own come first."""
-    own = place_of(run.data.path)
+    """Return the output under `shards`. Among several datasets and outputs, those named as the run's come first."""
+    own, lineage = place_of(run.data.path), run.data.lineage
     dataset = own.parent.name if (place_of(shards) / own.parent.name).is_dir() else None
-    return _suitable(run.takes, pcprep.open_output(shards, pcprep.Lineage(run.data.recipe, {}).chain[-1], dataset))
+    return _suitable(run.takes, pcprep.open_output(shards, lineage.chain[-1] if lineage.is_known else None, dataset))
 
 
 def _difference(run: Run, output: Output) -> str | None:
-    if output.classes != run.classes:
-        unshared = sorted(set(output.classes) ^ set(run.classes))
-        return f"their classes differ, in {printable(some_of(unshared)) or 'their order'}"
-    for name in ("grid", "mode", "voxel_size") if run.takes != "points" else ():
-        theirs, ours = (recipe["voxelize"].get(name) for recipe in (output.lineage.recipe, run.data.recipe))
+    if unknown := [name for name in output.classes if name not in run.classes]:
+        return f"it has classes that the run does not know: {printable(some_of(unknown))}"
+    if output.schema.grid != run.data.schema.grid:
+        return f"its grid is {output.schema.grid}, and the run was trained with {run.data.schema.grid}"
+    for name in ("mode", "voxel_size"):
+        theirs, ours = (recipe.get("voxelize", {}).get(name) for recipe in (output.lineage.recipe, run.data.recipe))
         if theirs != ours:
             return f"its {name} is {theirs or 'not set'}, and the run was trained with {ours or 'none'}"
+    offered = choose_features([one.name for one in run.features], output.schema, output.path)
+    for trained, found in zip(run.features, offered, strict=True):
+        if found.width != trained.width:
+            return f"its {found.name} has {found.width} channels, and the run was trained with {trained.width}"
     return None

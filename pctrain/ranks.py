@@ -1,4 +1,4 @@
-"""All that is distributed. Outside torchrun there is one rank, and nothing here touches `torch.distributed`.
+"""Training and testing on several processes. Outside torchrun there is one rank, and no process group.
 
 Gradients travel by the device's own back end. Decisions and results travel by gloo between the hosts, so that
 agreeing on something never waits for a GPU. Every rank must make the same calls, in the same order.
@@ -17,8 +17,8 @@ from joblib import cpu_count
 from torch import Tensor, distributed, nn
 from tqdm import tqdm
 
-from pcprep.errors import InputError, PcprepError
-from pcprep.progress import progress_bar
+from pcprep import InputError, PcprepError
+from pcprep.toolkit import progress_bar
 
 Value = TypeVar("Value")
 
@@ -34,14 +34,14 @@ class Ranks:
 
     @classmethod
     def launched(cls) -> "Ranks":
-        """As torchrun describes them."""
+        """Return the ranks that torchrun's environment describes, or a single one."""
         if "TORCHELASTIC_RUN_ID" not in os.environ:
             return cls()
         return cls(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")))
 
     @classmethod
-    def at_work_on(cls, device: torch.device) -> "Ranks":
-        """The launched ranks, each with its share of its machine."""
+    def set_up(cls, device: torch.device) -> "Ranks":
+        """Give this process its GPU and its share of the cores, and return the launched ranks."""
         ranks = cls.launched()
         if ranks.count > 1 and device.type != "cpu":
             if device.type != "cuda" or (ranks.local_count > 1 and device.index != ranks.local_rank):
@@ -57,7 +57,7 @@ class Ranks:
         return self.rank == 0
 
     def replicate(self, module: nn.Module, device: torch.device, *, may_skip_parameters: bool) -> nn.Module:
-        """`module` with the first rank's weights, and with gradients that are the mean over the ranks."""
+        """Wrap `module` so that it has the first rank's weights, and gradients that are the mean over the ranks."""
         if self.count == 1:
             return module
         group = _group("nccl" if device.type == "cuda" else "gloo")
@@ -65,21 +65,21 @@ class Ranks:
             module, process_group=group, find_unused_parameters=may_skip_parameters
         )
 
-    def add_up(self, values: Tensor) -> Tensor:
-        """The sum over the ranks, on the host."""
+    def all_reduce(self, values: Tensor) -> Tensor:
+        """Return the sum over the ranks, on the host."""
         total = values.to("cpu", copy=self.count > 1)
         if self.count > 1:
             distributed.all_reduce(total, group=_group("gloo"))
         return total
 
-    def total(self, number: int) -> int:
-        return number if self.count == 1 else int(self.add_up(torch.tensor(int(number))))
+    def sum(self, number: int) -> int:
+        return number if self.count == 1 else int(self.all_reduce(torch.tensor(int(number))))
 
     def any(self, condition: bool) -> bool:
-        return self.total(condition) > 0
+        return self.sum(condition) > 0
 
-    def gather(self, value: Value) -> list[Value]:
-        """Every rank's value, in order."""
+    def all_gather(self, value: Value) -> list[Value]:
+        """Return every rank's value, in order."""
         values = [value] * self.count
         if self.count > 1:
             distributed.all_gather_object(values, value, _group("gloo"))
@@ -100,13 +100,13 @@ class Ranks:
             raise outcome[1]
         return outcome[0]
 
-    def follow_first(self, module: nn.Module) -> None:
-        """Take on the first rank's state. Each rank's batch norm has seen only that rank's shapes."""
+    def broadcast_state(self, module: nn.Module) -> None:
+        """Copy the first rank's weights and statistics to all, since each rank's batch norm saw only its shapes."""
         if self.count > 1:
             module.load_state_dict(self.on_first(lambda: {name: t.cpu() for name, t in module.state_dict().items()}))
 
-    def progress_bar(self, title: str, total: int, done: int = 0) -> tqdm:
-        return progress_bar(title, total, " shapes", done) if self.is_first else tqdm(disable=True)
+    def progress_bar(self, title: str, total: int, done: int = 0, *, quiet: bool = False) -> tqdm:
+        return progress_bar(title, total, " shapes", done) if self.is_first and not quiet else tqdm(disable=True)
 
     def is_first_to_fail(self) -> bool:
         """True for one rank, whose error is the cause. Later ones repeat it, or have only lost their peer.
@@ -128,7 +128,7 @@ ALONE = Ranks()
 
 @cache
 def _group(backend: str) -> Any:
-    """A group of our own, since a script may have started the default one with another back end."""
+    """Return a process group of our own, since a script may have started the default one with another back end."""
     if not distributed.is_initialized():
         distributed.init_process_group("gloo")
         atexit.register(_leave)

@@ -1,25 +1,33 @@
-"""Every setting of training and testing. Options, recipe keys and a run's record all come from here."""
+"""Every setting of training and testing. Options, keywords, recipe keys and a run's record all come from here."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, Literal
 
-from pcprep.errors import InputError
-from pcprep.settings import Settings, setting
+from pcprep import InputError
+from pcprep.toolkit import Settings, setting
 from pctrain.data.settings import Augmentation, Rotation
-from pctrain.models import MODELS, Takes
+from pctrain.models import MODELS, Architecture, Takes
 
 _POINTS_ONLY = ("scale", "jitter", "point_dropout", "shuffle_points")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Training(Augmentation):
-    """All that decides which weights a run ends with, given its model and its data."""
+    """All that decides which weights a run ends with, given its model and its data.
+
+    A model's own settings are keywords too, and are kept in `model_settings`. For a setting that is not stated,
+    `fit` takes the model's default if it has one.
+    """
 
     epochs: int = setting(100, "Passes over the training split.", minimum=1)
     batch_size: int = setting(32, "Shapes in a step.", minimum=2)
     npoint: int | None = setting(None, "Use each cloud's first N points.  [default: all]", minimum=1, metavar="N")
-    normals: bool = setting(False, "Give a point model the normals too.")
+    features: str | tuple[str, ...] | None = setting(
+        None, "Give the model these too, such as normals,colors,intensity,size,height.", metavar="NAMES"
+    )
+    normals: bool = setting(False, "Short for normals among --features.")
     seed: int = setting(0, "Decides the first weights, the batches and their augmentation.", minimum=0)
     learning_rate: float = setting(2e-3, "AdamW's peak rate.", minimum=0)
     weight_decay: float = setting(0.05, "AdamW's decay, on weight matrices only.", minimum=0)
@@ -31,8 +39,29 @@ class Training(Augmentation):
         minimum=0,
         maximum=0.9,
     )
-    input_transform: bool = setting(True, "pointnet: use the 3x3 T-Net.")
-    feature_transform: bool = setting(True, "pointnet: use the 64x64 T-Net.")
+    model_settings: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    def __init__(self, *, model_settings: Mapping[str, Any] | None = None, **settings: Any) -> None:
+        stated, own = {**(model_settings or {}), **settings}, defaults_of(Training)
+        require_known(stated, defaults_of(Training, *MODELS.values()))
+        vars(self).update({name: stated.get(name, default) for name, default in own.items()})
+        vars(self).update(model_settings={name: stated[name] for name in stated if name not in own})
+        self.__post_init__()
+        vars(self).update(stated={name: value for name, value in self.stated.items() if name in stated})
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        names = self.features.split(",") if isinstance(self.features, str) else self.features or ()
+        vars(self).update(features=tuple(name.strip().lower() for name in names if name.strip()) or None)
+
+    @cached_property
+    def stated(self) -> dict[str, Any]:
+        """The settings that it was built with. One that is read from a run has them all."""
+        return {name: getattr(self, name) for name in defaults_of(Training)} | self.model_settings
+
+    @property
+    def feature_names(self) -> list[str]:
+        return list(dict.fromkeys(["normals"] * self.normals + list(self.features or ())))
 
 
 @dataclass(frozen=True)
@@ -73,21 +102,42 @@ class Testing(Settings):
     seed: int = setting(0, "Decides the rotations and the views.", minimum=0)
     memory_budget: str | int | None = _memory_budget()
 
-    def require_use_for_seed(self) -> None:
+    def require_randomness(self) -> None:
+        """Raise if a seed would have nothing to decide."""
         if self.votes == 1 and self.rotate == "none":
             raise InputError("--seed decides the views of --votes and the turns of --rotate, so give one of those too")
 
 
-def idle_settings(model: str | None, takes: Takes) -> set[str]:
-    """The fields of `Training` that have no effect on a model. None stands for a module of the user's."""
-    others = {name for one in MODELS.values() for name in one.settings} - set(MODELS[model].settings if model else ())
-    return others | set(("mirror",) if takes == "points" else _POINTS_ONLY)
+def defaults_of(*classes: type[Settings]) -> dict[str, Any]:
+    """Return the default of each setting that these classes declare."""
+    return {one.name: one.default for cls in classes for one in fields(cls) if one.name != "model_settings"}
 
 
-def refuse_idle(given: Iterable[str], model: str | None, takes: Takes) -> None:
-    if idle := sorted(idle_settings(model, takes).intersection(given)):
-        flags = ", ".join(f"--{name.replace('_', '-')}" for name in idle)
-        raise InputError(f"{flags} would have no effect on {model or 'this module'}. Leave that out")
+def require_known(given: Mapping[str, Any], known: Mapping[str, Any]) -> None:
+    if unknown := [name for name in given if name not in known]:
+        raise InputError(f"there is no setting {unknown[0]!r}; the settings are {', '.join(known)}")
+
+
+def training_for(
+    model: type[Architecture], takes: Takes, recipe: Training, training: Training, keywords: Mapping[str, Any]
+) -> Training:
+    """Return a model's settings: its defaults, overridden by those stated in `recipe`, `training` and `keywords`.
+
+    A setting that would have no effect on the model is refused. In a recipe, which serves several models, it is
+    passed over.
+    """
+    if shared := defaults_of(model).keys() & defaults_of(Training, Execution):
+        raise InputError(f"{min(shared)} is a setting of every model. Give {model.name}'s value in its `defaults`")
+    defaults, own = defaults_of(*MODELS.values(), Training, model), defaults_of(Training, model)
+    idle = (defaults.keys() - own) | set(("mirror",) if takes == "points" else _POINTS_ONLY)
+    changed = [name for name, value in training.stated.items() if value != defaults[name]]
+    if refused := sorted(idle.intersection([*changed, *keywords])):
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in refused)
+        raise InputError(f"{flags} would have no effect on {getattr(model, 'name', 'this module')}. Leave that out")
+    require_known(keywords, own | defaults_of(Execution))
+    stated = {**model.defaults, **recipe.stated, **training.stated, **keywords}
+    stated = {name: value for name, value in stated.items() if name not in idle}
+    return Training(**stated | vars(model(**{name: stated[name] for name in defaults_of(model) if name in stated})))
 
 
 def refuse_rotated_voxels(rotate: Rotation) -> None:

@@ -1,52 +1,49 @@
-"""The models by name. A new one is a module with an `nn.Module`, and a line below."""
+"""The models by name. A new one is a file with an `nn.Module`, and an `Architecture` that builds it."""
 
-from dataclasses import dataclass
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pcprep import InputError
+from pcprep.toolkit import divide
+from pctrain.models.architecture import Architecture, Inputs, Takes
+from pctrain.models.builtin import BUILTIN
 
 if TYPE_CHECKING:
     from torch import nn
 
-Takes = Literal["points", "voxels", "sparse"]
+__all__ = ["MODELS", "Architecture", "Inputs", "Takes", "architecture_of", "build_model", "register_model"]
+
+Declared = TypeVar("Declared", bound=type[Architecture])
+
+MODELS: dict[str, type[Architecture]] = {model.name: model for model in BUILTIN}
 
 
-@dataclass(frozen=True)
-class Architecture:
-    """A point model is built from `(num_classes, channels)`, and a voxel model from `(num_classes, grid)`.
-
-    Attributes:
-        where: The class, as `module:name`, so that listing the models does not load torch.
-        settings: The fields of `Training` that the class also takes.
-    """
-
-    where: str
-    takes: Takes
-    settings: tuple[str, ...] = ()
+def register_model(model: Declared) -> Declared:
+    """Make a model known by its name to `fit`, `load`, recipes and the commands. It can be used as a decorator."""
+    if not (isinstance(model, type) and issubclass(model, Architecture) and hasattr(model, "name")):
+        raise InputError(f"{model!r} must be a subclass of pctrain.Architecture that has a `name`")
+    if MODELS.get(model.name) in BUILTIN:
+        raise InputError(f"{model.name} is a built-in model. Give yours another name")
+    MODELS[model.name] = model
+    return model
 
 
-MODELS = {
-    "pointnet": Architecture("pointnet:PointNet", "points", settings=("input_transform", "feature_transform")),
-    "pointnet2": Architecture("pointnet2:PointNet2", "points"),
-    "pointnet2-msg": Architecture("pointnet2:PointNet2MSG", "points"),
-    "pointnet2-mrg": Architecture("pointnet2:PointNet2MRG", "points"),
-    "voxnet": Architecture("voxnet:VoxNet", "voxels"),
-    "sparsevoxnet": Architecture("sparsevoxnet:SparseVoxNet", "sparse"),
-}
-
-
-def architecture(name: str) -> Architecture:
+def architecture_of(name: str) -> type[Architecture]:
     if name not in MODELS:
-        raise InputError(f"there is no model {name!r}; the models are {', '.join(MODELS)}")
+        raise InputError(
+            f"there is no model {name!r}; the models are {', '.join(MODELS)}. "
+            "For one of your own, import the module that registers it"
+        )
     return MODELS[name]
 
 
-def build_model(name: str, num_classes: int, *, normals: bool = False, grid: int = 32, **settings: Any) -> "nn.Module":
-    """A model with fresh weights, which returns (B, num_classes) logits.
+def build_model(
+    name: str, num_classes: int, *, normals: bool = False, features: int = 0, grid: int = 32, **settings: Any
+) -> "nn.Module":
+    """Return a model with fresh weights, which gives (B, num_classes) logits.
 
-    Point models take (B, N, 3), or with `normals` (B, N, 6). Voxel models take (B, grid, grid, grid).
+    Point models take (B, N, 3), and voxel models (B, grid, grid, grid). `normals` adds three channels, and `features`
+    that many more. `settings` are the model's own.
     """
-    chosen = architecture(name)
-    size = (6 if normals else 3) if chosen.takes == "points" else grid
-    return resolve_name(f"{__name__}.{chosen.where}")(num_classes, size, **settings)
+    model = architecture_of(name)
+    channels = (3 if model.takes == "points" else 1) + 3 * normals + features
+    return model(**divide(settings, model)[0]).build(num_classes, Inputs(channels, 1 + normals, grid))

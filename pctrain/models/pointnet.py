@@ -26,16 +26,18 @@ class TNet(nn.Module):
 
 
 class PointNet(nn.Module):
-    """(B, N, channels) -> logits."""
+    """(B, N, channels) -> logits. The input T-Net turns the first `vectors` triples of channels, and no others."""
 
     def __init__(
         self,
         num_classes: int,
         channels: int = 3,
+        vectors: int = 1,
         input_transform: bool = True,
         feature_transform: bool = True,
     ) -> None:
         super().__init__()
+        self.turned_channels = 3 * vectors
         self.input_transform = TNet(channels, 3) if input_transform else None
         self.first, self.second = dense(channels, 64), dense(64, 64)
         self.feature_transform = TNet(64, 64) if feature_transform else None
@@ -43,15 +45,23 @@ class PointNet(nn.Module):
         self.head = head(1024, num_classes, dropout=(0, 0.3))
 
     def forward(self, cloud: Tensor) -> Tensor:
-        return self.logits_and_penalty(cloud)[0]
+        return self.head(self.embed(cloud))
+
+    def embed(self, cloud: Tensor) -> Tensor:
+        return self._embedding_and_penalty(cloud)[0]
 
     def logits_and_penalty(self, cloud: Tensor) -> tuple[Tensor, Tensor]:
         """The penalty, for the loss, is the feature transform's weighted distance from orthogonal."""
+        embedding, penalty = self._embedding_and_penalty(cloud)
+        return self.head(embedding), penalty
+
+    def _embedding_and_penalty(self, cloud: Tensor) -> tuple[Tensor, Tensor]:
         penalty = cloud.new_zeros(())
         matrix = self.input_transform(cloud) if self.input_transform else None
         with torch.autocast(cloud.device.type, enabled=False):  # Geometry stays in float32.
-            if matrix is not None:  # Normals turn with their points.
-                cloud = (cloud.reshape(cloud.shape[0], -1, 3) @ matrix).view(cloud.shape)
+            if matrix is not None:
+                vectors, values = cloud[..., : self.turned_channels], cloud[..., self.turned_channels :]
+                cloud = torch.cat([(vectors.reshape(cloud.shape[0], -1, 3) @ matrix).view(vectors.shape), values], 2)
             features = self.first(cloud.flatten(0, 1))
         features = self.second(features).unflatten(0, cloud.shape[:2])  # (B, N, 64)
         if self.feature_transform:
@@ -59,4 +69,4 @@ class PointNet(nn.Module):
             features = features @ matrix
             error = matrix @ matrix.mT - torch.eye(64, device=cloud.device)
             penalty = ORTHOGONALITY_WEIGHT * torch.linalg.matrix_norm(error).mean()
-        return self.head(self.whole(features)), penalty
+        return self.whole(features), penalty

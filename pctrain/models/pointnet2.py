@@ -26,17 +26,13 @@ class PointNet2(nn.Module):
         self.head = head(1024, num_classes)
 
     def forward(self, cloud: Tensor) -> Tensor:
+        return self.head(self.embed(cloud))
+
+    def embed(self, cloud: Tensor) -> Tensor:
         centers = farthest_centers(cloud, 512)
         cloud = self.fine(cloud, centers)
         cloud = self.coarse(cloud, centers[:, :128])
-        return self.head(self.whole(cloud))
-
-
-class PointNet2MSG(PointNet2):
-    """Three balls of different radii around every center."""
-
-    def __init__(self, num_classes: int, channels: int = 3) -> None:
-        super().__init__(num_classes, channels, MULTI_SCALE)
+        return self.whole(cloud)
 
 
 class PointNet2MRG(nn.Module):
@@ -56,7 +52,10 @@ class PointNet2MRG(nn.Module):
         self.head = head(512 + 1024, num_classes)
 
     def forward(self, cloud: Tensor) -> Tensor:
+        return self.head(self.embed(cloud))
+
+    def embed(self, cloud: Tensor) -> Tensor:
         centers = farthest_centers(cloud, 512)
         regions = self.coarse(self.fine(cloud, centers), centers[:, :64])
         regions = torch.cat([regions, self.raw_coarse(cloud, centers[:, :64])[..., 3:]], 2)
-        return self.head(torch.cat([self.raw_whole(cloud), self.whole(regions)], 1))
+        return torch.cat([self.raw_whole(cloud), self.whole(regions)], 1)

@@ -52,11 +52,12 @@ class Sites:
 
     @classmethod
     def of(cls, voxels: SparseVoxels) -> tuple["Sites", Tensor]:
-        """The sites, and their (M, 1) values."""
+        """Return the sites, and their (M, channels) values and attributes."""
         is_kept = voxels.values != 0
         cells = voxels.cells[:, is_kept].long()
         keys, order = _pack(cells[0], cells[1:], voxels.grid).sort()
-        return cls(keys, voxels.grid), voxels.values[is_kept][order, None]
+        channels = torch.column_stack([voxels.values, *voxels.attributes.values()])
+        return cls(keys, voxels.grid), channels[is_kept][order]
 
     def cells(self) -> Tensor:
         """(4, M): the shape's place, x, y and z."""

@@ -28,17 +28,20 @@ class Halving(nn.Module):
 class SparseVoxNet(nn.Module):
     """Halve the grid until it is a few cells wide, 32 channels wider each time; max-pool; a linear layer."""
 
-    def __init__(self, num_classes: int, grid: int = 32) -> None:
+    def __init__(self, num_classes: int, grid: int = 32, channels: int = 1) -> None:
         super().__init__()
         halvings = max(1, math.ceil(math.log2(grid / COARSEST_GRID)))
         widths = [32 * (level + 1) for level in range(halvings + 1)]
         self.levels = nn.ModuleList(
-            Halving(width if level else 1, width, wider) for level, (width, wider) in enumerate(pairwise(widths))
+            Halving(width if level else channels, width, wider) for level, (width, wider) in enumerate(pairwise(widths))
         )
         self.head = nn.Linear(widths[-1], num_classes)
 
     def forward(self, voxels: SparseVoxels | Tensor) -> Tensor:
-        """`SparseVoxels`, or a dense (B, G, G, G) -> logits."""
+        """`SparseVoxels`, or a dense (B, G, G, G) -> logits. A cell's channels are its value and its attributes."""
+        return self.head(self.embed(voxels))
+
+    def embed(self, voxels: SparseVoxels | Tensor) -> Tensor:
         if isinstance(voxels, Tensor):
             voxels = SparseVoxels.from_dense(voxels)
         sites, features = Sites.of(voxels)
@@ -46,5 +49,4 @@ class SparseVoxNet(nn.Module):
         for level in self.levels:
             sites, features = level(sites, features)
         shape = sites.cells()[0, :, None].expand_as(features)
-        pooled = features.new_zeros(voxels.size, features.shape[1]).scatter_reduce(0, shape, features, "amax")
-        return self.head(pooled)
+        return features.new_zeros(voxels.size, features.shape[1]).scatter_reduce(0, shape, features, "amax")

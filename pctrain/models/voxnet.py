@@ -14,16 +14,16 @@ LARGEST_SIDE = 12
 
 
 class VoxNet(nn.Module):
-    """(B, G, G, G) -> logits."""
+    """(B, G, G, G), or with features (B, G, G, G, channels) -> logits."""
 
-    def __init__(self, num_classes: int, grid: int = 32) -> None:
+    def __init__(self, num_classes: int, grid: int = 32, channels: int = 1) -> None:
         super().__init__()
         if grid < SMALLEST_GRID:
             raise InputError(f"voxnet needs a grid of at least {SMALLEST_GRID}, not {grid}")
         side = (grid - 5) // 2 + 1 - 2
         window = math.ceil(side / LARGEST_SIDE)
         self.convolutions = nn.Sequential(
-            nn.Conv3d(1, 32, 5, stride=2, bias=False),
+            nn.Conv3d(channels, 32, 5, stride=2, bias=False),
             nn.BatchNorm3d(32),
             nn.ReLU(inplace=True),
             nn.Conv3d(32, 64, 3, bias=False),
@@ -37,5 +37,11 @@ class VoxNet(nn.Module):
         self.head = nn.Sequential(hidden, nn.Dropout(0.5), nn.Linear(128, num_classes))
 
     def forward(self, voxels: Tensor) -> Tensor:
-        features = self.convolutions(voxels[..., None].movedim(-1, 1))  # (B, 64, X, Y, Z), channels last
-        return self.head(features.movedim(1, -1).flatten(1))  # In the order of memory, so nothing is copied.
+        _, dropout, linear = self.head
+        return linear(dropout(self.embed(voxels)))
+
+    def embed(self, voxels: Tensor) -> Tensor:
+        """(B, 128), from the dense layer."""
+        voxels = voxels[..., None] if voxels.ndim == 4 else voxels
+        features = self.convolutions(voxels.movedim(-1, 1))  # (B, 64, X, Y, Z), channels last
+        return self.head[0](features.movedim(1, -1).flatten(1))  # In the order of memory, so nothing is copied.

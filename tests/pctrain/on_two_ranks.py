@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pctrain
 from pcprep import PcprepError
-from pctrain import Execution, Testing, Training, loop
+from pctrain import Execution, Testing, Training, train
 from pctrain.models import MODELS
 from tests.pctrain.own_modules import Penalized
 
@@ -38,10 +38,10 @@ def main(data, rank):
 
     for name, model in MODELS.items():
         settings = Training(epochs=1, batch_size=20, npoint=16 if model.takes == "points" else None, val_fraction=0.1)
-        classifier = pctrain.fit(name, data, settings, out=name, execution=CPU)
-        report[name] = pctrain.evaluate(classifier, testing=Testing(batch_size=4), together=True).logits.tolist()
+        run = pctrain.fit(name, data, settings, out=name, execution=CPU)
+        report[name] = pctrain.evaluate(run, testing=Testing(batch_size=4), together=True).logits.tolist()
     if rank == 0:
-        report["alone"] = pctrain.evaluate(classifier).samples
+        report["alone"] = pctrain.evaluate(run).samples
 
     fit("even", Penalized(), EVEN, observers=[observe])
     for name, execution in ("global", CPU), ("streamed", STREAMING):
@@ -56,7 +56,7 @@ def main(data, rank):
     diverging = Penalized(lambda step: diverging.linear.bias.data.fill_(float("nan")) if rank == 1 else None)
     fit("diverged", diverging, EVEN)
 
-    loop.LOOK_EVERY_S = loop.CHECKPOINT_EVERY_S = 0 if rank == 1 else 1000  # Clocks that never agree.
+    train.SYNC_EVERY_S = train.CHECKPOINT_EVERY_S = 0 if rank == 1 else 1000  # Clocks that never agree.
     fit("clocks", Penalized(), EVEN)
     Path(f"rank-{rank}.json").write_text(json.dumps(report))
 

@@ -7,8 +7,8 @@ import fsspec
 import pytest
 import torch
 
-from pctrain import text
-from pctrain.classifier import Prediction
+from pctrain import Prediction
+from pctrain.display import Table
 from pctrain.run import Run
 from tests.datasets import box_off, cloud, mesh_files, npy, shard_paths, write_folder
 
@@ -77,9 +77,9 @@ def test_class_names_stay_text_in_tables_and_in_the_picture(cli):
 
 
 def test_line_breaks_terminal_codes_and_markup_in_names_are_escaped():
-    rows = text.table(["class"], [["a\nb\x1b[2J"], ["![x](y) *z* &lt; _u_"], ["R&D night_stand"]]).splitlines()
+    rows = str(Table(["class"], [["a\nb\x1b[2J"], ["![x](y) *z* &lt; _u_"], ["R&D night_stand"]])).splitlines()
     assert [row.strip("| ") for row in rows[2:]] == [r"a\nb\x1b\[2J", r"!\[x](y) \*z\* \&lt; \_u\_", "R&D night_stand"]
-    assert text.predictions([Prediction("a\n.off", {"b\x1b\udce9": 1.0})], 1) == r"a\n.off: b\x1b\udce9 100.0%"
+    assert Prediction("a\n.off", {"b\x1b\udce9": 1.0}).text(1) == r"a\n.off: b\x1b\udce9 100.0%"
 
 
 def test_a_val_split_is_used_unless_told_otherwise_and_no_test_split_is_needed(cli):
@@ -145,8 +145,8 @@ def test_a_recipe_gives_the_settings_and_the_output_and_options_win(prepared, cl
     run = Run.open("run")
     assert (run.training.epochs, run.training.seed, Path(run.data.path).name) == (1, 3, "fps-16")
     for addition, cause in [
-        ("epoks = 2", "recipe.toml: [train]: unknown key 'epoks'"),
-        ('batch_size = "big"', "batch_size must be a whole number"),
+        ("epoks = 2", "recipe.toml: [train]: there is no setting 'epoks'"),
+        ('batch_size = "big"', "batch_size cannot be 'big'"),
         ('[digests]\nfps-16 = "0123"', "pins 0123"),
     ]:
         Path("recipe.toml").write_text(recipe + addition)
@@ -171,7 +171,7 @@ def test_the_shipped_recipes_have_valid_training_settings(cli, path):
         ("fit pointnet2 --val-fraction 0.01", "holds out no shape"),
         ("fit pointnet2 --device tpu", "unknown device"),
         ("fit voxnet", "a grid of at least 9"),
-        ("fit sparsevoxnet --normals", "apply to points"),
+        ("fit sparsevoxnet --npoint 8", "apply to points"),
         ("fit sparsevoxnet --rotate z", "--rotations 12"),
         ("fit voxnet --jitter 0.1 --scale 1 2", "--jitter, --scale would have no effect on voxnet"),
         ("fit pointnet2 --no-input-transform", "--input-transform would have no effect"),
@@ -193,10 +193,10 @@ def test_one_recipe_serves_both_kinds_of_model_and_a_run_records_only_what_appli
     tables = "[resample]\npoints = 128\n[fps]\nnpoint = 32\n[voxelize]\ngrid = 8\n"
     train = "[train]\nepochs = 1\njitter = 0.5\nmirror = false\ninput_transform = false\n"
     Path("recipe.toml").write_text(f'[source]\npath = "shapes"\n{tables}{train}')
-    for model, expected in ("pointnet2", (0.5, True, True)), ("sparsevoxnet", (0, False, True)):
+    for model, expected in ("pointnet2", (0.5, True, {})), ("sparsevoxnet", (0, False, {})):
         cli(f"pctrain fit {model} --config recipe.toml --out {model}")
         settings = Run.open(model).training
-        assert (settings.jitter, settings.mirror, settings.input_transform) == expected
+        assert (settings.jitter, settings.mirror, settings.model_settings) == expected
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
@@ -216,7 +216,7 @@ def test_stale_or_incomplete_data_is_never_trained_on(prepared, cli):
     assert "Rebuild it with: pcprep fps --npoint 32" in cli(FIT, fails=True)
 
 
-def test_other_data_is_tested_only_when_named_and_only_with_the_same_classes(prepared, cli):
+def test_other_data_is_tested_only_when_named_and_only_with_classes_of_the_run(prepared, cli):
     cli(f"{FIT} --out run")
     cli("resample --points 128 --seed 1")
     cli("fps --npoint 32")
@@ -226,7 +226,7 @@ def test_other_data_is_tested_only_when_named_and_only_with_the_same_classes(pre
     cli("import other")
     cli("fps --npoint 32 --dataset other")
     assert json.loads(cli("pctrain eval run --shards cache --json"))["samples"] == 6
-    assert "classes differ, in bed, sofa" in cli("pctrain eval run --shards cache/other", fails=True)
+    assert "the run does not know: sofa" in cli("pctrain eval run --shards cache/other", fails=True)
 
 
 def test_normals_that_are_not_there_are_an_error(prepared, cli):
@@ -234,7 +234,5 @@ def test_normals_that_are_not_there_are_an_error(prepared, cli):
     write_folder(Path("clouds"), {name.replace(".off", ".npy"): npy(cloud(name)) for name in mesh_files()})
     cli("import clouds --cache bare")
     cli("fps --npoint 32 --cache bare")
-    assert "normals were asked for" in cli("pctrain fit pointnet2 --normals --shards bare", fails=True)
-    assert "normals were asked for" in cli("pctrain eval run --shards bare", fails=True)
-    error = cli("pctrain predict run clouds/bed/test/bed_0004.npy", fails=True)
-    assert "bed_0004.npy: the run was trained with normals" in error
+    assert "has no feature 'normals'" in cli("pctrain fit pointnet2 --normals --shards bare", fails=True)
+    assert "has no feature 'normals'" in cli("pctrain eval run --shards bare", fails=True)

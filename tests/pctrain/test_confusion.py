@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from pcprep.errors import InputError
-from pctrain import confusion
-from pctrain.scores import Scores
+from pctrain.tasks.class_scores import MAX_NAMED_CLASSES, Scores
 
 matplotlib = pytest.importorskip("matplotlib")
 
@@ -17,7 +16,7 @@ def scores_of(classes, labels, given):
 def texts(scores, path):
     """What is written on the picture, with the place of each."""
     with matplotlib.rc_context({"svg.fonttype": "none"}):
-        confusion.draw(scores, path)
+        scores.plot(path)
     return {element.text: element.attrib for element in ElementTree.parse(path).iterfind(".//{*}text")}
 
 
@@ -31,7 +30,7 @@ def test_names_are_plain_text_and_rows_are_true_classes(tmp_path):
 
 
 def test_too_many_classes_to_read_are_not_named(tmp_path):
-    labels = list(range(confusion.MAX_NAMED_CLASSES + 1))
+    labels = list(range(MAX_NAMED_CLASSES + 1))
     found = texts(scores_of([f"name {n}" for n in labels], labels, labels), tmp_path / "matrix.svg")
     assert "true class" in found
     assert "name 0" not in found
@@ -41,10 +40,10 @@ def test_a_picture_that_cannot_be_written_leaves_the_earlier_file(tmp_path, monk
     (tmp_path / "matrix.svg").write_text("earlier")
     monkeypatch.setattr("matplotlib.backends.backend_svg.RendererSVG.finalize", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        confusion.draw(scores_of(["a"], [0], [0]), tmp_path / "matrix.svg")
+        scores_of(["a"], [0], [0]).plot(tmp_path / "matrix.svg")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
 def test_an_unknown_suffix_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"must end in \.png"):
-        confusion.draw(scores_of(["a"], [0], [0]), tmp_path / "matrix.txt")
+        scores_of(["a"], [0], [0]).plot(tmp_path / "matrix.txt")

@@ -8,8 +8,10 @@ import torch
 import pctrain
 from pctrain import Execution, Hardware, ShardLoader, Training, build_model
 from pctrain.hardware import Machine
-from pctrain.learner import Learner
 from pctrain.models import MODELS
+from pctrain.network import Network
+from pctrain.tasks.classify import Classify
+from pctrain.train import Trainer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -18,7 +20,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 def test_a_run_on_the_gpu_gives_the_same_logits_on_the_cpu(boxes, tmp_path, name):
     on_gpu = pctrain.fit(name, boxes, Training(epochs=2, batch_size=6), out=tmp_path, execution=Execution("cuda"))
     on_cpu = pctrain.load(tmp_path, hardware=Hardware("cpu"))
-    logits = [pctrain.evaluate(classifier).logits for classifier in (on_gpu, on_cpu)]
+    logits = [pctrain.evaluate(run).logits for run in (on_gpu, on_cpu)]
     torch.testing.assert_close(*logits, atol=1e-3, rtol=1e-3)
 
 
@@ -41,12 +43,12 @@ def test_a_step_never_waits_for_the_device(boxes, name, output):
         Machine.choose(Hardware("cuda"), training=True),
     )
     loader = ShardLoader(boxes / output, "train", 6, augmentation=settings, normals=False, sparse=True, device="cuda")
-    learner = Learner(build_model(name, 3, grid=12).cuda(), MODELS[name].takes, settings, machine, 3)
+    trainer = Trainer(Network(build_model(name, 3, grid=12), MODELS[name].takes, machine), Classify([]), settings, 3)
     batches = loader.batches()
-    learner.step(next(batches), 0)
+    trainer.step(next(batches), 0, 6)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        sums = learner.step(next(batches), 1)
+        loss, _ = trainer.step(next(batches), 1, 6)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert sums.isfinite().all()
+    assert loss.isfinite()

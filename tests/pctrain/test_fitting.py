@@ -13,11 +13,13 @@ from torch import nn
 
 import pctrain
 from pcprep import PcprepError
-from pctrain import Execution, Hardware, Training, loop
+from pctrain import Execution, Hardware, Training, train
 from pctrain.hardware import Machine
-from pctrain.learner import Learner
-from pctrain.run import Run
-from pctrain.scores import Scores
+from pctrain.network import Network
+from pctrain.run import Run, beats_last, best_epoch
+from pctrain.tasks.class_scores import Scores
+from pctrain.tasks.classify import Classify
+from pctrain.train import Trainer
 from tests.datasets import flip_a_byte, shard_paths, snapshot
 from tests.pctrain.own_modules import Mean, Penalized
 
@@ -28,13 +30,13 @@ CPU = Execution("cpu")
 @pytest.fixture
 def before_step(monkeypatch):
     """Maps a step's number to something that happens just before it."""
-    events, step = {}, Learner.step
+    events, step = {}, Trainer.step
 
-    def eventful(self, batch, number, share):
+    def eventful(self, batch, number, shapes):
         events.pop(number, lambda _: None)(batch)
-        return step(self, batch, number, share)
+        return step(self, batch, number, shapes)
 
-    monkeypatch.setattr(Learner, "step", eventful)
+    monkeypatch.setattr(Trainer, "step", eventful)
     return events
 
 
@@ -45,22 +47,22 @@ def weights(run):
 @pytest.mark.parametrize("model", ["pointnet2", "voxnet"])
 def test_a_run_that_is_interrupted_twice_ends_with_the_same_weights(boxes, tmp_path, before_step, model):
     settings = QUICK if model == "pointnet2" else replace(QUICK, npoint=None)
-    whole = pctrain.fit(model, boxes, settings, out=tmp_path / "whole", execution=CPU).run
+    whole = pctrain.fit(model, boxes, settings, out=tmp_path / "whole", execution=CPU)
     before_step[1] = lambda _: signal.raise_signal(signal.SIGINT)  # In mid-epoch.
     before_step[5] = lambda _: signal.raise_signal(signal.SIGTERM)  # In an epoch's last step.
-    with pytest.raises(loop.InterruptedRunError, match=r"epoch 1/3.*pctrain fit --resume .*cut"):
+    with pytest.raises(train.InterruptedRunError, match=r"epoch 1/3.*pctrain fit --resume .*cut"):
         pctrain.fit(model, boxes, settings, out=tmp_path / "cut", execution=CPU)
-    with pytest.raises(loop.InterruptedRunError, match="epoch 2/3"):
+    with pytest.raises(train.InterruptedRunError, match="epoch 2/3"):
         pctrain.resume(tmp_path / "cut")
-    cut = pctrain.resume(tmp_path / "cut").run
+    cut = pctrain.resume(tmp_path / "cut")
     assert weights(cut.folder) == weights(whole.folder)
     assert [epoch["loss"] for epoch in cut.history()] == [epoch["loss"] for epoch in whole.history()]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_a_crash_goes_on_from_the_last_timed_checkpoint_in_a_moved_cache(boxes, tmp_path, before_step, monkeypatch):
-    monkeypatch.setattr(loop, "LOOK_EVERY_S", 0)
-    monkeypatch.setattr(loop, "CHECKPOINT_EVERY_S", 0)
+    monkeypatch.setattr(train, "SYNC_EVERY_S", 0)
+    monkeypatch.setattr(train, "CHECKPOINT_EVERY_S", 0)
     shutil.copytree(boxes, tmp_path / "here")
     before_step[2] = lambda _: 1 / 0
     with pytest.raises(ZeroDivisionError):
@@ -69,7 +71,7 @@ def test_a_crash_goes_on_from_the_last_timed_checkpoint_in_a_moved_cache(boxes, 
     with pytest.raises(PcprepError, match=r"is gone.*--shards"):
         pctrain.resume(tmp_path / "run", Mean())
     before_step[1] = lambda _: pytest.fail("a saved step was taken again")
-    assert len(pctrain.resume(tmp_path / "run", Mean(), shards=tmp_path / "there").run.history()) == 3
+    assert len(pctrain.resume(tmp_path / "run", Mean(), shards=tmp_path / "there").history()) == 3
 
 
 def test_a_resumed_run_keeps_its_options_and_its_data_though_the_source_has_changed(prepared, cli, before_step):
@@ -83,14 +85,14 @@ def test_a_resumed_run_keeps_its_options_and_its_data_though_the_source_has_chan
 
 
 def test_a_run_whose_output_is_rebuilt_ends_on_the_shards_that_it_began_with(prepared, cli, before_step):
-    whole = pctrain.fit(Penalized(), prepared, QUICK, out="whole", execution=CPU).run
+    whole = pctrain.fit(Penalized(), prepared, QUICK, out="whole", execution=CPU)
     before_step[1] = lambda _: signal.raise_signal(signal.SIGINT)
-    with pytest.raises(loop.InterruptedRunError):
+    with pytest.raises(train.InterruptedRunError):
         pctrain.fit(Penalized(), prepared, QUICK, out="cut", execution=CPU)
     old = shard_paths(prepared / "fps-32")
     cli("resample --points 128 --seed 1")
     cli("fps --npoint 32")
-    cut = pctrain.resume("cut", Penalized()).run
+    cut = pctrain.resume("cut", Penalized())
     assert (weights(cut.folder), cut.result()) == (weights(whole.folder), whole.result())
     cli("resample --points 128 --seed 2")
     cli("fps --npoint 32")
@@ -111,9 +113,9 @@ def test_a_device_that_runs_out_of_memory_gives_one_message(prepared, cli, befor
     assert "Lower --batch-size" in cli("pctrain fit pointnet2", fails=True)
 
 
-@pytest.mark.parametrize("place", ["first_loader", "new_module"])
+@pytest.mark.parametrize("place", ["ShardLoader", "new_model"])
 def test_running_out_of_memory_before_the_first_step_gives_one_message(prepared, cli, monkeypatch, place):
-    def run_out(*_):
+    def run_out(*_, **__):
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(f"pctrain.fitting.{place}", run_out)
@@ -122,7 +124,7 @@ def test_running_out_of_memory_before_the_first_step_gives_one_message(prepared,
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_leaves_the_last_good_checkpoint(boxes, tmp_path, before_step):
     before_step[4] = lambda batch: batch["points"].fill_(torch.nan)
-    with pytest.raises(loop.DivergedError, match="epoch 2"):
+    with pytest.raises(train.DivergedError, match="epoch 2"):
         pctrain.fit(Mean(), boxes, QUICK, out=tmp_path / "run")
     assert len(Run.open(tmp_path / "run").history()) == 1
     assert pctrain.load(tmp_path / "run", Mean()).model.linear.weight.isfinite().all()
@@ -140,28 +142,22 @@ def test_a_few_lucky_validation_shapes_do_not_choose_the_epoch(boxes, tmp_path, 
     assert len(trained_on) == 12
 
 
-@pytest.mark.parametrize("is_old", [False, True])
-def test_a_collapse_in_validation_brings_back_the_best_epoch(boxes, tmp_path, monkeypatch, before_step, is_old):
+def test_a_collapse_in_validation_brings_back_the_best_epoch(boxes, tmp_path, monkeypatch, before_step):
     accuracies, kept = iter([1, 5 / 6, 0]), []
     monkeypatch.setattr(Scores, "accuracy", property(lambda _: next(accuracies)))
     options = {"execution": Execution(test=False), "observers": [lambda run, _: kept.append(weights(run.folder))]}
     before_step[4] = lambda _: signal.raise_signal(signal.SIGINT)
-    with pytest.raises(loop.InterruptedRunError):
+    with pytest.raises(train.InterruptedRunError):
         pctrain.fit(Mean(), boxes, replace(QUICK, val_fraction=1 / 3), out=tmp_path, **options)
-    if is_old:
-        (tmp_path / "best.safetensors").replace(tmp_path / "weights.safetensors")
-    run = pctrain.resume(tmp_path, Mean(), **options).run
+    run = pctrain.resume(tmp_path, Mean(), **options)
     assert kept[0] == kept[2] != kept[1]
     assert run.kept_epoch(run.history())["epoch"] == 1
 
 
-@pytest.mark.parametrize(
-    ("epochs", "shapes", "kept"), [(2, 1000, 1), (100, 1000, 100), (100, 10_000, 1), (2, 50, 2), (100, None, 1)]
-)
+@pytest.mark.parametrize(("epochs", "shapes", "kept"), [(2, 1000, 1), (100, 1000, 100), (100, 10_000, 1), (2, 50, 2)])
 def test_a_lead_of_three_points_counts_only_with_enough_shapes_for_the_number_of_epochs(epochs, shapes, kept):
-    recorded = {"val_shapes": shapes} if shapes else {}  # Older runs have none, and kept their best epoch.
-    history = [{"epoch": n + 1, "val_accuracy": 0.87 if n else 0.9} | recorded for n in range(epochs)]
-    assert Run.kept_epoch(history)["epoch"] == kept
+    history = [{"epoch": n + 1, "val_accuracy": 0.87 if n else 0.9, "val_shapes": shapes} for n in range(epochs)]
+    assert beats_last(best_epoch(history), history) == (kept == 1)
 
 
 @pytest.mark.parametrize("lost", [[], ["metrics.jsonl", "test.json"], ["weights.safetensors"]])
@@ -194,11 +190,11 @@ def test_logits_that_are_not_finite_get_no_score_and_no_class(boxes, tmp_path):
     for name, fraction in ("validated", 0.2), ("tested", 0):
         with pytest.raises(PcprepError, match="logits that are not finite"):
             pctrain.fit(Overflowing(), boxes, replace(QUICK, val_fraction=fraction), out=tmp_path / name)
-    classifier = pctrain.load(tmp_path / "tested", Overflowing())
-    assert classifier.run.result() is None
+    run = pctrain.load(tmp_path / "tested", Overflowing())
+    assert run.result() is None
     for use in pctrain.evaluate, lambda one: one.predict(boxes.parents[1] / "boxes" / "bed"):
         with pytest.raises(PcprepError, match="logits that are not finite"):
-            use(classifier)
+            use(run)
 
 
 def test_settings_that_would_do_nothing_are_refused_from_python(boxes, tmp_path):
@@ -211,29 +207,26 @@ def test_settings_that_would_do_nothing_are_refused_from_python(boxes, tmp_path)
         pctrain.evaluate(pctrain.fit(Mean(), boxes, QUICK, out=tmp_path), testing=pctrain.Testing(seed=1))
 
 
-def test_a_run_recorded_before_ranks_and_budgets_resumes_and_never_starts_to_stream(prepared, before_step):
-    whole = pctrain.fit(Penalized(), prepared, QUICK, out="whole", execution=CPU).run
+def test_a_run_that_began_in_memory_never_starts_to_stream(prepared, before_step):
+    whole = pctrain.fit(Penalized(), prepared, QUICK, out="whole", execution=CPU)
     before_step[0] = lambda _: signal.raise_signal(signal.SIGINT)
-    with pytest.raises(loop.InterruptedRunError):
+    with pytest.raises(train.InterruptedRunError):
         pctrain.fit(Penalized(), prepared, QUICK, out="cut", execution=CPU)
-    record = json.loads(Path("cut/run.json").read_text())
-    del record["data"]["window"], record["data"]["ranks"], record["execution"]["memory_budget"]
-    Path("cut/run.json").write_text(json.dumps(record))
     with pytest.raises(PcprepError, match="streaming would change its batches"):
-        pctrain.resume("cut", Penalized(), execution=Execution("cpu", memory_budget="2kB"))
-    assert weights(pctrain.resume("cut", Penalized()).run.folder) == weights(whole.folder)
+        pctrain.resume("cut", Penalized(), memory_budget="2kB")
+    assert weights(pctrain.resume("cut", Penalized()).folder) == weights(whole.folder)
 
 
 def test_a_last_batch_of_one_does_not_fail_batch_norm(boxes, tmp_path):
-    run = pctrain.fit("pointnet2", boxes, replace(QUICK, epochs=1, batch_size=17), out=tmp_path).run
+    run = pctrain.fit("pointnet2", boxes, replace(QUICK, epochs=1, batch_size=17), out=tmp_path)
     assert len(run.history()) == 1
 
 
 def test_weights_trained_in_bfloat16_are_float32_and_load_in_either_precision(boxes, tmp_path):
     pctrain.fit("pointnet2", boxes, replace(QUICK, epochs=1), out=tmp_path, execution=Execution("cpu", "bf16"))
     exact, rounded = (pctrain.load(tmp_path, hardware=Hardware("cpu", name)) for name in ("auto", "bf16"))
-    assert (exact.run.precision, exact.machine.precision) == ("bf16", "fp32")
-    logits = [torch.tensor(pctrain.evaluate(classifier).logits) for classifier in (exact, rounded)]
+    assert (exact.precision, exact.network.machine.precision) == ("bf16", "fp32")
+    logits = [torch.tensor(pctrain.evaluate(run).logits) for run in (exact, rounded)]
     assert 0 < (logits[0] - logits[1]).abs().max() < 0.05
 
 
@@ -246,15 +239,16 @@ def test_auto_takes_bfloat16_only_where_the_cpu_has_it(monkeypatch, supported, p
 @pytest.mark.parametrize("epochs", [1, 20, 250])
 def test_the_rate_warms_up_to_its_peak_and_decays_to_nothing(epochs):
     steps = 300 * epochs
-    learner = Learner(Mean(), "points", Training(learning_rate=1.0), Machine.choose(CPU, training=True), steps)
-    rates = [learner.learning_rate(step) for step in range(steps)]
+    network = Network(Mean(), "points", Machine.choose(CPU, training=True))
+    trainer = Trainer(network, Classify([]), Training(learning_rate=1.0), steps)
+    rates = [trainer.learning_rate(step) for step in range(steps)]
     assert rates.index(1.0) + 1 == round(0.08 * steps)
     assert 0 < rates[-1] < 1e-4 < rates[0] * epochs < 0.05
 
 
 def test_a_new_run_never_overwrites_an_old_one(boxes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    first, second = (pctrain.fit(Mean(), boxes, QUICK).run.folder for _ in range(2))
+    first, second = (pctrain.fit(Mean(), boxes, QUICK).folder for _ in range(2))
     assert (first, second) == (Path("runs/Mean-1"), Path("runs/Mean-2"))
     before = weights(first)
     with pytest.raises(PcprepError, match="never overwrites"):
@@ -274,8 +268,8 @@ def test_a_run_that_cannot_be_opened_says_why(boxes, tmp_path):
     with pytest.raises(PcprepError, match=r"weights\.safetensors is damaged"):
         pctrain.load(tmp_path, Mean())
     record = json.loads((tmp_path / "run.json").read_text())
-    (tmp_path / "run.json").write_text(json.dumps(record | {"format_version": 2}))
-    with pytest.raises(PcprepError, match="newer pctrain"):
+    (tmp_path / "run.json").write_text(json.dumps(record | {"format_version": 3}))
+    with pytest.raises(PcprepError, match="newer pcprep"):
         pctrain.load(tmp_path)
 
 

@@ -35,6 +35,15 @@ def test_a_gpu_that_cannot_compute_is_passed_over_by_auto_and_refused_by_name(mo
         pctrain.fit("pointnet", "no data is looked for", execution=Execution("cuda"))
 
 
+@pytest.mark.skipif(torch.cuda.is_available() or torch.backends.mps.is_available(), reason="needs no GPU")
+@pytest.mark.parametrize("driver", [None, "/usr/bin/nvidia-smi"])
+def test_auto_says_why_it_took_the_cpu_only_on_a_machine_with_a_gpu(monkeypatch, caplog, driver):
+    monkeypatch.setattr("shutil.which", lambda _: driver)
+    with caplog.at_level(logging.INFO, "pctrain"):
+        assert automatic_device() == "cpu"
+    assert ("using the CPU" in caplog.text) == bool(driver)
+
+
 def test_auto_takes_the_cpu_on_a_mac(monkeypatch, caplog):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     with caplog.at_level(logging.INFO, "pctrain"):

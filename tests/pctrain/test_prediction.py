@@ -32,40 +32,35 @@ def edited(change):
     return pctrain.load("run", Mean())
 
 
-def as_an_older_release_wrote_it(data):
-    del data["versions"], data["recipe"]["source"]["formats"]
-
-
-def evaluated(classifier):
-    scores = pctrain.evaluate(classifier)
+def evaluated(run):
+    scores = pctrain.evaluate(run)
     return torch.from_numpy(scores.logits[scores.ids.index("bed_0004")])
 
 
 @pytest.mark.parametrize("up", ["y", "-x"])
 def test_a_file_gets_the_up_axis_that_its_format_had_in_training(cli, up):
-    classifier = trained(cli, mesh_files(), f"--up {up}")
-    expected = evaluated(classifier)
-    torch.testing.assert_close(edited(as_an_older_release_wrote_it).logits(f"{FILE}.off"), expected)
+    run = trained(cli, mesh_files(), f"--up {up}")
+    expected = evaluated(run)
     shutil.rmtree("cache")
-    torch.testing.assert_close(classifier.logits(f"{FILE}.off"), expected)
-    assert not torch.allclose(classifier.logits(f"{FILE}.off", up="z"), expected)
+    torch.testing.assert_close(run.logits(f"{FILE}.off"), expected)
+    assert not torch.allclose(run.logits(f"{FILE}.off", up="z"), expected)
     Path("other.npy").write_bytes(npy(cloud(0)))
-    for asked, file in (classifier, "other.npy"), (pctrain.load("run", Mean()), f"{FILE}.off"):
+    for unknown in "other.npy", cloud(0):
         with pytest.raises(PcprepError, match="--up"):
-            asked.predict(file)
+            run.predict(unknown)
 
 
 def test_a_file_gets_the_columns_of_training_unless_others_are_given(cli):
     clouds = {name.replace(".off", ".txt"): cloud(name) for name in mesh_files()}
-    classifier = trained(cli, {name: txt(points) for name, points in clouds.items()}, "--columns z,x,y")
+    run = trained(cli, {name: txt(points) for name, points in clouds.items()}, "--columns z,x,y")
     Path("plain.txt").write_bytes(txt(np.loadtxt(f"{FILE}.txt", delimiter=",")[:, [1, 2, 0]]))
-    torch.testing.assert_close(classifier.logits(f"{FILE}.txt"), evaluated(classifier))
-    torch.testing.assert_close(classifier.logits("plain.txt", columns="x,y,z"), evaluated(classifier))
+    torch.testing.assert_close(run.logits(f"{FILE}.txt"), evaluated(run))
+    torch.testing.assert_close(run.logits("plain.txt", columns="x,y,z"), evaluated(run))
 
 
 @pytest.mark.parametrize("name", ["fps", ".off"])
 def test_a_run_from_other_versions_of_the_stages_or_readers_does_not_predict(cli, name):
-    assert trained(cli, mesh_files()).run.data.versions.keys() == {".off", "resample", "fps"}
+    assert trained(cli, mesh_files()).data.versions.keys() == {".off", "resample", "fps"}
     with pytest.raises(PcprepError, match="version 1, not 99"):
         edited(lambda data: data["versions"].update({name: 99})).predict("shapes")
 

@@ -66,16 +66,16 @@ def reports(home):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_trains_and_is_tested_as_a_single_process_tests_it(home, reports, name):
-    classifier = pctrain.load(home / name, hardware=Hardware("cpu"))
-    alone = pctrain.evaluate(classifier)
+    run = pctrain.load(home / name, hardware=Hardware("cpu"))
+    alone = pctrain.evaluate(run)
     assert reports[0][name] == reports[1][name]
     np.testing.assert_allclose(reports[0][name], alone.logits, atol=1e-5)
-    assert classifier.run.result()["confusion"] == alone.confusion.tolist()
-    assert "val_accuracy" in classifier.run.history()[0]
+    assert run.result()["confusion"] == alone.confusion.tolist()
+    assert "val_accuracy" in run.history()[0]
 
 
 def test_uneven_slices_give_the_gradient_and_the_metrics_of_the_global_batch(home, reports, tmp_path):
-    alone = pctrain.fit(Penalized(), home / "cache", EVEN, out=tmp_path, execution=CPU).run
+    alone = pctrain.fit(Penalized(), home / "cache", EVEN, out=tmp_path, execution=CPU)
     for name in "even", "clocks":
         torch.testing.assert_close(weights(home / name), weights(tmp_path))
         for ours, theirs in zip(Run.open(home / name).history(), alone.history(), strict=True):
@@ -143,7 +143,7 @@ def test_a_rank_takes_its_own_gpu_and_refuses_a_shared_one(as_sixth_of_eight, mo
     monkeypatch.setattr("pctrain.hardware.require_device", lambda name: None)
     assert Machine.choose(Hardware("cuda"), training=False).device == torch.device("cuda:1")
     with pytest.raises(PcprepError, match="cannot share cuda:0"):
-        ranks.Ranks.at_work_on(torch.device("cuda:0"))
+        ranks.Ranks.set_up(torch.device("cuda:0"))
 
 
 @pytest.mark.parametrize(("variable", "expected"), [("1", [16]), ("3", [])])
@@ -152,5 +152,5 @@ def test_ranks_share_the_cores_unless_the_user_has_chosen(as_sixth_of_eight, mon
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     monkeypatch.setattr(ranks, "cpu_count", lambda only_physical_cores: 64)
     monkeypatch.setattr(torch, "set_num_threads", counts.append)
-    ranks.Ranks.at_work_on(torch.device("cpu"))
+    ranks.Ranks.set_up(torch.device("cpu"))
     assert counts == expected

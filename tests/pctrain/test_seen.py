@@ -5,7 +5,7 @@ import pytest
 import pctrain
 from pcprep import PcprepError
 from pcprep.store.reader import Shards
-from pctrain import Testing, Training, text
+from pctrain import Testing, Training
 from tests.datasets import box_off, mesh_files, write_folder
 from tests.pctrain.own_modules import Mean
 
@@ -36,19 +36,19 @@ def resplit(suffix=""):
 
 
 def test_shapes_that_were_trained_on_are_left_out_under_any_name_and_counted(output):
-    classifier, other = fit(output("first", FILES)), output("second", resplit("b"))
+    run, other = fit(output("first", FILES)), output("second", resplit("b"))
     Path("cache/first").rename("gone")
-    scores = pctrain.evaluate(classifier, other)
+    scores = pctrain.evaluate(run, other)
     assert (scores.samples, scores.as_json()["left_out"]) == (6, 3)
     assert not any("0000" in name for name in scores.ids)
-    assert "left out 3 shapes" in text.scores(scores, confusion=False)
-    assert pctrain.evaluate(classifier, other, Testing(split="train")).samples == 9
+    assert "left out 3 shapes" in scores.text()
+    assert pctrain.evaluate(run, other, Testing(split="train")).samples == 9
 
 
 def test_a_split_that_came_with_copies_of_training_shapes_stays_whole(output):
     files = FILES | {"bed/test/copy.off": FILES["bed/train/bed_0000.off"]}
-    classifier = fit(output("first", files))
-    assert pctrain.evaluate(classifier, output("second", files | {"bed/test/new.off": box_off(9, 9, 1)})).samples == 8
+    run = fit(output("first", files))
+    assert pctrain.evaluate(run, output("second", files | {"bed/test/new.off": box_off(9, 9, 1)})).samples == 8
 
 
 def test_other_shapes_that_reuse_ids_are_all_tested(output):
@@ -66,11 +66,11 @@ def test_a_split_of_nothing_but_training_shapes_gets_no_score(output):
 
 
 def test_a_run_with_no_record_goes_by_its_data_and_says_so_when_that_is_gone(output, monkeypatch):
-    classifier, other = fit(output("first", FILES)), output("second", resplit())
+    run, other = fit(output("first", FILES)), output("second", resplit())
     Path("run/shapes.safetensors").unlink()
     monkeypatch.setattr(Shards, "origins", property(lambda _: [], lambda *_: None), raising=False)  # As in old caches.
-    assert pctrain.evaluate(classifier, other).left_out == 3
+    assert pctrain.evaluate(run, other).left_out == 3
     Path("cache/first").rename("gone")
-    scores = pctrain.evaluate(classifier, other)
+    scores = pctrain.evaluate(run, other)
     assert (scores.samples, scores.left_out) == (9, None)
-    assert "may have been trained on" in text.scores(scores, confusion=False)
+    assert "may have been trained on" in scores.text()

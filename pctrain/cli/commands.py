@@ -1,0 +1,131 @@
+"""The commands: options in, one library call, text out. The library is loaded on first use, and never by `--help`."""
+
+import json
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+from click.core import ParameterSource
+
+import pctrain
+from pcprep import Reading, Up
+from pcprep.toolkit import options_from
+from pctrain.models import MODELS
+from pctrain.settings import Execution, Hardware, Testing, Training, defaults_of
+
+Given = dict[str, Any]
+
+_path = click.Path(path_type=Path)
+_hardware = options_from(Hardware, "hardware")
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def fit_command(words: list[str]) -> click.Command:
+    """Return `fit` with the options of every registered model. Where two share a name, the one in `words` wins."""
+
+    def fit(model: str | None, shards: str | None, out: Path | None, config: Path | None, **rest: Any) -> None:
+        stopped, quiet, execution = rest.pop("stopped"), rest.pop("quiet"), rest.pop("execution")
+        settings = {name: value for given in rest.values() for name, value in given.items()}
+        if stopped:
+            if out or config or settings:
+                raise click.UsageError("--resume goes on with the run's own settings and folder, so leave those out")
+            if model not in (None, trained := pctrain.Run.open(stopped).architecture):
+                raise click.UsageError(f"{stopped} is a run of {trained}, not of {model}")
+            run = pctrain.resume(stopped, shards=shards, quiet=quiet, **execution)
+        elif model:
+            run = pctrain.fit(model, shards or "cache", out=out, recipe=config, quiet=quiet, **settings, **execution)
+        else:
+            raise click.UsageError(f"name a MODEL ({', '.join(MODELS)}), or a run to --resume")
+
+        from pctrain.display import finished_text
+        from pctrain.ranks import Ranks
+
+        if Ranks.launched().is_first:  # Only its machine is sure to see the run's newest files.
+            click.echo(finished_text(run))
+
+    decorators = [
+        click.command(
+            help=f"Train MODEL: {', '.join(MODELS)}.",
+            epilog="Example: pctrain fit pointnet2 --shards cache/ --epochs 20",
+        ),
+        click.argument("model", type=click.Choice(list(MODELS)), required=False, metavar="MODEL"),
+        click.option(
+            "--shards", metavar="PLACE", help="A cache, a dataset or one output, also at s3://...  [default: cache]"
+        ),
+        click.option("--out", type=_path, help="The run's folder.  [default: a new one under runs/]"),
+        click.option("--config", type=_path, help="A recipe, whose [train] table gives settings. Options win."),
+        click.option("--resume", "stopped", type=_path, metavar="RUN", help="Go on from this run's last checkpoint."),
+        click.option("--quiet", is_flag=True, help="Show no progress."),
+        options_from(Training),
+        options_from(Execution, "execution"),
+    ]
+    taken = set(defaults_of(Training, Execution))
+    for name in sorted(MODELS, key=lambda name: name not in words):
+        if own := defaults_of(MODELS[name]).keys() - taken:
+            decorators.append(options_from(MODELS[name], f"of {name}", only=tuple(own)))
+            taken |= own
+    command: Any = fit
+    for decorate in reversed(decorators):
+        command = decorate(command)
+    return command
+
+
+@click.command("eval", epilog="Example: pctrain eval runs/pointnet2-1 --votes 10")
+@click.argument("run", type=_path)
+@click.option("--shards", metavar="PLACE", help="Other data, with classes of the run.  [default: the run's own]")
+@options_from(Testing)
+@_hardware
+@click.option("--confusion", is_flag=True, help="Also print the confusion matrix and the worst-confused shapes.")
+@click.option("--plot", type=_path, metavar="FILE", help="Also draw the confusion matrix into this picture.")
+@_json
+def evaluate(
+    run: Path, shards: str | None, given: Given, hardware: Given, confusion: bool, plot: Path | None, as_json: bool
+) -> None:
+    """Classify every shape of a split, and print the overall, class-mean and per-class accuracy."""
+    if "seed" in given:
+        Testing(**given).require_randomness()
+
+    from pctrain.ranks import Ranks
+
+    scores = pctrain.evaluate(run, shards, together=True, **given, **hardware)
+    click.echo(json.dumps(scores.as_json()) if as_json else scores.text(confusion))
+    if plot and Ranks.launched().is_first:
+        scores.plot(plot)
+
+
+@click.command(epilog="Example: pctrain predict runs/pointnet2-1 chair.off scans/")
+@click.argument("run", type=_path)
+@click.argument("files", type=_path, nargs=-1, required=True)
+@click.option("--up", type=click.Choice(get_args(Up)), help="The files' up axis.  [default: as in training]")
+@options_from(Reading, "reading", only=("columns",))
+@click.option("--top", type=click.IntRange(1), default=3, show_default=True, help="Classes to print for a file.")
+@_hardware
+@_json
+def predict(
+    run: Path, files: tuple[Path, ...], up: Up | None, reading: Given, top: int, hardware: Given, as_json: bool
+) -> None:
+    """Classify meshes, clouds or folders of them, prepared by the run's own recipe."""
+    if as_json and click.get_current_context().get_parameter_source("top") != ParameterSource.DEFAULT:
+        raise click.UsageError("--json gives every class, so --top would have no effect")
+
+    def echo(answers: list[Any]) -> None:
+        if as_json:
+            click.echo(json.dumps([one.as_json() for one in answers]))
+        elif answers:
+            click.echo("\n".join(one.text(top) for one in answers))
+
+    try:
+        echo(pctrain.load(run, **hardware).predict(files, up=up, **reading))
+    except pctrain.PredictionError as error:
+        echo(error.predictions)
+        raise
+
+
+@click.command(epilog="Example: pctrain compare runs/* --plot curves.png")
+@click.argument("runs", type=_path, nargs=-1, required=True)
+@click.option("--plot", type=_path, help="Also draw the learning curves into this picture.")
+def compare(runs: tuple[Path, ...], plot: Path | None) -> None:
+    """Tabulate runs: model, input, parameters, test accuracy, speed and peak memory."""
+    click.echo(comparison := pctrain.compare(runs))
+    if plot:
+        comparison.plot(plot)

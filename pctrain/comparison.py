@@ -1,0 +1,73 @@
+"""Runs side by side: a table, and their learning curves."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from pcprep import InputError
+from pcprep.toolkit import printable
+from pctrain.display import Table, figure_for, save_figure
+from pctrain.run import PathLike, Run
+
+_HEADER = ("run", "model", "input", "parameters", "epochs", "accuracy", "class mean", "shapes/s", "peak memory")
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """It prints as a table, and displays as one in a notebook."""
+
+    runs: list[Run]
+
+    def __repr__(self) -> str:
+        return str(self.table)
+
+    def _repr_html_(self) -> str:
+        return self.table.html()
+
+    @property
+    def table(self) -> Table:
+        return Table(_HEADER, [_row(run) for run in self.runs])
+
+    def plot(self, path: PathLike | None = None) -> Any:
+        """Draw each run's loss and accuracy by epoch, save that if there is a `path`, and return the figure."""
+        figure = figure_for(10, 4)
+        loss, accuracy = figure.subplots(1, 2, sharex=True)
+        lines = []
+        for run in self.runs:
+            history = run.history()
+            epochs = [metrics["epoch"] for metrics in history]
+            lines += loss.plot(epochs, [metrics["loss"] for metrics in history], ".-")
+            for name, style in ("train_accuracy", ".-"), ("val_accuracy", ".--"):
+                accuracy.plot(epochs, [metrics.get(name) for metrics in history], style, color=lines[-1].get_color())
+        loss.set(xlabel="epoch", title="training loss")
+        accuracy.set(xlabel="epoch", title="accuracy: training (solid), validation (dashed)")
+        loss.xaxis.get_major_locator().set_params(integer=True)
+        for label in loss.legend(lines, [printable(run.folder.resolve().name) for run in self.runs]).get_texts():
+            label.set_parse_math(False)
+        return save_figure(figure, path)
+
+
+def compare(*runs: PathLike | Iterable[PathLike]) -> Comparison:
+    """Return the comparison of runs or their folders, given one by one or as a list."""
+    listed = [one for given in runs for one in ([given] if isinstance(given, str | os.PathLike) else given)]
+    if not listed:
+        raise InputError("there are no runs to compare")
+    return Comparison([one if isinstance(one, Run) else Run.open(one) for one in listed])
+
+
+def _row(run: Run) -> list[object]:
+    history, result = run.history(), run.result()
+    data = f"{run.training.npoint} points" if run.takes == "points" else Path(run.data.path).name
+    return [
+        run.folder,
+        run.architecture,
+        data + f" with {', '.join(one.name for one in run.features)}" * bool(run.features),
+        f"{run.parameters:,}",
+        len(history),
+        *(f"{result[name]:.1%}" if result else "-" for name in ("accuracy", "class_accuracy")),
+        f"{median(metrics['samples_per_s'] for metrics in history):,.0f}" if history else "-",
+        f"{max(metrics['peak_memory_bytes'] for metrics in history) / 1e9:.2f} GB" if history else "-",
+    ]

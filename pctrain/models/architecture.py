@@ -1,0 +1,44 @@
+"""What a model is to the trainer: a name, its input, its own settings and defaults, and a way to build it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from pcprep.toolkit import Settings
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Takes = Literal["points", "voxels", "sparse"]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The size of a model's input.
+
+    Attributes:
+        channels: For each point, its three coordinates and its features. For each cell, its value and its features.
+        vectors: How many triples, at the start of a point's channels, turn with the shape: its position, and such
+            features as normals.
+        grid: For voxels, the cells along each axis.
+    """
+
+    channels: int
+    vectors: int = 1
+    grid: int = 0
+
+
+@dataclass(frozen=True)
+class Architecture(Settings):
+    """A model's own settings, as the fields of a frozen dataclass, and the function that builds it from them.
+
+    Each field of a registered subclass is a keyword and an option of `fit` and a key of `[train]`, and runs record it.
+    """
+
+    name: ClassVar[str]
+    takes: ClassVar[Takes] = "points"
+    defaults: ClassVar[Mapping[str, Any]] = {}  # Its own values for settings of `Training`, such as epochs.
+
+    def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
+        """Return a module with fresh weights, which turns what the model `takes` into (B, num_classes) logits."""
+        raise NotImplementedError

@@ -1,0 +1,77 @@
+"""A model as the trainer calls it: from a batch, on a device, in a precision."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pcprep import InputError
+from pctrain.data.tables import Batch
+from pctrain.features import Encoder
+from pctrain.hardware import Machine, advice_on_memory
+from pctrain.models import Inputs, Takes, architecture_of
+from pctrain.run import Feature, Run
+from pctrain.settings import Training
+
+
+class Network(nn.Module):
+    """A model with the encoder of its input. Its voxel batches must be sparse."""
+
+    def __init__(self, model: nn.Module, takes: Takes, machine: Machine, encoder: Encoder | None = None) -> None:
+        super().__init__()
+        self.model, self.machine = model.to(machine.device), machine
+        self.encode: Callable[[Batch], Any] = getattr(encoder or Encoder([], None, machine.device), takes)
+
+    @classmethod
+    def of(cls, run: Run, model: nn.Module | None, machine: Machine) -> "Network":
+        """Return a run's network around `model`, or else around a new one of the run's architecture."""
+        if model is None and run.is_custom:
+            raise InputError(
+                f"{run.folder} trained a module of your own. Pass a {run.architecture} as `model`, from Python"
+            )
+        if model is None:
+            model = new_model(run.architecture, len(run.classes), run.training, run.features, run.data.schema.grid)
+        return cls(model, run.takes, machine, Encoder(run.features, run.data.voxel_size, machine.device))
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor | float]:
+        """Return the float32 logits of a training step, and the model's penalty for the loss, if it has one."""
+        inputs, with_penalty = self.encode(batch), getattr(self.model, "logits_and_penalty", None)
+        with self.machine.autocast():
+            logits, penalty = with_penalty(inputs) if with_penalty else (self.model(inputs), 0)
+        return logits.float(), penalty
+
+    def logits(self, batch: Batch) -> Tensor:
+        """Return (B, classes) float32, in evaluation mode."""
+        return self._infer(self.model, batch)
+
+    def embed(self, batch: Batch) -> Tensor:
+        """Return (B, D) float32: what the model's `embed` gives or, if it has none, its last linear layer takes."""
+        return self._infer(getattr(self.model, "embed", self._last_linear_input), batch)
+
+    @advice_on_memory()
+    def _infer(self, function: Callable[..., Tensor], batch: Batch) -> Tensor:
+        self.model.eval()
+        inputs = self.encode(batch)
+        with torch.no_grad(), self.machine.autocast(), self.machine.exact_convolutions():
+            return function(inputs).float()
+
+    def _last_linear_input(self, inputs: Any) -> Tensor:
+        taken: list[Tensor] = []
+        linears = [module for module in self.model.modules() if isinstance(module, nn.Linear)]
+        hooks = [one.register_forward_pre_hook(lambda _, given: taken.append(given[0])) for one in linears]
+        try:
+            self.model(inputs)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        if not taken or taken[-1].ndim != 2:
+            raise InputError(f"{type(self.model).__name__} does not end in a linear layer. Give it a method `embed`")
+        return taken[-1]
+
+
+def new_model(name: str, num_classes: int, training: Training, features: list[Feature], grid: int | None) -> nn.Module:
+    """Return a registered model with fresh weights, sized for these features."""
+    channels = (1 if grid else 3) + sum(one.width for one in features)
+    inputs = Inputs(channels, 1 + sum(one.is_vector for one in features), grid or 0)
+    return architecture_of(name)(**training.model_settings).build(num_classes, inputs)

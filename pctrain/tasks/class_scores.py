@@ -1,0 +1,158 @@
+"""A classifier's scores on a split: as numbers, as tables, and as a picture of the confusion matrix."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pcprep.toolkit import counted, printable
+from pctrain.display import Table, accuracy_text, figure_for, save_figure
+from pctrain.run import PathLike
+
+WORST_SHOWN = 10
+MAX_NAMED_CLASSES = 64  # Past this, names and counts would be too small to read, and the axes give labels.
+_LONGEST_NAME = 28
+_CELL_INCHES = 0.26
+_MARGIN_INCHES = 1.4
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scores:
+    """`logits` and `voted_logits` are (shapes, classes), in the order of `ids` and `labels`.
+
+    `left_out` counts the split's other shapes, which the run was trained on. It is None where that cannot be told.
+    """
+
+    classes: list[str]
+    ids: list[str]
+    labels: np.ndarray
+    logits: np.ndarray
+    voted_logits: np.ndarray | None = None
+    left_out: int | None = 0
+
+    def __repr__(self) -> str:
+        return f"<Scores: {'; '.join(self._summary())}>"
+
+    def _repr_html_(self) -> str:
+        return self._class_table().html(caption="; ".join(self._summary()))
+
+    @cached_property
+    def confusion(self) -> np.ndarray:
+        """How many shapes of each true class (row) were given each class (column)."""
+        size = len(self.classes)
+        return np.bincount(self.labels * size + self.logits.argmax(1), minlength=size * size).reshape(size, size)
+
+    @property
+    def samples(self) -> int:
+        return len(self.ids)
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.confusion.trace() / self.samples)
+
+    @property
+    def per_class(self) -> dict[str, float]:
+        """The accuracy for each class that the split has."""
+        rows = enumerate(zip(self.classes, self.confusion, strict=True))
+        return {name: float(row[label] / row.sum()) for label, (name, row) in rows if row.any()}
+
+    @property
+    def class_accuracy(self) -> float:
+        return float(np.mean(list(self.per_class.values())))
+
+    @property
+    def voted(self) -> "Scores | None":
+        if self.voted_logits is None:
+            return None
+        return Scores(self.classes, self.ids, self.labels, self.voted_logits)
+
+    def worst(self) -> list[dict[str, Any]]:
+        """Return the wrong answers that beat the true class by the widest margin of logits."""
+        given = self.logits.argmax(1)
+        margins = self.logits.max(1).astype(np.float64) - self.logits[np.arange(self.samples), self.labels]
+        wrong = np.flatnonzero(given != self.labels)
+        return [
+            {
+                "id": self.ids[shape],
+                "class": self.classes[self.labels[shape]],
+                "predicted": self.classes[given[shape]],
+                "margin": float(margins[shape]),
+            }
+            for shape in wrong[np.argsort(-margins[wrong], kind="stable")[:WORST_SHOWN]]
+        ]
+
+    def as_json(self) -> dict[str, Any]:
+        figures = {"accuracy": self.accuracy, "class_accuracy": self.class_accuracy, "samples": self.samples}
+        if voted := self.voted:
+            figures |= {"voted_accuracy": voted.accuracy, "voted_class_accuracy": voted.class_accuracy}
+        details = {"classes": self.classes, "confusion": self.confusion.tolist(), "worst": self.worst()}
+        return figures | {"left_out": self.left_out, "per_class": self.per_class} | details
+
+    def text(self, confusion: bool = False) -> str:
+        """Return what `pctrain eval` prints."""
+        tables = [self._class_table()]
+        if confusion:
+            numbers = range(len(self.classes))
+            matrix = [(f"{row} {self.classes[row]}", *self.confusion[row]) for row in numbers]
+            worst = [(one["id"], one["class"], one["predicted"], f"{one['margin']:.2f}") for one in self.worst()]
+            tables += (
+                Table(("true / predicted", *numbers), matrix),
+                Table(("id", "class", "predicted", "margin"), worst),
+            )
+        return "\n\n".join([*map(str, tables), "\n".join(self._summary())])
+
+    def plot(self, path: PathLike | None = None) -> Any:
+        """Draw the confusion matrix, save it if there is a `path`, and return the matplotlib figure.
+
+        Each cell has its count, and is shaded by its share of the true class.
+        """
+        counts = self.confusion
+        shares = counts / counts.sum(1, keepdims=True).clip(min=1)
+        named = len(counts) <= MAX_NAMED_CLASSES
+        side = max(4.6, _CELL_INCHES * len(counts)) if named else 10
+        figure = figure_for(side + _MARGIN_INCHES + 0.8, side + _MARGIN_INCHES)
+        axes = figure.subplots()
+        # A square root, so that the few mistakes of a good model show beside its diagonal.
+        image = axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
+        bar = figure.colorbar(image, label="share of the true class", fraction=0.04, aspect=30, pad=0.02)
+        marks = [0, 0.01, 0.1, 0.25, 0.5, 1]
+        bar.set_ticks(np.sqrt(marks), labels=[f"{mark:.0%}" for mark in marks])
+        title = f"accuracy {self.accuracy:.1%}, class mean {self.class_accuracy:.1%}, on {self.samples:,} shapes"
+        axes.set(xlabel="predicted class", ylabel="true class", title=title)
+        if named:
+            _name_classes(axes, self.classes)
+            _write_counts(axes, counts, shares, cell_inches=side / len(counts))
+        return save_figure(figure, path)
+
+    def _class_table(self) -> Table:
+        counts = dict(zip(self.classes, self.confusion.sum(1), strict=True))
+        rows = [(name, counts[name], f"{share:.1%}") for name, share in self.per_class.items()]
+        return Table(("class", "shapes", "accuracy"), rows)
+
+    def _summary(self) -> list[str]:
+        line = accuracy_text(self.as_json())
+        if self.left_out is None:
+            line += ", some of which may have been trained on"
+        elif self.left_out:
+            line += f"; left out {counted(self.left_out, 'shape')} that the run was trained on"
+        return [line, f"voted {accuracy_text(voted.as_json())}"] if (voted := self.voted) else [line]
+
+
+def _name_classes(axes: Any, classes: list[str]) -> None:
+    names = [
+        name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…" for name in map(printable, classes)
+    ]
+    places = np.arange(len(names))
+    axes.set_xticks(places, names, parse_math=False, fontsize=9, rotation=50, ha="right", rotation_mode="anchor")
+    axes.set_yticks(places, names, parse_math=False, fontsize=9)
+    for lines in axes.hlines, axes.vlines:  # They lead the eye from a lone count to its two names.
+        lines(places[1:] - 0.5, -0.5, len(names) - 0.5, color="#d5dde8", linewidth=0.5)
+
+
+def _write_counts(axes: Any, counts: np.ndarray, shares: np.ndarray, cell_inches: float) -> None:
+    digits = max(3, len(str(counts.max())))
+    size = min(10, cell_inches * 72 / (0.8 * digits))  # A digit is about 0.64 of the font's size wide.
+    for row, column in np.argwhere(counts):
+        colour = "white" if shares[row, column] > 0.36 else "black"
+        axes.text(column, row, counts[row, column], color=colour, size=size, ha="center", va="center", in_layout=False)

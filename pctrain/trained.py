@@ -1,0 +1,115 @@
+"""A run with its model loaded, as `fit` and `load` return it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pcprep import InputError, Reading, Up
+from pcprep.toolkit import Location, divide
+from pctrain.checkpoint import load_weights
+from pctrain.evaluation import score_unseen
+from pctrain.hardware import Machine, advice_on_memory
+from pctrain.network import Network
+from pctrain.predict import Predictor
+from pctrain.ranks import ALONE, Ranks
+from pctrain.run import PathLike, Run
+from pctrain.settings import Hardware, Testing
+from pctrain.tasks import TASKS
+from pctrain.tasks.class_scores import Scores
+from pctrain.tasks.classify import Prediction
+from pctrain.tasks.task import require_finite
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class TrainedRun(Run):
+    """A run that answers for new shapes.
+
+    A shape is a file's path, an (N, 3) array or tensor, or a `pcprep.Shape`. Several are a folder, a (B, N, 3) array,
+    or a list of any of these. Without `up` and `columns`, each is read as the training files of its format were.
+    """
+
+    network: Network
+
+    @property
+    def model(self) -> nn.Module:
+        return self.network.model
+
+    @advice_on_memory()
+    def predict(self, *shapes: Any, up: Up | None = None, columns: str | None = None) -> list[Prediction]:
+        """Return a prediction for each shape, in order.
+
+        Raises:
+            PredictionError: Some shapes cannot be used. It has the answers for all the others.
+        """
+        task, predictor = TASKS[self.task](self.classes), self._predictor(up, columns)
+        answers = [task.answer(file, logits) for file, logits in predictor.map(self.network.logits, shapes)]
+        predictor.require_no_failures(answers)
+        return answers
+
+    @advice_on_memory()
+    def embed(self, *shapes: Any, up: Up | None = None, columns: str | None = None) -> np.ndarray:
+        """Return (n, D) float32: each shape's vector before the classifier's head, in the order of `predict`."""
+        predictor = self._predictor(up, columns)
+        vectors = [rows.mean(0) for _, rows in predictor.map(self.network.embed, shapes)]
+        predictor.require_no_failures([])
+        if not vectors:
+            raise InputError("there are no shapes to embed")
+        return torch.stack(vectors).numpy()
+
+    def logits(self, file: Any, up: Up | None = None, columns: str | None = None) -> Tensor:
+        """Return (classes,) for one shape: the mean over its items and stored rotations, if it has several."""
+        predictor = self._predictor(up, columns)
+        return require_finite(predictor.apply(self.network.logits, [predictor.prepare(file)])[0].mean(0))
+
+    @advice_on_memory()
+    def evaluate(
+        self, shards: Location | None = None, testing: Testing | None = None, *, together: bool = False, **settings: Any
+    ) -> Scores:
+        """Return the scores on the data that the run was trained on, or on other data under `shards`.
+
+        Shapes that the run was trained on are left out of any split but "train".
+
+        Args:
+            together: Whether torchrun's ranks share the work. Each must then call this, and gets the whole result.
+            settings: Those of `Testing`, such as `split` and `votes`.
+        """
+        testing = replace(testing or Testing(), **divide(settings, Testing)[0])
+        if testing.seed:
+            testing.require_randomness()
+        ranks = Ranks.set_up(self.network.machine.device) if together else ALONE
+        return score_unseen(self, self.network, shards, testing, ranks)
+
+    def _predictor(self, up: Up | None, columns: str | None) -> Predictor:
+        return Predictor(self, Reading(up=up, columns=columns), self.network.machine.device)
+
+
+@advice_on_memory()
+def load(
+    run: PathLike, model: nn.Module | None = None, hardware: Hardware | None = None, **settings: Any
+) -> TrainedRun:
+    """Return a run with its weights. It needs no cache. A run of your own module needs that module as `model`.
+
+    `settings` are those of `Hardware`: `device` and `precision`.
+    """
+    record, hardware = Run.open(run), replace(hardware or Hardware(), **divide(settings, Hardware)[0])
+    network = Network.of(record, model, Machine.choose(hardware, training=False))
+    load_weights(record, network.model)
+    return TrainedRun(**vars(record), network=network.eval())
+
+
+def evaluate(
+    run: PathLike,
+    shards: Location | None = None,
+    testing: Testing | None = None,
+    *,
+    together: bool = False,
+    **settings: Any,
+) -> Scores:
+    """Return `TrainedRun.evaluate` for a run or its folder. With a folder, `settings` may be those of `load` too."""
+    if not isinstance(run, TrainedRun):
+        settings, hardware = divide(settings, Testing, Hardware)
+        run = load(run, **hardware)
+    return run.evaluate(shards, testing, together=together, **settings)
