@@ -43,7 +43,7 @@ def fit_command(words: list[str]) -> click.Command:
         if Ranks.launched().is_first:  # Only its machine is sure to see the run's newest files.
             click.echo(finished_text(run))
 
-    decorators = [
+    decorators: list[Any] = [
         click.command(
             help=f"Train MODEL: {', '.join(MODELS)}.",
             epilog="Example: pctrain fit pointnet2 --shards cache/ --epochs 20",

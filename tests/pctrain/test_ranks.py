@@ -107,7 +107,7 @@ def test_a_streamed_run_goes_on_exactly_under_another_budget_but_not_with_other_
     ("name", "cause"),
     [
         ("even", "never overwrites"),
-        ("starved", "--batch-size 16 or more"),
+        ("starved", "batch_size=16 or more"),
         ("starved-last", "last batch has 9. Use at most 1 rank"),
         ("diverged", "not finite"),
     ],
