@@ -13,6 +13,7 @@ ON_THE_CPU = {
     "awkward": "Awkward datasets",
     "scale": "Scale",
     "upkeep": "Other commands, and indexing",
+    "plumbing": "Our own paths against zarr's and joblib's",
     "pictures": "Pictures and export",
     "fps": "FPS and ball query",
     "meshes": "Meshes",

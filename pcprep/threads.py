@@ -1,8 +1,7 @@
-"""Plain threads, for work that releases the GIL."""
+"""Threads, for work that releases the GIL. joblib is imported on first use, which a rerun never reaches."""
 
 import threading
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
@@ -18,24 +17,18 @@ def usable_cores() -> int:
     return cpu_count()
 
 
-def run_in_threads(function: Callable[[Item], Result], items: Iterable[Item], jobs: int) -> list[Result]:
-    """`[function(item) for item in items]` on up to `jobs` threads; inline for one job or one item.
-
-    The threads end with the call. A pool that lived on would have no workers in a forked child.
-    """
-    items = list(items)
-    if jobs == 1 or len(items) <= 1:
-        return [function(item) for item in items]
-    with ThreadPoolExecutor(jobs) as pool:
-        return list(pool.map(function, items))
-
-
-def as_finished(function: Callable[[Item], Result], items: Iterable[Item], jobs: int) -> Generator[Result, None, None]:
-    """Yield `function(item)` for each item as it is ready, from joblib's threads.
+def run_in_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], jobs: int
+) -> Generator[Result, None, None]:
+    """Yield `function(item)` for each item in order, from up to `jobs` threads; inline for one job or one item.
 
     After an error or Ctrl-C, the calls under way are waited for. joblib would leave them running, to go on writing
     after their caller's lock is gone, or to be frozen at exit with HDF5's lock in hand.
     """
+    items = list(items)
+    if (jobs := min(jobs, len(items))) <= 1:
+        yield from map(function, items)
+        return
     from joblib import Parallel, delayed
 
     gate, running, is_open = threading.Condition(), 0, True
@@ -54,7 +47,7 @@ def as_finished(function: Callable[[Item], Result], items: Iterable[Item], jobs:
                 gate.notify()
 
     try:
-        yield from Parallel(jobs, prefer="threads", return_as="generator_unordered")(map(delayed(call), items))
+        yield from Parallel(jobs, require="sharedmem", return_as="generator")(map(delayed(call), items))
     finally:
         with gate:
             is_open = False

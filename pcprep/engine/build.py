@@ -27,7 +27,7 @@ from pcprep.store.manifest import Manifest, Shard, digest_of
 from pcprep.store.pins import pinned_manifests
 from pcprep.store.places import MANIFEST, SHARDS
 from pcprep.store.records import save_record
-from pcprep.threads import as_finished
+from pcprep.threads import run_in_threads
 
 _SHARD_NAME = re.compile(r"\w+-[0-9a-f]{16}\.(zarr|h5|json)")
 _CAUSES_SHOWN = 20
@@ -105,7 +105,7 @@ def _run(tasks: list[Task], title: str, dataset: Path, work: Work) -> list[list[
 
         arrivals = run_on_cluster(queue, dataset, work.scheduler)
     else:  # Threads are enough: inflating, parsing, the kernels, hashing and writing all release the GIL.
-        arrivals = as_finished(lambda index: (index, queue[index].run()), queue, thread_count(work))
+        arrivals = run_in_threads(lambda index: (index, queue[index].run()), queue, thread_count(work))
     results = {}
     with progress_bar(title, sum(len(task.members) for task in tasks), " shapes") as bar, closing(arrivals):
         for index, result in arrivals:

@@ -19,7 +19,7 @@ from pcprep.stage import steps_of
 from pcprep.store.manifest import Shard, as_read, find_manifest
 from pcprep.store.places import Location, place_of
 from pcprep.store.shards import damaged, incomplete_shards
-from pcprep.threads import as_finished, usable_cores
+from pcprep.threads import run_in_threads, usable_cores
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ class Freshness:
 
         groups = [*(shard.owners for shard in manifest.all_shards), *([one] for one in manifest.skipped)]
         pairs = zip_longest(tasks_of(source, groups), manifest.all_shards)
-        with closing(as_finished(is_same, pairs, usable_cores())) as verdicts:
+        with closing(run_in_threads(is_same, pairs, usable_cores())) as verdicts:
             return None if all(verdicts) else "this release of pcprep prepares some of its files differently"
 
 

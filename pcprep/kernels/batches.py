@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from pcprep.errors import InputError
 from pcprep.kernels.devices import is_tensor
 from pcprep.kernels.jit import kernel
-from pcprep.threads import run_in_threads, usable_cores
+from pcprep.threads import usable_cores
 
 MAX_POINTS = 2**29  # The kernels address a cloud's 3 N coordinates in int32.
 _INTEGERS = (int, np.integer)
@@ -92,16 +93,19 @@ def share_out(work: Callable[[slice], None], size: int, cost: float, jobs: int |
 
     `cost` is roughly the seconds that all of it takes: a thread is not worth starting for under half a
     millisecond. By default tensors get torch's number of threads, which is one in a DataLoader worker.
+
+    The pool is a plain one, since joblib looks for results only every 10 ms, which is longer than most batches take
+    (see `benchmarks/plumbing.py`). It ends with the call: one that lived on would have no workers in a forked child.
     """
     if jobs is not None:
         jobs = as_integer(jobs, "jobs", least=1)
     worthwhile = min(size, math.ceil(cost / 5e-4))
-    if worthwhile <= 1:
+    if worthwhile <= 1 or (jobs := min(worthwhile, jobs or _default_jobs(like))) == 1:
         work(slice(0, size))
         return
-    jobs = min(worthwhile, jobs or _default_jobs(like))
     edges = [size * job // jobs for job in range(jobs + 1)]
-    run_in_threads(work, [slice(*edge) for edge in pairwise(edges)], jobs)
+    with ThreadPoolExecutor(jobs) as pool:
+        list(pool.map(work, [slice(*edge) for edge in pairwise(edges)]))
 
 
 def _default_jobs(like: Any) -> int:

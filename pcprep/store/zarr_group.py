@@ -1,12 +1,13 @@
 """A shard as a zarr 3 group, in which each array is one uncompressed chunk.
 
-Such a chunk is the array's own bytes. So zarr makes the metadata, and the bytes go straight between NumPy and
-the file: no copy, no event loop to wait for or to lose in a fork, and a missing chunk is an error, not zeros.
+Such a chunk is the array's own bytes. So zarr makes the metadata, and the bytes go straight between NumPy and the
+file. Through zarr's arrays, `pcprep fps` and loading a split take well over 20% longer (`benchmarks/plumbing.py`),
+and a missing chunk would be read as zeros.
 """
 
 import json
-import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,6 @@ import numpy as np
 
 from pcprep.store.manifest import ArraySpec, bytes_of
 from pcprep.store.places import Place, SizeOf
-from pcprep.threads import run_in_threads
 
 SUFFIX = ".zarr"
 _METADATA = "zarr.json"
@@ -31,9 +31,7 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def read(path: Place, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
-    files = [*_documents(path, specs), *_chunks(path, specs)]
-    # An object store is asked for all of them at once.
-    group, *contents = run_in_threads(_read_file, files, 1 if isinstance(path, Path) else len(files))
+    group, *contents = _read_files([*_documents(path, specs), *_chunks(path, specs)])
     if json.loads(group.tobytes())["node_type"] != "group":
         raise ValueError("it is not a group")
     parts = zip(specs.items(), contents[: len(specs)], contents[len(specs) :], strict=True)
@@ -46,13 +44,13 @@ def is_present(path: Place, specs: Mapping[str, ArraySpec], size_of: SizeOf) -> 
     return list(map(size_of, _chunks(path, specs))) == lengths and min(map(size_of, _documents(path, specs))) >= 0
 
 
-def _read_file(file: Place) -> np.ndarray:
-    """Its bytes, as a writable uint8 array."""
-    if not isinstance(file, Path):
-        return np.frombuffer(file.read_bytes(), np.uint8).copy()
-    with file.open("rb") as stream:
-        content = np.empty(os.fstat(stream.fileno()).st_size, np.uint8)
-        return content[: stream.readinto(content.data)]
+def _read_files(files: list[Place]) -> list[np.ndarray]:
+    """Return the bytes of each file, as a writable uint8 array. An object store is asked for all of them at once."""
+    if isinstance(files[0], Path):
+        return [np.fromfile(str(file), np.uint8) for file in files]
+    # A plain pool, since joblib's takes longer to start and to stop than a near store takes to answer.
+    with ThreadPoolExecutor(len(files)) as pool:
+        return list(pool.map(lambda file: np.frombuffer(file.read_bytes(), np.uint8).copy(), files))
 
 
 def _array(name: str, spec: ArraySpec, metadata: dict[str, Any], chunk: np.ndarray) -> np.ndarray:
@@ -85,7 +83,7 @@ def _group_metadata() -> bytes:
 
 
 def _array_metadata(array: np.ndarray) -> str:
-    """Shards differ in length, and asking zarr anew for each array takes longer than writing its data."""
+    """Return an array's `zarr.json`, from a template: asking zarr for each takes longer than writing the data."""
     grid = {"name": "regular", "configuration": {"chunk_shape": array.shape}}
     return json.dumps(_template(array.dtype.name) | {"shape": array.shape, "chunk_grid": grid})
 

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from pcprep.threads import as_finished, run_in_threads
+from pcprep.threads import run_in_threads
 
 
 def test_items_run_at_once_and_come_back_in_order():
@@ -13,16 +13,16 @@ def test_items_run_at_once_and_come_back_in_order():
         together.wait()
         return 2 * item
 
-    assert run_in_threads(double, range(6), jobs=3) == [0, 2, 4, 6, 8, 10]
+    assert list(run_in_threads(double, range(6), jobs=3)) == [0, 2, 4, 6, 8, 10]
 
 
 def test_one_job_runs_inline():
-    assert run_in_threads(lambda _: threading.get_ident(), "ab", jobs=1) == [threading.get_ident()] * 2
+    assert list(run_in_threads(lambda _: threading.get_ident(), "ab", jobs=1)) == [threading.get_ident()] * 2
 
 
 def test_an_error_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
-        run_in_threads(lambda item: 1 / item, [1, 0, 2], jobs=2)
+        list(run_in_threads(lambda item: 1 / item, [1, 0, 2], jobs=2))
 
 
 def test_no_call_is_still_running_when_an_error_reaches_the_caller():
@@ -36,5 +36,5 @@ def test_no_call_is_still_running_when_an_error_reaches_the_caller():
         ended.append(True)
 
     with pytest.raises(OSError, match="full"):
-        list(as_finished(write, [False, True], jobs=2))
+        list(run_in_threads(write, [False, True], jobs=2))
     assert ended
