@@ -1,4 +1,8 @@
-"""A place in an object store, which answers to the few methods of `Path` that reading a cache needs."""
+"""A place in an object store, with the few methods of `Path` that reading a cache needs.
+
+universal-pathlib's `UPath` has those methods, but each would have to be overridden: it prints logins, joins a name
+after the query, drops the account from `abfs://container@account`, trusts old listings and tries nothing again.
+"""
 
 import errno
 import logging
@@ -8,10 +12,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from pcprep.errors import PcprepError
-from pcprep.extras import optional
 
 PATIENCE_S = 120.0
 """How long a request is tried again, once the store has answered. That outlasts a server's restart."""
@@ -21,10 +25,10 @@ FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.1, 5.0
 
 # `user:password@`, whose password may hold slashes, or the bare token that HTTP allows there.
 _LOGIN = r"(?<=://)[^/:]*:(?!:)(?:(?!::).)*@|(?:(?<=http://)|(?<=https://))[^/]*@"
-_ADDRESS = re.compile(rf"(?P<head>(?:\w+::)*[A-Za-z][\w+.-]+://(?:{_LOGIN})?)(?P<path>.*?)/*(?P<tail>(?:\?|::).*)?")
+_ADDRESS = re.compile(r"(?P<head>(?:\w+::)*[A-Za-z][\w+.-]+://)(?P<path>.*?)/*(?P<tail>(?:\?|::).*)?")
+# The path on a disk that ends `file://cache` or `zip://cache::cache.zip`.
+_LOCAL_END = re.compile(r"(^file://|::(?:file://)?)(?![\w+.-]+(?:://|::))(.+)")
 _HIDDEN = "***"
-# By host, so that an address as shown opens again in this process, and no host gets another's secret.
-_given: dict[tuple[str, str, str], tuple[str, str]] = {}
 
 log = logging.getLogger(__name__)
 Answer = TypeVar("Answer")
@@ -45,18 +49,21 @@ class Address:
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
-        """None for a local path."""
+        """Return the address in `text`, or None if that is a local path."""
         if not (match := _ADDRESS.fullmatch(text)):
             return None
-        ends = match["head"], match["tail"] or ""
-        host = "" if ends[1].startswith("::") and "@" not in ends[0] else match["path"].partition("/")[0]
-        if (shown := (_hide(ends[0]), _hide(ends[1]))) != ends:
-            _given[host, *shown] = ends
-        head, tail = _given.get((host, *ends), ends)
-        return cls(head, match["path"], tail)
+        start, end = match.span("path")
+        if login := re.compile(_LOGIN).match(text, start, end):
+            start = login.end()
+        return cls(text[:start], text[start:end], match["tail"] or "")
+
+    @property
+    def _url(self) -> str:
+        """The whole address, with its secrets."""
+        return self.head + self.path + self.tail
 
     def __repr__(self) -> str:
-        return _hide(self.head) + self.path + _hide(self.tail)
+        return without_secrets(self._url)
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, path=posixpath.join(self.path, name))
@@ -74,7 +81,9 @@ class Address:
         return posixpath.splitext(self.path)[1]
 
     def resolve(self) -> Self:
-        return self
+        """Return the same place as it is found from any working directory."""
+        url = _LOCAL_END.sub(lambda end: end[1] + Path(end[2]).expanduser().absolute().as_posix(), self._url)
+        return replace(self.parse(url) or self, _answered=self._answered)
 
     absolute = resolve
 
@@ -85,7 +94,7 @@ class Address:
         return bool(self.glob("*"))
 
     def glob(self, pattern: str) -> list[Self]:
-        """What is directly inside."""
+        """Return the places directly inside this one whose names match."""
 
         def names(system: Any, path: str) -> set[str]:
             listed = {entry.rstrip("/") for entry in system.ls(path, detail=False)} - {path.rstrip("/")}
@@ -110,7 +119,7 @@ class Address:
         return self._ask(lambda system, path: system.cat_file(path, start=0))  # With no start, s3fs asks twice.
 
     def _look(self, question: Callable[[Any, str], Answer]) -> Answer | None:
-        """None where there is nothing. A remembered listing would hide what has changed since."""
+        """`_ask` with no cached listing, which would hide what has changed. None if the place does not exist."""
 
         def afresh(system: Any, path: str) -> Answer:
             system.invalidate_cache()
@@ -122,37 +131,34 @@ class Address:
             return None
 
     def _ask(self, question: Callable[[Any, str], Answer]) -> Answer:
-        """Try again after any error that may pass, with growing pauses."""
-        if _HIDDEN in self.head + self.tail:
+        """Return `question(file system, path)`. An error that may pass is retried, with growing pauses."""
+        import fsspec
+
+        if _HIDDEN in self._url:
             raise StoreError(f"the secret in {self} was not recorded. Give the whole address with --shards")
         began, pause = time.monotonic(), FIRST_PAUSE_S
         while True:
             try:
-                answer = question(*optional("fsspec").url_to_fs(self.head + self.path + self.tail))
+                answer = question(*fsspec.url_to_fs(self._url))
             except (FileNotFoundError, NotADirectoryError):
                 raise FileNotFoundError(errno.ENOENT, "No such file", str(self)) from None
             except Exception as error:  # noqa: BLE001  # Each store's library has its own, with no common base.
+                cause = cause_without_secrets(error, self._url)
                 patience = PATIENCE_S if self._answered else FIRST_PATIENCE_S
                 if _is_final(error) or time.monotonic() + pause > began + patience:
-                    raise StoreError(f"{self} cannot be read ({self._cause(error)}). {_advice(error)}") from None
+                    raise StoreError(f"{self} cannot be read ({cause}). {_advice(error)}") from None
                 if self._answered and pause == FIRST_PAUSE_S * 8:
-                    log.warning("%s does not answer (%s). Trying again", self, self._cause(error))
+                    log.warning("%s does not answer (%s). Trying again", self, cause)
                 time.sleep(pause)
                 pause = min(2 * pause, LONGEST_PAUSE_S)
             else:
                 self._answered.add(True)
                 return answer
 
-    def _cause(self, error: Exception) -> str:
-        return cause_without_secrets(error, self.head + self.path + self.tail)
-
 
 def without_secrets(address: str) -> str:
     """An address as it may be shown: its login and its query are hidden, even if its protocol was left out."""
     start = "" if "://" in address else "http://"
-    login = re.search(_LOGIN, start + address)
-    if login and "?" in login[0]:  # Either the password has a `?`, or the query has an `@`.
-        return (start + address)[len(start) : login.start()] + _HIDDEN
     return _hide(start + address).removeprefix(start)
 
 
@@ -163,6 +169,9 @@ def cause_without_secrets(error: Exception, address: str) -> str:
 
 
 def _hide(text: str) -> str:
+    for login in re.finditer(_LOGIN, text):
+        if "?" in login[0]:  # Either the password has a `?` or the query has an `@`, so no part is safe to show.
+            return _hide(text[: login.start()]) + _HIDDEN
     return re.sub(r"\?.*", f"?{_HIDDEN}", re.sub(_LOGIN, f"{_HIDDEN}:{_HIDDEN}@", text))
 
 

@@ -18,13 +18,16 @@ SHARDS = "shards"
 
 
 def place_of(location: Location) -> Place:
+    """Return the path or the address that a user gave. An `Output` gives its own, whose text would lack any secret."""
     if isinstance(location, Address):
         return location
+    if isinstance(own := getattr(location, "path", None), Address):
+        return own
     return Address.parse(os.fspath(location)) or Path(location)
 
 
 def sizes_under(folder: Place) -> SizeOf | None:
-    """Gives the size of a file below `folder`, and -1 for one that is missing. None if a store cannot be listed."""
+    """Return a function for the size of a file below `folder`, -1 if it is missing. None if there is no listing."""
     if isinstance(folder, Path):
         return lambda file: file.stat().st_size if isinstance(file, Path) and file.is_file() else -1
     sizes: dict[Place, int] = dict(folder.sizes().items())

@@ -42,7 +42,6 @@ def clock(monkeypatch):
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
     for module in (address, shards):
         monkeypatch.setattr(module, "time", clock)
-    monkeypatch.setattr(address, "_given", {})
     return clock
 
 
@@ -62,16 +61,36 @@ OUTPUT = "store://bucket/cache/shapes/fps-32"
         ("zip://a::sftp://me:secret@host/a.zip", "zip://a/b::sftp://***:***@host/a.zip"),
     ],
 )
-def test_an_address_is_shown_without_its_secrets_and_opens_again_as_shown(given, shown):
+def test_an_address_is_shown_without_its_secrets(given, shown):
     place = Address.parse(given) / "b"
     assert (str(place), repr(place), place.name) == (shown, shown, "b")
-    assert Address.parse(shown) == place
 
 
-def test_a_host_never_gets_the_secret_of_another():
-    first, _ = Address.parse("store://me:one@a/cache?key=one"), Address.parse("store://me:two@b/cache?key=two")
-    assert Address.parse(str(first)) == first
-    assert "***" in Address.parse("store://***:***@c/cache?***").head
+@pytest.mark.parametrize(
+    "start", ["http://host:80/a", "http://host", "store://me:secret@host/a", "zip://a::s3://me:secret"]
+)
+def test_no_part_of_a_query_with_an_at_sign_is_shown(start):
+    place = Address.parse(f"{start}?user=secret@secret&key=secret/secret")
+    assert "secret" not in repr([place, place / "b", place.parent, place.name, place.resolve()])
+
+
+def test_a_name_is_joined_before_a_query_with_an_at_sign(prepared):
+    assert len(open_shards("store://bucket:80/cache/shapes/fps-32?user=me@example.org")) == 12
+
+
+def test_a_secret_stays_with_the_output_that_was_opened_with_it(prepared):
+    split = open_shards(open_output("store://me:hunter2@bucket/cache", Fps(32)))
+    assert len(split[:]["points"]) == 12
+    with pytest.raises(PcprepError, match="was not recorded"):
+        open_shards(split.address)
+
+
+@pytest.mark.parametrize(
+    "form", ["file://{}cache", "simplecache::file://{}cache", "zip://cache::{}a.zip", "zip://cache::file://{}a.zip"]
+)
+def test_a_relative_address_resolves_to_an_absolute_one(form):
+    assert str(Address.parse(form.format("")).resolve()) == form.format(f"{Path.cwd().as_posix()}/")
+    assert str(Address.parse("zip://cache::s3://bucket/a.zip").resolve()) == "zip://cache::s3://bucket/a.zip"
 
 
 @pytest.mark.parametrize("format", ["zarr", "hdf5"])
@@ -141,7 +160,6 @@ def test_a_run_trains_from_an_address_and_keeps_no_secret(cli, prepared, monkeyp
     caplog.set_level("INFO")
     said = cli(f"pctrain fit pointnet --shards {secret} --epochs 1 --out run --device cpu")
     assert json.loads(Path("run/run.json").read_text())["data"]["path"].endswith("@bucket/cache/shapes/fps-32?***")
-    monkeypatch.setattr(address, "_given", {})  # As in another process.
     assert "Give the whole address with --shards" in cli("pctrain eval run", fails=True)
     assert cli(f"pctrain eval run --shards {secret} --json") == cli("pctrain eval run --shards cache --json")
 
