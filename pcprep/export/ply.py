@@ -1,38 +1,35 @@
-"""One shape's points as a binary PLY file."""
+"""One shape's points, with all their fields, as a PLY file."""
 
 from pathlib import Path
 
-import numpy as np
-
+from pcprep import formats
 from pcprep.errors import InputError
-from pcprep.export.target import creating
+from pcprep.export.classes import as_in_source, is_numbered
+from pcprep.export.target import make_way, with_fields
+from pcprep.fields import CENTER, SCALE
 from pcprep.output import Output, unknown_id
 from pcprep.progress import counted
-
-_PROPERTIES = {"points": ("x", "y", "z"), "normals": ("nx", "ny", "nz")}
+from pcprep.shape import Shape
 
 
 def export_shape(output: Output, name: str, npoint: int, target: Path) -> str:
-    """Write up to `npoint` points as they are stored, without padding, and tell what was written."""
+    """Write up to `npoint` points as they are stored, without padding, and return a line that says so."""
     if name in output.manifest.skipped:
         raise InputError(f"{name} was skipped: {output.manifest.skipped[name]}")
     if name not in output.places:
         raise unknown_id(name, output.places, output.path.parent)
     _, shard, row = output.places[name]
-    items, vectors = output.read(shard), [vector for vector in _PROPERTIES if vector in output.schema]
-    cloud, arrays = items.shape(row), {key: items.arrays[key][row] for key in ("scale", "center")}
-    rows = np.hstack([cloud.points, *([] if cloud.normals is None else [cloud.normals])])[:npoint].astype("<f4")
-    header = [
-        "ply",
-        "format binary_little_endian 1.0",
-        "comment Z is up. point * scale + center is in the units of the source",
-        f"comment scale {arrays['scale']}",
-        "comment center " + " ".join(map(str, arrays["center"])),
-        f"element vertex {len(rows)}",
-        *(f"property float {column}" for vector in vectors for column in _PROPERTIES[vector]),
-        "end_header\n",
+    items, schema = output.read(shard), output.schema
+    stored = items.shape(row)
+    attributes = {key: as_in_source(schema[key], array[:npoint]) for key, array in stored.attributes.items()}
+    cloud = Shape(stored.points[:npoint], attributes=attributes)
+    named = [field for field in schema.per("point") if not is_numbered(field)]
+    comments = [
+        "Z is up. point * scale + center is in the units of the source",
+        f"scale {items.arrays[SCALE.name][row]}",
+        "center " + " ".join(map(str, items.arrays[CENTER.name][row])),
+        *(f"{field.name} {index} is {label}" for field in named for index, label in enumerate(field.classes)),
     ]
-    with creating(target) as file:
-        file.write_bytes("\n".join(header).encode() + rows.tobytes())
-    normals = " with normals" if "normals" in vectors else ""
-    return f"{target}: {counted(len(rows), 'point')}{normals} from {output.name}; Z is up"
+    make_way(target)
+    formats.write(target.resolve(), cloud, comments=comments)
+    return f"{target}: {counted(len(cloud.points), 'point')}{with_fields(schema)} from {output.name}; Z is up"

@@ -1,25 +1,37 @@
-"""Where an export may go."""
+"""Where an export may go, and how it names what it wrote."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from pcprep.errors import InputError
+from pcprep.fields import POINTS, Schema
 from pcprep.store.atomic import replacing
 
 
 def require_unused(target: Path) -> None:
-    """An empty folder will do, unless it is the one that the user stands in."""
+    """Refuse a path that exists, unless it is an empty folder other than the working directory."""
     is_spare = target.is_dir() and not any(target.iterdir()) and not target.samefile(".")
     if target.exists() and not is_spare:
         raise InputError(f"{target} exists, and an export never overwrites. Remove it, or choose another --out")
 
 
+def make_way(target: Path) -> None:
+    """Refuse a `target` that is in use, and make the folder that will hold it."""
+    require_unused(target)
+    target.resolve().parent.mkdir(parents=True, exist_ok=True)
+
+
 @contextmanager
 def creating(target: Path) -> Iterator[Path]:
     """A private path, which becomes `target` if the block succeeds and nothing has taken that name meanwhile."""
-    require_unused(target)
-    target.resolve().parent.mkdir(parents=True, exist_ok=True)
+    make_way(target)
     with replacing(target.resolve()) as private:
         yield private
         require_unused(target)
+
+
+def with_fields(schema: Schema) -> str:
+    """Return words such as ` with normals, colors` for the attributes of a schema's points, if it has any."""
+    names = [field.name for field in schema.per("point") if field.name != POINTS.name]
+    return f" with {', '.join(names)}" if names else ""

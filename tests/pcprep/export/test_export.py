@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -8,6 +10,7 @@ import pytest
 
 import pcprep
 from pcprep.export import modelnet
+from pcprep.export.classes import as_in_source
 from tests.datasets import CLASSES, box_off, cloud, flip_a_byte, mesh_files, npy, shard_paths, snapshot, write_folder
 
 FOLDER = Path("data/modelnet40_ply_hdf5_2048")
@@ -126,3 +129,66 @@ def test_a_small_cached_sample_does_not_set_the_default_size(cli, prepared):
     cli("export --out tables")
     with h5py.File("tables/ply_data_train0.h5") as file:
         assert file["data"].shape[1] == 2048
+
+
+@pytest.fixture
+def scans(cli):
+    """Clouds whose attributes can be told from their points."""
+    points = np.random.default_rng(0).random((2, 50, 3))
+    for name, one in zip(("a/train/one.npy", "a/test/two.npy"), points, strict=True):
+        rows = np.zeros(50, [*((key, "f8") for key in ("x", "y", "z", "intensity", "data")), ("label", "u1")])
+        rows["x"], rows["y"], rows["z"] = one.T
+        rows["intensity"], rows["data"], rows["label"] = 100 * one[:, 0], one[:, 1], np.where(one[:, 2] > 0.5, 40, 2)
+        Path("shapes", name).parent.mkdir(parents=True)
+        np.save(Path("shapes", name), rows)
+    cli("import shapes")
+
+
+def test_every_field_of_one_shape_stays_with_its_point(cli, scans):
+    said = cli("export one --npoint 20")
+    assert all(name in said for name in ("intensity", "segment", "data"))
+    found, stored = pcprep.read("one.ply"), by_id("cache/shapes/fps-20", "train")["one"]
+    x, y, z = (found.points * stored["scale"] + stored["center"]).T
+    np.testing.assert_allclose(found.attributes["intensity"], 100 * x, atol=1e-4)
+    np.testing.assert_allclose(found.attributes["data"], y, atol=1e-6)
+    assert np.array_equal(found.attributes["segment"], np.where(z > 0.5, 40, 2))
+
+
+def test_every_field_gets_a_dataset_and_the_export_still_imports(cli, scans):
+    cli("export --npoint 20")
+    found, stored = load("train"), pcprep.open_shards("cache/shapes/fps-20")[:]
+    assert sorted(found) == ["data", "data_", "intensity", "label", "segment"]
+    assert np.array_equal(found["intensity"], stored["intensity"])
+    assert np.array_equal(found["data_"], stored["data"])
+    assert np.array_equal(
+        found["segment"], np.where(stored["points"][..., 2] * stored["scale"] + stored["center"][0, 2] > 0.5, 40, 2)
+    )
+    assert "2 shapes" in cli(f"import {FOLDER} --cache again")
+
+
+def test_a_direction_is_turned_to_y_up_and_a_colour_is_not():
+    row = np.array([[1.0, 2, 3]])
+    assert modelnet._exported(pcprep.Field("flow", kind="direction", width=3), row).tolist() == [[1, 3, -2]]
+    assert modelnet._exported(pcprep.Field("colors", width=3), row).tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize(("names", "written"), [(("2", "40"), [40, -1, 2]), (("ground", "40"), [1, -1, 0])])
+def test_classes_are_written_as_the_numbers_that_name_them(names, written):
+    assert as_in_source(pcprep.Field("segment", kind="class", classes=names), np.array([1, -1, 0])).tolist() == written
+
+
+def test_a_full_disk_gives_one_message_and_leaves_nothing(prepared):
+    pytest.importorskip("resource")
+    script = """
+import pcprep, resource
+data = pcprep.open_dataset("cache")
+for room in (1000, 2500, 5000, 9000):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+    try:
+        data.export(out="full/out", npoint=32)
+    except OSError as error:
+        print(error.strerror, error.filename.endswith("out"))
+"""
+    done = subprocess.run([sys.executable, "-Bc", script], capture_output=True, text=True, timeout=100)
+    assert (done.returncode, done.stderr, done.stdout) == (0, "", "File too large True\n" * 4)
+    assert list(Path("full").iterdir()) == []
