@@ -160,12 +160,15 @@ class Dataset:
             raise InputError("give only one of the outputs' names, --stale and --all")
         return list(clean.forget(self.path) if all else clean.clean(self.path, outputs, stale=stale))
 
-    def show(self, id: str, **voxels: Any) -> "Picture":
-        """Draw a shape beside its FPS sample and its voxels. `grid`, `mode` and `voxel_size` add uncached ones."""
+    def show(self, id: str, color_by: str | None = None, **voxels: Any) -> "Picture":
+        """Draw a shape beside its FPS sample and its voxels. `grid`, `mode` and `voxel_size` add uncached ones.
+
+        `color_by` names an attribute, or is "none". By default a shape has its own colours, if any.
+        """
         from pcprep.report.panels import figure_of_id
         from pcprep.report.picture import Picture
 
-        return Picture(figure_of_id(id, self.path, Voxelize.variants(voxels) if voxels else []))
+        return Picture(figure_of_id(id, self.path, Voxelize.variants(voxels) if voxels else []), color_by)
 
     def report(self, points: int | None = None, **work: Any) -> "Report":
         """Return one page on the fresh outputs: class balance, copies across splits, odd shapes, a contact sheet."""
@@ -292,17 +295,18 @@ def run(recipe: PathLike | Recipe, cache: PathLike = "cache", **options: Any) ->
     return Dataset(folder)
 
 
-def show(file: Any, dataset: PathLike | None = None, **options: Any) -> "Picture":
+def show(file: Any, dataset: PathLike | None = None, color_by: str | None = None, **options: Any) -> "Picture":
     """Draw a file, a `Shape` or an array beside its FPS sample and its voxels, by a dataset's settings or the defaults.
 
-    `options` are `up` and `columns`, and `grid`, `mode` and `voxel_size` for more voxels.
+    `options` are `up` and `columns`, and `grid`, `mode` and `voxel_size` for more voxels. `color_by` is as in
+    `Dataset.show`.
     """
     from pcprep.report.panels import figure_of_file
     from pcprep.report.picture import Picture
 
     reading, voxels = divide(options, Reading, Voxelize)
     extra = Voxelize.variants(voxels) if voxels else []
-    return Picture(figure_of_file(file, Reading(**reading), Path(dataset) if dataset else None, extra))
+    return Picture(figure_of_file(file, Reading(**reading), Path(dataset) if dataset else None, extra), color_by)
 
 
 def _made_from(points: int | None, outputs: list[Output]) -> list[Output]:

@@ -164,10 +164,15 @@ def clean(outputs: tuple[str, ...], stale: bool, everything: bool, dataset: str 
 @click.command(epilog="Example: pcprep show chair_0001 --out chair.png")
 @click.argument("shape", metavar="ID|FILE")
 @click.option("--out", type=_file, help="The picture.  [default: <ID>.png]")
+@click.option(
+    "--color-by", metavar="NAME", help="An attribute, such as intensity or segment, or none.  [default: colors]"
+)
 @options_from(Reading, "reading", only=("up", "columns"))
 @options_from(Voxelize, "voxels", only=("grid", "mode", "voxel_size"), repeat=("grid",))
 @_dataset
-def show(shape: str, out: Path | None, reading: Given, voxels: Given, dataset: str | None, cache: Path) -> None:
+def show(
+    shape: str, out: Path | None, color_by: str | None, reading: Given, voxels: Given, dataset: str | None, cache: Path
+) -> None:
     """Draw a shape beside its FPS sample and its voxels.
 
     ID is a shape of the dataset. FILE is any mesh or cloud, and needs no cache. --grid, --mode and --voxel-size
@@ -175,13 +180,13 @@ def show(shape: str, out: Path | None, reading: Given, voxels: Given, dataset: s
     """
     found = datasets(cache, dataset)
     if Path(shape).is_file():
-        picture = pcprep.show(shape, found[0] if len(found) == 1 else None, **reading, **voxels)
+        picture = pcprep.show(shape, found[0] if len(found) == 1 else None, color_by, **reading, **voxels)
     elif not found:
         raise InputError(f"{shape} is not a file, and {cache} has no dataset in which it could be an id")
     elif reading:
         raise InputError(f"{shape} is not a file, and --{min(reading)} is only for files. A dataset's is its import's")
     else:
-        picture = _open(cache, dataset).show(shape, **voxels)
+        picture = _open(cache, dataset).show(shape, color_by, **voxels)
     click.echo(printable(f"{picture.save(out)}: {picture.summary}"))
 
 

@@ -9,12 +9,14 @@ from pathlib import Path
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
 from pcprep import __version__
 from pcprep.output import Output
 from pcprep.progress import counted, size_text, some_of
+from pcprep.report.coloring import OWN_COLORS
 from pcprep.report.findings import Findings, clouds_of
-from pcprep.report.render import BLUE, OVERSAMPLING, palette, render
+from pcprep.report.render import BLUE, OVERSAMPLING, palette, render, render_colored
 from pcprep.report.scene import Camera
 from pcprep.report.signature import SIGNATURE, saving_to
 from pcprep.shape import Shape
@@ -88,13 +90,16 @@ def _seen_in_training(findings: Findings) -> Counter[str]:
 
 
 def _thumbnails(output: Output, names: set[str]) -> dict[str, str]:
-    return {name: _thumbnail(cloud) for name, cloud in clouds_of(output, names, ["points", "normals"])}
+    return {name: _thumbnail(cloud) for name, cloud in clouds_of(output, names, ["points", "normals", OWN_COLORS.name])}
 
 
 def _thumbnail(cloud: Shape) -> str:
-    """A data address. With 16 tones, a PNG takes half a byte for a pixel."""
+    """Return a cloud's picture as a data address. A small palette keeps the page small."""
     camera = Camera.around([cloud], np.zeros(3), 1.0, _THUMBNAIL_PIXELS * OVERSAMPLING)
-    picture = render(cloud, camera, tones=16)
-    picture.putpalette(palette(BLUE, tones=16))
+    if OWN_COLORS.name in cloud.attributes:
+        picture = render_colored(cloud, camera, OWN_COLORS).quantize(64, Image.Quantize.MAXCOVERAGE)
+    else:
+        picture = render(cloud, camera, tones=16)
+        picture.putpalette(palette(BLUE, tones=16))
     picture.save(file := io.BytesIO(), "PNG")
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

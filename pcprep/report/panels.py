@@ -13,6 +13,7 @@ from pcprep import formats
 from pcprep.engine.freshness import Freshness
 from pcprep.engine.lineage import replay
 from pcprep.errors import InputError, ShapeError
+from pcprep.export.classes import as_in_source
 from pcprep.fields import CENTER, SCALE
 from pcprep.formats.memory import as_shape
 from pcprep.items import Items
@@ -20,7 +21,7 @@ from pcprep.kernels.frame import z_up
 from pcprep.output import Output, unknown_id
 from pcprep.parameters import Reading
 from pcprep.progress import counted, file_stem
-from pcprep.report.render import BLUE, COLOURS, GREY, ORANGE
+from pcprep.report.render import BLUE, GREY, HUES, ORANGE
 from pcprep.report.scene import Cubes, Subject
 from pcprep.shape import Shape
 from pcprep.sources.files import read_shape
@@ -37,7 +38,7 @@ class Panel(NamedTuple):
     title: str
     note: str
     subject: Subject
-    colour: str
+    hue: str  # For when no attribute colours it.
 
 
 class Frame(NamedTuple):
@@ -155,19 +156,22 @@ def _added(first: Stage, present: Sequence[Chain], extra: Sequence[Stage]) -> li
 
 
 def _in_order(panels: list[Panel]) -> list[Panel]:
-    return sorted(panels, key=lambda panel: COLOURS.index(panel.colour))
+    return sorted(panels, key=lambda panel: HUES.index(panel.hue))
 
 
 def _source_panel(shape: Shape) -> Panel:
     size = counted(len(shape.points), "point") if shape.faces is None else counted(len(shape.faces), "triangle")
-    return Panel("source", size, Shape(shape.points, shape.faces), GREY)  # A file's normals may be anything.
+    return Panel("source", size, shape, GREY)
 
 
 def _panel(chain: Chain, items: Items, row: int, frame: Frame) -> Panel:
     stage, grid = chain[-1], items.schema.grid
     if grid is None:
-        points = items.shape(row).points.astype(np.float64) * frame.scale + frame.center
-        return Panel(stage.output, counted(len(points), "point"), Shape(points), BLUE if len(chain) > 1 else GREY)
+        cloud = items.shape(row)
+        points = cloud.points.astype(np.float64) * frame.scale + frame.center
+        attributes = {name: as_in_source(items.schema[name], array) for name, array in cloud.attributes.items()}
+        hue = BLUE if len(chain) > 1 else GREY
+        return Panel(stage.output, counted(len(points), "point"), Shape(points, attributes=attributes), hue)
     lengths = items.arrays["lengths"]
     views = items.arrays | {"lengths": lengths.reshape(-1, 1)}  # So that only the unturned one is decoded.
     occupied = dense_voxels(views, np.array([row * lengths.shape[1]]), grid)[0, 0] > 0

@@ -3,31 +3,35 @@
 import io
 import math
 import os
-import unicodedata
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-from font_roboto import Roboto, RobotoMedium
+from anyascii import anyascii
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
+from pcprep.report.coloring import Coloring, choose_coloring
 from pcprep.report.panels import Figure
-from pcprep.report.render import COLOURS, OVERSAMPLING, palette, render
-from pcprep.report.scene import Camera
+from pcprep.report.render import HUES, OVERSAMPLING, palette, render, render_colored
+from pcprep.report.scene import Camera, attributes_of, with_only
 from pcprep.report.signature import SIGNATURE, saving_to
 
 PANEL_PIXELS = 420
 MAX_COLUMNS = 5
-_HEADING_PIXELS, _CAPTION_PIXELS, _INSET = 68, 64, 20
-_TONES = 64  # The palette has this many of each colour in turn, so the page is drawn in greys.
+_HEADING_PIXELS, _CAPTION_PIXELS, _KEY_PIXELS, _INSET = 68, 64, 36, 20
+_TONES = 64  # The palette has this many of each hue in turn, so the page is drawn in greys.
 _INK, _FAINT_INK, _PAPER = 0, 19, _TONES - 1
+
+_Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+_font = cache(ImageFont.load_default)
 
 
 class Picture:
     """A shape beside what the stages make of it, which a notebook displays."""
 
-    def __init__(self, figure: Figure) -> None:
-        self.figure, self.image = figure, _draw(figure)
+    def __init__(self, figure: Figure, color_by: str | None = None) -> None:
+        coloring = choose_coloring([attributes_of(panel.subject) for panel in figure.panels], color_by, figure.title)
+        self.figure, self.image = figure, _draw(figure, coloring)
 
     def __repr__(self) -> str:
         return f"<Picture of {self.figure.title!r}: {self.summary}>"
@@ -48,40 +52,62 @@ class Picture:
         return path
 
 
-def _draw(figure: Figure) -> Image.Image:
-    subjects = [panel.subject for panel in figure.panels]
+def _draw(figure: Figure, coloring: Coloring | None) -> Image.Image:
+    """Return the page: with a palette, which is small and quick to save, or in RGB if an attribute colours it."""
+    subjects = [with_only(panel.subject, coloring.name if coloring else None) for panel in figure.panels]
     camera = Camera.around(subjects, *figure.frame, PANEL_PIXELS * OVERSAMPLING)
     rows = math.ceil(len(subjects) / MAX_COLUMNS)
     columns, row_pixels = math.ceil(len(subjects) / rows), PANEL_PIXELS + _CAPTION_PIXELS
-    picture = Image.new("L", (columns * PANEL_PIXELS, _HEADING_PIXELS + rows * row_pixels), _PAPER)
+    key = _key(coloring, columns * PANEL_PIXELS) if coloring else None
+    bottom = _HEADING_PIXELS + rows * row_pixels
+    picture = Image.new("L", (columns * PANEL_PIXELS, bottom + (key.height if key else 0)), _PAPER)
     _caption(picture, (_INSET, 32), figure.title, figure.note, "ls", picture.width)
-    for number, panel in enumerate(figure.panels):
+    in_color = [(key, (0, bottom))] if key else []
+    for number, (panel, subject) in enumerate(zip(figure.panels, subjects, strict=True)):
         left, top = number % columns * PANEL_PIXELS, _HEADING_PIXELS + number // columns * row_pixels
-        shades = np.asarray(render(panel.subject, camera, _TONES)) + COLOURS.index(panel.colour) * _TONES
-        picture.paste(Image.fromarray(shades), (left, top))
-        _caption(
-            picture, (left + PANEL_PIXELS // 2, top + PANEL_PIXELS + 22), panel.title, panel.note, "ms", PANEL_PIXELS
-        )
-    picture.putpalette(b"".join(palette(colour, _TONES) for colour in COLOURS))
+        note = panel.note
+        if coloring and attributes_of(subject):
+            in_color.append((render_colored(subject, camera, coloring), (left, top)))
+        else:
+            shades = np.asarray(render(subject, camera, _TONES)) + HUES.index(panel.hue) * _TONES
+            picture.paste(Image.fromarray(shades), (left, top))
+            note += f"; no {coloring.name}" if coloring else ""
+        _caption(picture, (left + PANEL_PIXELS // 2, top + PANEL_PIXELS + 22), panel.title, note, "ms", PANEL_PIXELS)
+    picture.putpalette(b"".join(palette(hue, _TONES) for hue in HUES))
+    picture = picture.convert("RGB") if in_color else picture
+    for part, place in in_color:
+        picture.paste(part, place)
     return picture
 
 
+def _key(coloring: Coloring, width: int) -> Image.Image | None:
+    """Return a strip that says what the colours stand for, as far as there is room. None for a shape's own."""
+    if not (entries := coloring.key):
+        return None
+    strip, font = Image.new("RGB", (width, _KEY_PIXELS), "white"), _font(16)
+    pen, title = ImageDraw.Draw(strip), _fitted(coloring.name, font, width // 4)
+    pen.text((_INSET, 20), title, "black", font, "ls")
+    left = _INSET + font.getlength(title) + 16
+    for number, (label, color) in enumerate(entries):
+        if left + 22 + font.getlength(f"{label} and 000 more") > width - _INSET:
+            pen.text((left, 20), f"and {len(entries) - number:,} more", "black", font, "ls")
+            break
+        pen.rectangle((left, 6, left + 15, 21), tuple(round(255 * channel) for channel in color))
+        pen.text((left + 22, 20), label, "black", font, "ls")
+        left += 22 + font.getlength(label) + 16
+    return strip
+
+
 def _caption(picture: Image.Image, place: tuple[int, int], title: str, note: str, anchor: str, room: int) -> None:
-    lines = (title, _font(RobotoMedium, 20), _INK), (note, _font(Roboto, 16), _FAINT_INK)
+    lines = (title, _font(20), _INK), (note, _font(16), _FAINT_INK)
     for line, (text, font, ink) in enumerate(lines):
         fitted = _fitted(text, font, room - 2 * _INSET)
         ImageDraw.Draw(picture).text((place[0], place[1] + 24 * line), fitted, ink, font, anchor)
 
 
-def _fitted(text: str, font: ImageFont.FreeTypeFont, room: int) -> str:
-    """One line, cut short if it is too long."""
-    text = "".join(letter if letter.isprintable() else "?" for letter in unicodedata.normalize("NFC", text))
+def _fitted(text: str, font: _Font, room: int) -> str:
+    """Return text as one line that fits, spelt in ASCII, since Pillow's font has no other letters."""
+    text = anyascii("".join(letter if letter.isprintable() else "?" for letter in text))
     while font.getlength(text) > room:
         text = text[:-2] + "…"
     return text
-
-
-@cache
-def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
-    """Pillow's own font has no accented letters."""
-    return ImageFont.truetype(file, size, layout_engine=ImageFont.Layout.BASIC)

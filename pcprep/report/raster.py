@@ -1,7 +1,8 @@
 """A z-buffer for triangles and balls.
 
-Positions are (N, 3) float64 in pixels: across, down, and towards the viewer. Both kernels draw into two (H, W)
-float32 buffers: `height`, the largest third coordinate so far, and `light`, how that surface is lit, from 0 to 1.
+Positions are (N, 3) float64 in pixels: across, down, and towards the viewer. Both kernels draw into three (H, W)
+buffers: `height`, float32, the largest third coordinate so far; `light`, float32, how that surface is lit, from 0 to
+1; and `owner`, int32, the index of its triangle or ball.
 Whatever lies outside the buffers is cut off, and NaN draws nothing.
 """
 
@@ -41,7 +42,9 @@ def _narrowed(low: float, high: float, value: float, slope: float) -> tuple[floa
 
 
 @kernel
-def draw_triangles(positions: np.ndarray, faces: np.ndarray, height: np.ndarray, light: np.ndarray) -> None:
+def draw_triangles(
+    positions: np.ndarray, faces: np.ndarray, height: np.ndarray, light: np.ndarray, owner: np.ndarray
+) -> None:
     """`faces` is (F, 3) int32, within `positions`. Both sides are lit alike, since winding is seldom reliable."""
     for face in range(len(faces)):
         a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
@@ -66,12 +69,12 @@ def draw_triangles(positions: np.ndarray, faces: np.ndarray, height: np.ndarray,
             for column in range(first, last):
                 here = z + (s + (column - x) * s_slope) * uz + (t + (column - x) * t_slope) * vz
                 if here > height[row, column]:
-                    height[row, column], light[row, column] = here, lit
+                    height[row, column], light[row, column], owner[row, column] = here, lit, face
 
 
 @kernel
 def draw_balls(
-    positions: np.ndarray, normals: np.ndarray, radius: float, height: np.ndarray, light: np.ndarray
+    positions: np.ndarray, normals: np.ndarray, radius: float, height: np.ndarray, light: np.ndarray, owner: np.ndarray
 ) -> None:
     """With (N, 3) unit `normals`, a ball is lit mostly as its surface would be. Without, they are (0, 3)."""
     weight = 0.85 if len(normals) else 0.0
@@ -88,5 +91,5 @@ def draw_balls(
                 across, down = (column - x) / radius, (row - y) / radius
                 towards = math.sqrt(1 - across * across - down * down)  # NaN beyond the rim, which fails the test.
                 if z + towards * radius > height[row, column]:
-                    height[row, column] = z + towards * radius
+                    height[row, column], owner[row, column] = z + towards * radius, ball
                     light[row, column] = weight * surface + (1 - weight) * _lit(across, down, towards)

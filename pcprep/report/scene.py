@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from pcprep.fields import stored_name
 from pcprep.shape import Shape
 
 _AZIMUTH, _ELEVATION = math.radians(-56), math.radians(26)
@@ -21,41 +22,67 @@ _MARGIN = 0.04
 
 @dataclass(frozen=True, eq=False)
 class Cubes:
-    """The cells of a (G, G, G) grid of booleans, whose lowest corner is at `origin`."""
+    """The cells of a (G, G, G) grid of booleans, whose lowest corner is at `origin`.
+
+    `attributes` have a row for each occupied cell, in the order of the flattened grid.
+    """
 
     occupied: np.ndarray
     origin: np.ndarray
     size: float
+    attributes: dict[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def mesh(self) -> Shape:
-        """The sides that face the camera and that no neighbour covers, as two triangles each."""
-        squares = []
+        """The uncovered sides that face the camera, as two triangles each, with their cell's attributes."""
+        squares, cells = [], []
         for axis in range(3):
             is_upper = bool(_TOWARDS[axis] > 0)
             exposed, step = self.occupied.copy(), 1 if is_upper else -1
             # Seen along this axis, the camera is past the last layer.
             own, others = (grid.swapaxes(0, axis)[::step] for grid in (exposed, self.occupied))
             np.greater(own[:-1], others[1:], out=own[:-1])
-            lowest = np.stack(np.unravel_index(np.flatnonzero(exposed), exposed.shape), axis=1)
+            cells.append(np.flatnonzero(exposed))
+            lowest = np.stack(np.unravel_index(cells[-1], exposed.shape), axis=1)
             corners = np.insert([[0, 0], [1, 0], [1, 1], [0, 1]], axis, is_upper, axis=1)
             squares.append(lowest[:, None] + corners)  # (sides, 4, 3)
         points = np.concatenate(squares).reshape(-1, 3) * self.size + self.origin
         firsts = np.arange(0, len(points), 4, dtype=np.int32)
-        return Shape(points, (firsts[:, None] + np.array([0, 1, 2, 0, 2, 3], np.int32)).reshape(-1, 3))
+        faces = (firsts[:, None] + np.array([0, 1, 2, 0, 2, 3], np.int32)).reshape(-1, 3)
+        if not self.attributes:
+            return Shape(points, faces)
+        rows = np.flatnonzero(self.occupied).searchsorted(np.concatenate(cells)).repeat(2)
+        return Shape(points, faces, face_attributes={name: array[rows] for name, array in self.attributes.items()})
 
 
 Subject = Shape | Cubes
 
 
+def attributes_of(subject: Subject) -> dict[str, np.ndarray]:
+    """Return the arrays of its points, faces or cells, under the names that shards give them."""
+    of_faces = {} if isinstance(subject, Cubes) else subject.face_attributes
+    return {stored_name(name): array for name, array in (subject.attributes | of_faces).items()}
+
+
+def with_only(subject: Subject, name: str | None) -> Subject:
+    """Return the subject with no attribute but that which shards call `name`, if it has it."""
+
+    def kept(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {stored_name(key): array for key, array in arrays.items() if stored_name(key) == name}
+
+    if isinstance(subject, Cubes):
+        return replace(subject, attributes=kept(subject.attributes))
+    return replace(subject, attributes=kept(subject.attributes), face_attributes=kept(subject.face_attributes))
+
+
 def geometry_of(subject: Subject) -> Shape:
-    """Triangles or points, ready to be drawn."""
+    """Return the triangles or the points that are drawn for a subject."""
     if isinstance(subject, Cubes):
         return subject.mesh
     if subject.faces is None and len(subject.points) > MAX_DRAWN_POINTS:
         # At random, since a stride would beat against a scanner's rows.
         rows = np.sort(np.random.default_rng(0).integers(len(subject.points), size=MAX_DRAWN_POINTS))
-        return Shape(subject.points[rows])
+        return subject.take(rows)
     return subject
 
 

@@ -8,12 +8,13 @@ SIZE = 24
 
 
 def buffers():
-    return np.full((SIZE, SIZE), -np.inf, np.float32), np.zeros((SIZE, SIZE), np.float32)
+    size = (SIZE, SIZE)
+    return np.full(size, -np.inf, np.float32), np.zeros(size, np.float32), np.zeros(size, np.int32)
 
 
 def triangle_heights(positions, faces):
-    height, light = buffers()
-    draw_triangles(positions, np.array(faces, np.int32), height, light)
+    height, *others = buffers()
+    draw_triangles(positions, np.array(faces, np.int32), height, *others)
     return height
 
 
@@ -39,8 +40,8 @@ def test_a_shared_edge_through_pixel_centres_has_no_crack():
 
 
 def test_a_ball_is_round():
-    height, light = buffers()
-    draw_balls(np.array([[10.0, 5.0, 2.0]]), np.empty((0, 3)), 6.5, height, light)
+    height, *others = buffers()
+    draw_balls(np.array([[10.0, 5.0, 2.0]]), np.empty((0, 3)), 6.5, height, *others)
     rows, columns = np.indices(height.shape)
     assert np.array_equal(np.isfinite(height), np.hypot(columns - 10, rows - 5) < 6.5)
     assert height[5, 10] == height.max() == 8.5
@@ -49,8 +50,8 @@ def test_a_ball_is_round():
 @pytest.mark.parametrize("far", [np.nan, np.inf, -np.inf, 1e300, -1e300])
 def test_what_is_nowhere_near_draws_nothing(far):
     positions = np.array([[far, 1, 0], [far, 9, 0], [far, 5, 1]])
-    height, light = buffers()
-    draw_balls(positions, np.empty((0, 3)), 2.0, height, light)
+    height, *others = buffers()
+    draw_balls(positions, np.empty((0, 3)), 2.0, height, *others)
     assert not np.isfinite([height, triangle_heights(positions, [[0, 1, 2]])]).any()
 
 

@@ -74,12 +74,12 @@ def test_voxels_that_cannot_be_made_are_left_out(cli):
     assert cli("show post.npy --mode solid") == "post.png: source, fps-1024\n"
 
 
-def test_names_are_drawn_as_they_are(cli, monkeypatch):
+def test_names_are_drawn_as_text_in_letters_that_the_font_has(cli, monkeypatch):
     drawn = []
     monkeypatch.setattr(ImageDraw.ImageDraw, "text", lambda _, place, text, *style: drawn.append(text))
-    Path("<b>=1+1 größe $x$.off").write_bytes(box_off(1, 2, 3))
-    cli("show '<b>=1+1 größe $x$.off'")
-    assert drawn[0] == "<b>=1+1 größe $x$.off"
+    Path("<b>=1+1 größe стул $x$.off").write_bytes(box_off(1, 2, 3))
+    cli("show '<b>=1+1 größe стул $x$.off'")
+    assert drawn[0] == "<b>=1+1 grosse stul $x$.off"
 
 
 @pytest.mark.parametrize(
@@ -89,6 +89,7 @@ def test_names_are_drawn_as_they_are(cli, monkeypatch):
         ("show BED_0001", "Near ones are bed_0001"),
         ("show zzz", "Its ids are like bed_0000"),
         ("show absent.off --cache none", "absent.off is not a file"),
+        ("show bed_0000 --color-by intensity", "bed_0000 has no 'intensity' for --color-by. It has normals"),
         ("show bed_0000 --up y", "--up is only for files"),
         ("show bed_0000 --out shapes/bed/train/bed_0000.off", "must end in .png"),
     ],
