@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pcprep.errors import InputError
-from pcprep.fields import POINTS, Schema
+from pcprep.fields import Schema
 from pcprep.store.atomic import replacing
 
 
@@ -33,5 +33,5 @@ def creating(target: Path) -> Iterator[Path]:
 
 def with_fields(schema: Schema) -> str:
     """Return words such as ` with normals, colors` for the attributes of a schema's points, if it has any."""
-    names = [field.name for field in schema.per("point") if field.name != POINTS.name]
+    names = [field.name for field in schema.attributes]
     return f" with {', '.join(names)}" if names else ""

@@ -16,7 +16,7 @@ from pcprep.errors import InputError, ShapeError
 from pcprep.export.classes import as_in_source
 from pcprep.fields import CENTER, SCALE
 from pcprep.formats.memory import as_shape
-from pcprep.items import Items
+from pcprep.items import Arrays, Items
 from pcprep.kernels.frame import z_up
 from pcprep.output import Output, unknown_id
 from pcprep.parameters import Reading
@@ -29,7 +29,7 @@ from pcprep.sources.layouts import Entry
 from pcprep.sources.record import Source
 from pcprep.stage import Chain, Stage
 from pcprep.stages import Fps, Resample, Voxelize
-from pcprep.store.sparse import dense_voxels
+from pcprep.store.sparse import cells_of_runs
 
 log = logging.getLogger(__name__)
 
@@ -172,9 +172,23 @@ def _panel(chain: Chain, items: Items, row: int, frame: Frame) -> Panel:
         attributes = {name: as_in_source(items.schema[name], array) for name, array in cloud.attributes.items()}
         hue = BLUE if len(chain) > 1 else GREY
         return Panel(stage.output, counted(len(points), "point"), Shape(points, attributes=attributes), hue)
-    lengths = items.arrays["lengths"]
-    views = items.arrays | {"lengths": lengths.reshape(-1, 1)}  # So that only the unturned one is decoded.
-    occupied = dense_voxels(views, np.array([row * lengths.shape[1]]), grid)[0, 0] > 0
     size = getattr(stage, "voxel_size", None) or 2 * frame.scale / grid
-    cubes = Cubes(occupied, frame.center - size * grid / 2, size)
+    occupied, attributes = _cells(items, row, grid)
+    cubes = Cubes(occupied, frame.center - size * grid / 2, size, attributes)
     return Panel(stage.output, counted(int(np.count_nonzero(occupied)), "cell"), cubes, ORANGE)
+
+
+def _cells(items: Items, row: int, grid: int) -> tuple[np.ndarray, Arrays]:
+    """Return an item's unturned (G, G, G) grid of booleans, and the attributes of its occupied cells in their order."""
+    arrays, lengths = items.arrays, items.arrays["lengths"]
+    span = slice(start := lengths[:row].sum(), start + lengths[row, 0])
+    if "runs" in arrays:
+        cells, repeats = cells_of_runs(arrays["runs"][span]), arrays["runs"][span, 1]
+    else:
+        cells, repeats = arrays["cells"][span], 1
+    occupied = np.zeros((grid, grid, grid), bool)
+    occupied.reshape(-1)[cells] = True
+    if not (fields := items.schema.attributes):
+        return occupied, {}
+    rows = np.arange(span.start, span.stop).repeat(repeats)[cells.argsort(kind="stable")]
+    return occupied, {field.name: as_in_source(field, arrays[field.name][rows]) for field in fields}

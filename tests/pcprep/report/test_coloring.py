@@ -46,9 +46,9 @@ def panels(picture):
     ],
     ids=["cloud", "vertices", "faces"],
 )
-def test_a_shape_and_its_sample_are_drawn_in_their_own_colours(shape):
-    source, sample, _ = panels(pcprep.show(shape))
-    assert source.argmax(1).tolist() == sample.argmax(1).tolist() == [0, 1]
+def test_a_shape_its_sample_and_its_voxels_are_drawn_in_their_own_colours(shape):
+    picture = pcprep.show(shape, mode="occupancy" if shape.faces is None else "solid")
+    assert [found.argmax(1).tolist() for found in panels(picture)] == [[0, 1]] * 3
 
 
 def test_each_cell_is_drawn_in_its_own_colour():
@@ -68,9 +68,10 @@ def test_a_value_gets_a_ramp_and_a_class_a_palette_from_file_and_cache_alike(cli
     formats.write("shapes/a/train/post.ply", post(intensity=[10, 900], segment=[6, 1], colors=[RED, GREEN]))
     data = pcprep.import_dataset("shapes")
     data.fps(256)
+    data.voxelize(16, rotations=2)
     for name, channels in {"Intensity": [2, 0], "segment": [0, 2]}.items():
         for picture in (data.show("post", color_by=name), pcprep.show("shapes/a/train/post.ply", color_by=name)):
-            assert [found.argmax(1).tolist() for found in panels(picture)[:2]] == [channels] * 2
+            assert [found.argmax(1).tolist() for found in panels(picture)] == [channels] * 3
     cli("show post --color-by segment")
     assert Image.open("post.png").tobytes() == data.show("post", color_by="segment").image.tobytes()
 
