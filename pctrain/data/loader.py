@@ -167,7 +167,9 @@ class ShardLoader:
         self, epoch: int, step: Step, table: Table, rows: np.ndarray, indices: np.ndarray, views: np.ndarray
     ) -> Batch:
         named = {"label": torch.from_numpy(self.shards.labels[indices]), "index": torch.from_numpy(indices.copy())}
-        batch = {name: send(value, self.device) for name, value in (named | table.take(rows, views)).items()}
+        batch = named | table.take(rows, views)
+        if self.device.type != "cpu":
+            batch = {name: send(value, self.device) for name, value in batch.items()}
         if self.augmentation:
             seed = seed_for(self.seed, Purpose.AUGMENTATION, epoch, step.number)
             batch = augment(batch, self.schema, self.augmentation, BatchRng(seed, step.size, self.device, step.part))
