@@ -16,6 +16,7 @@ ON_THE_CPU = {
     "plumbing": "Our own paths against zarr's and joblib's",
     "pictures": "Pictures and export",
     "fps": "FPS and ball query",
+    "neighbors": "kNN and interpolation",
     "meshes": "Meshes",
     "geometry": "Normals and voxels",
     "formats": "Formats",

@@ -9,13 +9,15 @@ import torch
 
 from benchmarks.harness import Row
 from benchmarks.mesh_clouds import mesh_clouds
-from pcprep import ball_query, farthest_point_sample
+from pcprep import ball_query, farthest_point_sample, knn
 from pcprep.kernels.devices import backend_for, require_device
 
 # Clouds, points and picks: all of ModelNet40, a training step, and the tiled kernel.
 FPS_SIZES = [(12_311, 10_000, 1_024), (32, 1_024, 512), (128, 100_000, 1_024)]
 # Clouds, points, centres, radius and neighbours: the levels of PointNet++.
 BALL_SIZES = [(32, 1_024, 512, 0.2, 32), (32, 512, 128, 0.4, 64)]
+# Clouds, points, queries and neighbours: a network's first level, its interpolation, and crops of a scene.
+KNN_SIZES = [(32, 1_024, 1_024, 20), (32, 512, 2_048, 3), (4, 16_384, 16_384, 24)]
 
 
 def run(data: Path) -> Iterator[Row]:
@@ -26,6 +28,9 @@ def run(data: Path) -> Iterator[Row]:
         yield _time_fps(_clouds(data, batch, size), npoint)
     for batch, size, balls, radius, nsample in BALL_SIZES:
         yield _time_ball_query(_clouds(data, batch, size), balls, radius, nsample)
+    for batch, size, length, k in KNN_SIZES:
+        clouds = _clouds(data, batch, max(size, length))
+        yield _time_knn(clouds[:, :size].contiguous(), clouds[:, :length].contiguous(), k)
 
 
 def _clouds(data: Path, batch: int, size: int) -> torch.Tensor:
@@ -55,6 +60,14 @@ def _time_ball_query(clouds: torch.Tensor, balls: int, radius: float, nsample: i
     ours = partial(ball_query, clouds, centers, radius, nsample, check_finite=False)
     _require_equal(task, ours(), ball_query(clouds.cpu(), centers.cpu(), radius, nsample))
     return Row(task, "ms", _device_milliseconds(ours))
+
+
+def _time_knn(clouds: torch.Tensor, queries: torch.Tensor, k: int) -> Row:
+    task = f"CUDA kNN, {len(clouds)} clouds, {k} of {clouds.shape[1]:,} points for {queries.shape[1]:,} queries"
+    ours = partial(knn, clouds, queries, k, check_finite=False)
+    _require_equal(task, ours(), knn(clouds.cpu(), queries.cpu(), k))
+    theirs = _device_milliseconds(lambda: torch.cdist(queries, clouds).topk(k, largest=False))
+    return Row(task, "ms", _device_milliseconds(ours), "torch (cdist, topk)", theirs)
 
 
 def _require_equal(task: str, on_gpu: torch.Tensor, on_cpu: torch.Tensor) -> None:

@@ -24,6 +24,7 @@ from .formats import write as write
 from .items import Items as Items
 from .kernels.ball_query import ball_query as ball_query
 from .kernels.fps import farthest_point_sample as farthest_point_sample
+from .kernels.knn import knn as knn
 from .kernels.plane_fit import estimate_normals as estimate_normals
 from .kernels.voxels import voxelize as voxelize
 from .output import Output as Output

@@ -11,6 +11,7 @@ from .models import Inputs as Inputs
 from .models import build_model as build_model
 from .models import register_model as register_model
 from .models.pooled_mlp import PooledMLP as PooledMLP
+from .ops.interpolate import interpolate as interpolate
 from .predict import PredictionError as PredictionError
 from .run import Run as Run
 from .settings import Execution as Execution

@@ -8,8 +8,9 @@ import numpy as np
 from pcprep.errors import InputError
 from pcprep.kernels.ball_query_cpu import choose_kernel
 from pcprep.kernels.batches import as_batch, as_float32, as_integer, checked_points, in_kind, read_only, share_out
-from pcprep.kernels.devices import backend_for, is_tensor
+from pcprep.kernels.devices import backend_for
 from pcprep.kernels.origin import about_origin, is_wide
+from pcprep.kernels.queries import check_pair, checked_counts, lengths_on_device, lengths_on_host
 
 _SECONDS_A_PAIR = 2e-10
 
@@ -20,6 +21,7 @@ def ball_query(
     radius: float,
     nsample: int,
     *,
+    counts: Any = None,
     jobs: int | None = None,
     check_finite: bool = True,
 ) -> Any:
@@ -34,6 +36,7 @@ def ball_query(
         centers: (S, 3) or (B, S, 3), of the same kind and device.
         radius: Zero or more.
         nsample: One or more; it may exceed N.
+        counts: (B,) true lengths of padded clouds. No padding is returned. They are read on the host.
         jobs: CPU threads. By default all usable cores, or for a tensor torch's number.
         check_finite: Refuse NaN and infinity, which makes the host wait for a GPU. Unchecked, they give
             indices that are in range but mean nothing.
@@ -46,7 +49,8 @@ def ball_query(
         array([[0, 2, 0]])
     """
     points, centers = checked_points(points, "points"), checked_points(centers, "centers")
-    _check_pair(points, centers)
+    check_pair(points, centers, "centers")
+    counts = checked_counts(counts, points)
     nsample = as_integer(nsample, "nsample", least=1)
     if not (isinstance(radius, Real) and float(radius) >= 0):
         raise InputError(f"radius must be a number of at least 0, not {radius!r}")
@@ -54,43 +58,35 @@ def ball_query(
         limit = np.float32(np.float64(radius) ** 2)
 
     if is_wide(points) or is_wide(centers):
-        points, centers = about_origin(points, centers)
+        points, centers = about_origin(points, centers, counts=counts)
     points, centers = as_float32(points, "points", check_finite), as_float32(centers, "centers", check_finite)
     if backend_for(points) == "numba":
-        neighbors = _query_on_cpu(as_batch(points), as_batch(centers), limit, nsample, jobs)
+        neighbors = _query_on_cpu(as_batch(points), counts, as_batch(centers), limit, nsample, jobs)
     else:
-        neighbors = _query_on_device(as_batch(points), as_batch(centers), limit, nsample)
+        neighbors = _query_on_device(as_batch(points), counts, as_batch(centers), limit, nsample)
     return neighbors if points.ndim == 3 else neighbors[0]
 
 
-def _check_pair(points: Any, centers: Any) -> None:
-    if is_tensor(points) != is_tensor(centers) or (is_tensor(points) and points.device != centers.device):
-        places = [f"a tensor on {array.device}" if is_tensor(array) else "an array" for array in (points, centers)]
-        raise InputError(f"points is {places[0]} but centers is {places[1]}; they must be alike")
-    if points.shape[:-2] != centers.shape[:-2]:
-        raise InputError(f"points {tuple(points.shape)} and centers {tuple(centers.shape)} differ in batch size")
-    if points.shape[-2] == 0:
-        raise InputError("points is empty, so a ball has no nearest point")
-
-
-def _query_on_cpu(clouds: Any, centers: Any, limit: np.float32, nsample: int, jobs: int | None) -> Any:
-    array, centers = read_only(clouds), read_only(centers)
+def _query_on_cpu(
+    clouds: Any, counts: np.ndarray | None, centers: Any, limit: np.float32, nsample: int, jobs: int | None
+) -> Any:
+    array, lengths, centers = read_only(clouds), lengths_on_host(clouds, counts), read_only(centers)
     batch, balls, _ = centers.shape
     neighbors = np.empty((batch, balls, nsample), np.int64)
     query_clouds = choose_kernel(array.shape[1], balls, nsample)
 
     def some_clouds(part: slice) -> None:
-        query_clouds(array[part], centers[part], neighbors[part], limit)
+        query_clouds(array[part], lengths[part], centers[part], neighbors[part], limit)
 
     def some_balls(part: slice) -> None:
-        query_clouds(array, centers[:, part], neighbors[:, part], limit)
+        query_clouds(array, lengths, centers[:, part], neighbors[:, part], limit)
 
     work, size = (some_balls, balls) if batch == 1 else (some_clouds, batch)
     share_out(work, size, _SECONDS_A_PAIR * batch * balls * array.shape[1], jobs, like=clouds)
     return in_kind(neighbors, like=clouds)
 
 
-def _query_on_device(clouds: Any, centers: Any, limit: np.float32, nsample: int) -> Any:
+def _query_on_device(clouds: Any, counts: np.ndarray | None, centers: Any, limit: np.float32, nsample: int) -> Any:
     import torch
 
     if backend_for(clouds) == "triton":
@@ -100,5 +96,5 @@ def _query_on_device(clouds: Any, centers: Any, limit: np.float32, nsample: int)
 
     neighbors = clouds.new_empty((*centers.shape[:2], nsample), dtype=torch.int64)
     if neighbors.numel():
-        query_clouds(clouds, centers, neighbors, float(limit))
+        query_clouds(clouds, lengths_on_device(clouds, counts), centers, neighbors, float(limit))
     return neighbors

@@ -26,7 +26,7 @@ from pcprep.kernels.jit import kernel
 
 
 def choose_kernel(size: int, balls: int, nsample: int) -> Callable[..., None]:
-    """A kernel that fills neighbors (B, S, nsample) for clouds (B, N, 3), centers (B, S, 3) and radius**2.
+    """A kernel that fills neighbors (B, S, nsample) for clouds (B, N, 3), counts, centers (B, S, 3) and radius**2.
 
     Building the tree costs about as much as a hundred whole scans.
     """
@@ -34,11 +34,13 @@ def choose_kernel(size: int, balls: int, nsample: int) -> Callable[..., None]:
 
 
 @kernel
-def scan_clouds(clouds: np.ndarray, centers: np.ndarray, neighbors: np.ndarray, limit: np.float32) -> None:
+def scan_clouds(
+    clouds: np.ndarray, counts: np.ndarray, centers: np.ndarray, neighbors: np.ndarray, limit: np.float32
+) -> None:
     nsample = neighbors.shape[2]
     found = np.empty(nsample + 2 * LANES, np.int32)
     for cloud in range(len(clouds)):
-        rows = _as_rows(clouds[cloud])
+        rows = _as_rows(clouds[cloud, : counts[cloud]])
         for ball in range(centers.shape[1]):
             center = splat_xyz(centers[cloud], ball)
             length = _scan(rows, range(len(rows)), center, limit, found, nsample)
@@ -46,17 +48,19 @@ def scan_clouds(clouds: np.ndarray, centers: np.ndarray, neighbors: np.ndarray, 
 
 
 @kernel
-def search_clouds(clouds: np.ndarray, centers: np.ndarray, neighbors: np.ndarray, limit: np.float32) -> None:
-    size, nsample = clouds.shape[1], neighbors.shape[2]
+def search_clouds(
+    clouds: np.ndarray, counts: np.ndarray, centers: np.ndarray, neighbors: np.ndarray, limit: np.float32
+) -> None:
+    nsample = neighbors.shape[2]
     found = np.empty(nsample + 2 * LANES, np.int32)
     for cloud in range(len(clouds)):
-        rows = _as_rows(clouds[cloud])
-        low, high, index = build_tree(clouds[cloud])
+        rows = _as_rows(clouds[cloud, : counts[cloud]])
+        low, high, index = build_tree(clouds[cloud, : counts[cloud]])
         reach = uniform_reach(low, high, limit)
         scratch = np.empty(len(low) + 2 * LANES, np.int32)
         marks = np.zeros(len(rows) + LANES, np.int8)
-        # A ball of h points costs the scan size * nsample / h, and the tree h. Give up where these meet.
-        patience = min(int(math.sqrt(size * nsample)) // LANES, len(rows))
+        # A ball of h points costs the scan count * nsample / h, and the tree h. Give up where these meet.
+        patience = min(int(math.sqrt(counts[cloud] * nsample)) // LANES, len(rows))
         for ball in range(centers.shape[1]):
             center = splat_xyz(centers[cloud], ball)
             length = _scan(rows, range(patience), center, limit, found, nsample)

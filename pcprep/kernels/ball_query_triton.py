@@ -16,21 +16,23 @@ OPTIONS = {"BALLS": 4, "TILE": 32, "num_warps": 1}
 _FAR = tl.constexpr(2**31 - 1)  # Beyond every distance and every index.
 
 
-def query_clouds(clouds: torch.Tensor, centers: torch.Tensor, neighbors: torch.Tensor, limit: float) -> None:
-    """Fill neighbors (B, S, nsample) for clouds (B, N, 3), centers (B, S, 3) and a squared radius `limit`."""
+def query_clouds(
+    clouds: torch.Tensor, counts: torch.Tensor, centers: torch.Tensor, neighbors: torch.Tensor, limit: float
+) -> None:
+    """Fill neighbors (B, S, nsample) for clouds (B, N, 3), counts (B,), centers (B, S, 3) and radius**2 `limit`."""
     batch, balls, nsample = neighbors.shape
     programs = batch * triton.cdiv(balls, OPTIONS["BALLS"])
     limit_bits = int(np.float32(limit).view(np.int32))
-    launch(query, programs, clouds, centers, neighbors, clouds.shape[1], balls, nsample, limit_bits, **OPTIONS)
+    launch(query, programs, clouds, counts, centers, neighbors, clouds.shape[1], balls, nsample, limit_bits, **OPTIONS)
 
 
 @triton.jit(do_not_specialize=["size", "balls", "nsample", "limit"])
-def query(clouds, centers, neighbors, size, balls, nsample, limit, BALLS: tl.constexpr, TILE: tl.constexpr):
+def query(clouds, counts, centers, neighbors, size, balls, nsample, limit, BALLS: tl.constexpr, TILE: tl.constexpr):
     # One grid axis serves clouds and centres both, since the others end at 65,535.
     groups = tl.cdiv(balls, BALLS)
     item = (tl.program_id(0) // groups).to(tl.int64)
     ball = (tl.program_id(0) % groups) * BALLS + tl.arange(0, BALLS)[:, None]
-    cloud = clouds + item * size * 3
+    cloud, count = clouds + item * size * 3, tl.load(counts + item)
     slots = neighbors + (item * balls + ball) * nsample
     to_x, to_y, to_z = load_xyz(centers + item * balls * 3, ball, balls)
     lane = tl.arange(0, TILE)[None, :]
@@ -41,10 +43,10 @@ def query(clouds, centers, neighbors, size, balls, nsample, limit, BALLS: tl.con
     best = tl.zeros([BALLS, TILE], tl.int32)
     found = tl.where(ball < balls, 0, nsample)  # Balls past the end count as full, and so store nothing.
     first = tl.zeros([], tl.int32)
-    while (first < size) & (tl.min(found) < nsample):
+    while (first < count) & (tl.min(found) < nsample):
         index = first + lane
-        x, y, z = load_xyz(cloud, index, size)
-        distance = tl.where(index < size, distance_bits(x, y, z, to_x, to_y, to_z), _FAR)
+        x, y, z = load_xyz(cloud, index, count)
+        distance = tl.where(index < count, distance_bits(x, y, z, to_x, to_y, to_z), _FAR)
         inside = distance <= limit
         slot = found + tl.cumsum(inside.to(tl.int32), 1) - 1
         tl.store(slots + slot, index.to(tl.int64), mask=inside & (slot < nsample))

@@ -1,9 +1,9 @@
 """Explicit SIMD for numba: a `Vector` of 32 floats or integers, and the few operations that kernels need.
 
-Only LLVM's generic vector instructions are emitted, which it splits into whatever registers the CPU has: SSE,
-AVX2, AVX-512 or NEON. None carries a fast-math flag, so only `multiply_add` is ever fused.
+LLVM's generic vector instructions are emitted, which it splits into whatever registers the CPU has: SSE, AVX2,
+AVX-512 or NEON. Only `_permute` names an instruction. None carries a fast-math flag, so only `multiply_add` is fused.
 
-Vectors take `+ - *` (floats), `min` and `max`; `< <= ==` give a vector of booleans. Everything here can be
+Vectors take `+`, `- *` (floats), `min` and `max`; `< <= ==` give a vector of booleans. Everything here can be
 called from compiled code only.
 """
 
@@ -16,10 +16,11 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core.cgutils import get_or_insert_function
+from numba.core.cgutils import get_or_insert_function, global_constant
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 32
+_PART = 8  # The lanes that one AVX2 instruction permutes.
 
 # For kernels' helpers. A real call would send vectors through memory, and wrappers cost compile time.
 INLINING: dict[str, Any] = {
@@ -29,6 +30,8 @@ INLINING: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 inlined: Any = numba.njit(**INLINING)
+# For helpers that allocate nothing. Numba would otherwise count references to their arrays, atomically, on each call.
+borrowing: Any = numba.njit(**(INLINING | {"_nrt": False}))
 # Numba's own annotations count the typing context among an intrinsic's arguments.
 intrinsic: Any = numba.extending.intrinsic
 
@@ -58,6 +61,10 @@ def _compare(symbol):
     return emit
 
 
+def _add(builder, left, right):
+    return (builder.fadd if isinstance(left.type.element, ir.FloatType) else builder.add)(left, right)
+
+
 def _choose(symbol):
     # The left operand if it wins and else the right one, even for NaN: exactly x86's minps and maxps.
     return lambda builder, left, right: builder.select(_compare(symbol)(builder, left, right), left, right)
@@ -73,7 +80,7 @@ def _define(function, emit, dtype=None):
     lower_builtin(function, Vector, Vector)(lambda context, builder, signature, args: emit(builder, *args))
 
 
-_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.add, _add)
 _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, ir.IRBuilder.fmul)
 _define(operator.lt, _compare("<"), types.boolean)
@@ -107,6 +114,64 @@ def store(typing, array, row, vector):
         builder.store(args[2], _row_pointer(context, builder, array, *args[:2]), align=4)
 
     return types.void(array, types.intp, Vector(array.dtype)), generate
+
+
+def _store_from(context, builder, array_type, array, place, lanes):
+    data = context.make_array(array_type)(context, builder, array).data
+    builder.store(lanes, builder.bitcast(builder.gep(data, [place]), lanes.type.as_pointer()), align=4)
+
+
+@intrinsic
+def store_from(typing, items, place, vector):
+    """`items[place : place + LANES] = vector`, with no bounds check."""
+
+    def generate(context, builder, signature, args):
+        _store_from(context, builder, items, *args)
+
+    return types.void(items, types.intp, Vector(items.dtype)), generate
+
+
+def _packing_orders(module):
+    """A constant table: for each mask of `_PART` bits, the set bits' places, and then zeros."""
+    name = "packing_orders"
+    if name not in module.globals:
+        order = ir.VectorType(ir.IntType(32), _PART)
+        places = ([lane for lane in range(_PART) if mask >> lane & 1] for mask in range(1 << _PART))
+        table = [order(lanes + [0] * (_PART - len(lanes))) for lanes in places]
+        global_constant(module, name, ir.ArrayType(order, len(table))(table))
+    return module.globals[name]
+
+
+def _permute(context, builder, part, order):
+    """`part[order]`, for `_PART` lanes of 32 bits. LLVM has no generic instruction for an order that varies."""
+    if "+avx2" in context.codegen().magic_tuple()[2].split(","):
+        permd = get_or_insert_function(
+            builder.module, ir.FunctionType(order.type, [order.type] * 2), "llvm.x86.avx2.permd"
+        )
+        return builder.bitcast(builder.call(permd, [builder.bitcast(part, order.type), order]), part.type)
+    result = part
+    for lane in map(ir.IntType(32), range(_PART)):
+        value = builder.extract_element(part, builder.extract_element(order, lane))
+        result = builder.insert_element(result, value, lane)
+    return result
+
+
+@intrinsic
+def store_true_lanes(typing, items, place, condition, vector):
+    """Write `vector[condition]` to `items[place:]`, with no branch. Up to `LANES` items are overwritten."""
+
+    def generate(context, builder, signature, args):
+        array, place, condition, vector = args
+        word, table = place.type, _packing_orders(builder.module)
+        bits = builder.zext(builder.bitcast(condition, ir.IntType(LANES)), word)
+        for first in range(0, LANES, _PART):
+            mask = builder.and_(builder.lshr(bits, word(first)), word((1 << _PART) - 1))
+            order = builder.load(builder.gep(table, [word(0), mask]), align=4)
+            packed = _permute(context, builder, _shuffle(builder, vector, range(first, first + _PART)), order)
+            _store_from(context, builder, items, array, place, packed)
+            place = builder.add(place, builder.ctpop(mask))
+
+    return types.void(items, types.intp, condition, Vector(items.dtype)), generate
 
 
 @intrinsic

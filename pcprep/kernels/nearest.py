@@ -1,7 +1,7 @@
-"""Exact nearest neighbours in a tree of boxes, with no heap.
+"""The search for exact nearest neighbours in a tree of boxes, on which kNN and normal estimation are built.
 
-A search guesses a radius, takes the distances to all points of the leaves within it, 32 at a time, and then
-finds the k-th smallest by counting. What it finds owes nothing to the guess or to the layout of the tree.
+It keeps no heap. It guesses a radius, takes the distances to all points of the leaves within it, 32 at a time, and
+puts those within it on a shortlist. The nearest are always among them, whatever the guess and the tree's layout.
 """
 
 from typing import Any
@@ -13,37 +13,45 @@ from pcprep.kernels.box_tree import build_tree, distance_to_boxes
 from pcprep.kernels.intrinsics import (
     LANES,
     append_true_lanes,
-    count_true_lanes,
+    borrowing,
     inlined,
-    largest,
     load,
     load_xyz,
-    smallest,
     splat,
     squared_distance,
-    store,
-    where,
 )
+from pcprep.kernels.jit import kernel
+from pcprep.kernels.shortlist import append_within, farthest, keep_nearest
 
 _LEAST_REACH = np.float32(1e-30)
 _GROWTH = np.float32(2)
+_LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
 
 
+@kernel
 def search_tree(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`build_tree`, with NaN, which is near nothing, for the copies that fill up the last leaf."""
     low, high, index = build_tree(points)
-    low[-1, :, (len(points) - 1) % LANES + 1 :] = np.nan
+    for lane in range((len(points) - 1) % LANES + 1, LANES):
+        low[-1, 0, lane] = np.nan
     return low, high, index
+
+
+@borrowing
+def point_at(low: np.ndarray, place: int) -> Any:
+    """The coordinates of the tree's point at the place `leaf * LANES + lane`."""
+    leaf, lane = uintp(place) // uintp(LANES), uintp(place) % uintp(LANES)
+    return low[leaf, 0, lane], low[leaf, 1, lane], low[leaf, 2, lane]
 
 
 @inlined
 def empty_scratch(low: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`found, visits, distances` for `find_nearest`. Only the pages that a search needs are ever touched."""
+    """`found, visits, distances` for a search. Only the pages that a search needs are ever touched."""
     nodes = len(low) + 2 * LANES
-    return np.empty(nodes * LANES, np.int32), np.empty(nodes, np.int32), np.empty((nodes, LANES), np.float32)
+    return np.empty(nodes * LANES, np.int32), np.empty(nodes, np.int32), np.empty(nodes * LANES, np.float32)
 
 
-@inlined
+@borrowing
 def find_nearest(
     low: np.ndarray,
     high: np.ndarray,
@@ -54,33 +62,52 @@ def find_nearest(
     visits: np.ndarray,
     distances: np.ndarray,
 ) -> tuple[int, np.float32]:
-    """List in `found`, as `leaf * LANES + lane`, the `wanted` nearest points and any that tie with the last.
+    """List in `found` the places of the `wanted` nearest points and of any that tie with the last, in no order.
+
+    The arguments are those of `list_nearest`. Returns how many were found, and the farthest's squared distance.
+    """
+    length, reach = list_nearest(low, high, None, point, wanted, reach, found, visits, distances)
+    length = keep_nearest(distances, found, length, wanted, wanted, reach)
+    return length, farthest(distances, length)
+
+
+@borrowing
+def list_nearest(
+    low: np.ndarray,
+    high: np.ndarray,
+    labels: np.ndarray | None,
+    point: Any,
+    wanted: int,
+    reach: np.float32,
+    found: np.ndarray,
+    visits: np.ndarray,
+    distances: np.ndarray,
+) -> tuple[int, np.float32]:
+    """Fill the shortlist `distances, found` with all points of a ball about `point` that holds `wanted` or more.
 
     Args:
-        point: One of the tree's, in every lane. The tree must hold `wanted` points, at finite distances.
-        reach: A guess at the squared distance that takes them in. A little too much is best.
+        labels: (nodes * LANES,) int32, what to put in `found` for each of the tree's points. By default, its place.
+        point: In every lane.
+        reach: A guess at the ball's squared radius. A little too much is best.
 
     Returns:
-        How many were found, and the squared distance of the farthest.
+        The shortlist's length, which is under `wanted` only if distances are NaN, and the squared radius.
     """
-    reach = max(reach, _LEAST_REACH)
+    reach = reach if reach > _LEAST_REACH else _LEAST_REACH
     while True:
         first, end = _list_leaves(low, high, point, reach, visits)
-        for row in range(end - first):
-            store(distances, row, squared_distance(load_xyz(low, visits[uintp(first + row)]), point))
-        within = _count_within(distances, end - first, reach)
-        if within >= wanted:
-            break
+        length = 0
+        for visit in range(first, end):
+            leaf = visits[uintp(visit)]
+            row = squared_distance(load_xyz(low, leaf), point)
+            names = load(_LANE_NUMBERS, 0) + splat(np.int32(leaf * LANES)) if labels is None else load(labels, leaf)
+            length = append_within(distances, found, length, row, names, reach)
+        if length >= wanted or reach == np.inf:
+            return length, reach
         reach *= _GROWTH
-    limit = _select(distances, end - first, wanted, reach, within)
-    length = 0
-    for row in range(end - first):
-        inside = load(distances, row) <= splat(limit)
-        length = append_true_lanes(found, length, inside, visits[uintp(first + row)] * LANES)
-    return length, limit
 
 
-@inlined
+@borrowing
 def _list_leaves(
     low: np.ndarray, high: np.ndarray, point: Any, reach: np.float32, visits: np.ndarray
 ) -> tuple[int, int]:
@@ -95,48 +122,3 @@ def _list_leaves(
     while visits[uintp(end - 1)] >= len(low):  # The copies that fill up the last branch.
         end -= 1
     return first, end
-
-
-@inlined
-def _select(distances: np.ndarray, rows: int, rank: int, high: np.float32, up_to_high: int) -> np.float32:
-    """The `rank`-th smallest distance, given that `up_to_high` of them, and so enough, are at most `high`.
-
-    On a surface the count grows in step with the squared distance, so interpolating takes about three probes.
-    Each moves a bound onto a distance that occurs, so ties cannot stall it.
-    """
-    low, below_low = np.float32(0), 0
-    while up_to_high > rank and low < high:
-        probe = low + (high - low) * (np.float32(rank - below_low) / np.float32(up_to_high - below_low))
-        probe = probe if probe < high else low
-        count = _count_within(distances, rows, probe)
-        if count < rank:
-            low, below_low = _next_above(distances, rows, probe), count
-        else:
-            high, up_to_high = (probe if count == rank else _last_within(distances, rows, probe)), count
-    return _last_within(distances, rows, high)
-
-
-@inlined
-def _count_within(distances: np.ndarray, rows: int, limit: np.float32) -> int:
-    count = 0
-    for row in range(rows):
-        count += count_true_lanes(load(distances, row) <= splat(limit))
-    return count
-
-
-@inlined
-def _last_within(distances: np.ndarray, rows: int, limit: np.float32) -> np.float32:
-    last = nothing = splat(np.float32(0))
-    for row in range(rows):
-        values = load(distances, row)
-        last = max(where(values <= splat(limit), values, nothing), last)
-    return largest(last)
-
-
-@inlined
-def _next_above(distances: np.ndarray, rows: int, limit: np.float32) -> np.float32:
-    following = nothing = splat(np.float32(np.inf))
-    for row in range(rows):
-        values = load(distances, row)
-        following = min(where(splat(limit) < values, values, nothing), following)
-    return smallest(following)

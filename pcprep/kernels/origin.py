@@ -1,6 +1,6 @@
 """Rounding wide coordinates to float32 about an origin inside their cloud.
 
-At a UTM northing, float32 has steps of 0.25 to 1 m. FPS and ball query see only differences of coordinates, so a
+At a UTM northing, float32 has steps of 0.25 to 1 m. FPS and the searches see only differences of coordinates, so a
 cloud that is far from zero is moved before it is rounded.
 
 The origin is the median, axis by axis, of a few evenly spaced points, which a stray point does not move. Points at

@@ -16,7 +16,7 @@ from pcprep.kernels.devices import is_tensor
 from pcprep.kernels.geometry import Vector, cross, dot
 from pcprep.kernels.intrinsics import LANES, inlined, splat
 from pcprep.kernels.jit import kernel
-from pcprep.kernels.nearest import empty_scratch, find_nearest, search_tree
+from pcprep.kernels.nearest import empty_scratch, find_nearest, point_at, search_tree
 
 NEIGHBORS = 30
 
@@ -144,7 +144,7 @@ def _fit_planes(
     found, visits, distances = empty_scratch(low)
     limit = np.float32(0)
     for place in range(len(high) * LANES + start, len(high) * LANES + stop):
-        x, y, z = _point_at(low, place)
+        x, y, z = point_at(low, place)
         point, reach = (splat(x), splat(y), splat(z)), limit * _SPARE_REACH
         count, limit = find_nearest(low, high, point, neighbors, reach, found, visits, distances)
         normal = _least_axis(_scatter(low, found, count, (x, y, z), limit))
@@ -154,18 +154,12 @@ def _fit_planes(
 
 
 @inlined
-def _point_at(low: np.ndarray, place: int) -> Any:
-    leaf, lane = uintp(place) // uintp(LANES), uintp(place) % uintp(LANES)
-    return low[leaf, 0, lane], low[leaf, 1, lane], low[leaf, 2, lane]
-
-
-@inlined
 def _scatter(low: np.ndarray, found: np.ndarray, count: int, center: Any, limit: np.float32) -> Symmetric:
     """A multiple of the covariance of `found[:count]`, which are within `limit` (squared) of `center`."""
     steps = np.float32(_STEPS) / np.sqrt(max(limit, np.float32(1e-30)))
     sum_x = sum_y = sum_z = xx = yy = zz = xy = xz = yz = 0
     for slot in range(count):
-        point = _point_at(low, found[slot])
+        point = point_at(low, found[slot])
         x = int((point[0] - center[0]) * steps)
         y = int((point[1] - center[1]) * steps)
         z = int((point[2] - center[2]) * steps)

@@ -3,8 +3,9 @@
 So `torch.compile` and `torch.export` can trace a model, and `torch.export.load` can open a saved one.
 """
 
-import pctrain.ops.cpu.sweeps  # noqa: F401  It registers the CPU's kernels.
+import pctrain.ops.cpu.sweeps
+import pctrain.ops.interpolate  # noqa: F401  And this the operators of `pctrain.interpolate`.
 from pctrain.ops.grouping import grouped_max, plain_grouped_max
-from pctrain.ops.neighbors import ball_query, farthest_point_sample
+from pctrain.ops.neighbors import ball_query, farthest_point_sample, knn
 
-__all__ = ["ball_query", "farthest_point_sample", "grouped_max", "plain_grouped_max"]
+__all__ = ["ball_query", "farthest_point_sample", "grouped_max", "knn", "plain_grouped_max"]

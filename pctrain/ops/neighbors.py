@@ -31,3 +31,14 @@ def ball_query(points: Tensor, centers: Tensor, radius: float, nsample: int) -> 
 @implements(ball_query)
 def _ball_query(points: Tensor, centers: Tensor, radius: float, nsample: int) -> Tensor:
     return pcprep.ball_query(points, centers, radius, nsample, check_finite=False)
+
+
+@operator("(Tensor points, Tensor queries, SymInt k) -> Tensor")
+def knn(points: Tensor, queries: Tensor, k: int) -> Tensor:
+    """(B, N, C) and (B, S, C) -> (B, S, k) int64 indices, nearest first. The rows are positions or features."""
+    return points.new_empty((*queries.shape[:-1], k), dtype=torch.int64)
+
+
+@implements(knn)
+def _knn(points: Tensor, queries: Tensor, k: int) -> Tensor:
+    return pcprep.knn(points, queries, k, check_finite=False)

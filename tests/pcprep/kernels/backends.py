@@ -1,4 +1,4 @@
-"""Runs one test of FPS or ball query on every back end.
+"""Runs one test of FPS, ball query or kNN on every back end.
 
 "tensor" means numba here, and Triton in the run under its interpreter that `test_triton.py` starts.
 """

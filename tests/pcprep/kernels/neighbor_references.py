@@ -1,4 +1,4 @@
-"""FPS and ball query as their definitions read, and the clouds that are hard for them."""
+"""FPS, ball query and kNN as their definitions read, and the clouds that are hard for them."""
 
 import numpy as np
 
@@ -27,6 +27,11 @@ def plain_ball_query(points, centers, radius, nsample):
         ball[:] = inside[0] if len(inside) else distances.argmin()
         ball[: len(inside)] = inside
     return neighbors
+
+
+def plain_knn(points, queries, k):
+    orders = [squared_distances(points, query).argsort(kind="stable")[:k] for query in queries]
+    return np.array([[*order, *[order[0]] * (k - len(order))] for order in orders], np.int64)
 
 
 # Each turns Gaussian points into a cloud of the same size.

@@ -35,6 +35,22 @@ def test_batches_of_empty_partial_and_full_balls(backend, size, radius, nsample)
     assert_array_equal(neighbors, plain_batch(clouds, centers, radius, nsample))
 
 
+@on_every_backend
+@pytest.mark.parametrize("radius", [0.01, 1, np.inf])
+def test_the_padding_of_short_clouds_is_in_no_ball(backend, radius):
+    clouds, counts = make_cloud("gaussian", 3 * 40).reshape(3, 40, 3), [1, 33, 40]
+    centers = clouds[:, -4:]  # Which are padding themselves, and so nearest to it.
+    short = [cloud[:count] for cloud, count in zip(clouds, counts, strict=True)]
+    neighbors = call(backend, ball_query, clouds, centers, radius, 36, counts=counts)
+    assert_array_equal(neighbors, plain_batch(short, centers, radius, 36))
+
+
+def test_the_tree_leaves_out_the_padding():
+    points = make_cloud("gaussian", 5001)
+    expected = plain_ball_query(points[:3000], points[-128:], 0.2, 16)
+    assert_array_equal(ball_query(points, points[-128:], 0.2, 16, counts=3000), expected)
+
+
 @pytest.mark.parametrize("kind", CLOUDS)
 @pytest.mark.parametrize("radius", [0, 0.3, 2])
 def test_the_tree_changes_nothing_in_large_clouds(kind, radius):

@@ -16,8 +16,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from pcprep import ball_query, farthest_point_sample
-from pcprep.kernels import ball_query_triton, fps_triton
+from pcprep import ball_query, farthest_point_sample, knn
+from pcprep.kernels import ball_query_triton, fps_triton, knn_triton
 from pcprep.kernels.devices import require_device
 from pcprep.kernels.triton_common import EXACT
 from tests.pcprep.kernels.backends import needs_cuda
@@ -25,6 +25,7 @@ from tests.pcprep.kernels.backends import needs_cuda
 POINTERS = {
     "clouds": "*fp32",
     "centers": "*fp32",
+    "queries": "*fp32",
     "counts": "*i32",
     "nearest": "*i32",
     "picks": "*i64",
@@ -35,12 +36,15 @@ KERNELS = {
     "fps-largest": (fps_triton.sample_on_chip, fps_triton.on_chip_options(fps_triton.MAX_ON_CHIP)),
     "fps-tiled": (fps_triton.sample_tiled, fps_triton.TILED_OPTIONS),
     "ball-query": (ball_query_triton.query, ball_query_triton.OPTIONS),
+    "knn-smallest": (knn_triton.find, knn_triton.options(1)),
+    "knn-largest": (knn_triton.find, knn_triton.options(128)),
 }
 
 
 def test_the_interpreter_passes_the_tests_of_every_backend():
     # Triton chooses its interpreter when it is imported, so this takes a new process.
-    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("fps", "ball_query", "origin", "triton_check")]
+    names = "fps", "ball_query", "knn", "origin", "triton_check"
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in names]
     command = [
         sys.executable,
         "-m",
@@ -59,12 +63,13 @@ def test_the_interpreter_passes_the_tests_of_every_backend():
 def test_the_interpreter_takes_over_cpu_tensors(monkeypatch):
     launched = []
     monkeypatch.setenv("TRITON_INTERPRET", "1")
-    for module in (fps_triton, ball_query_triton):
+    for module in (fps_triton, ball_query_triton, knn_triton):
         monkeypatch.setattr(module, "launch", lambda kernel, *arguments, **options: launched.append(kernel))
     farthest_point_sample(torch.zeros(fps_triton.MAX_ON_CHIP, 3), 1)
     farthest_point_sample(torch.zeros(fps_triton.MAX_ON_CHIP + 1, 3), 1)
     ball_query(torch.zeros(1, 3), torch.zeros(1, 3), 1, 1)
-    assert launched == [fps_triton.sample_on_chip, fps_triton.sample_tiled, ball_query_triton.query]
+    knn(torch.zeros(1, 3), torch.zeros(1, 3), 1)
+    assert launched == [fps_triton.sample_on_chip, fps_triton.sample_tiled, ball_query_triton.query, knn_triton.find]
 
 
 @pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") == "1", reason="the interpreter does not compile")
@@ -112,6 +117,7 @@ def test_unchecked_calls_never_wait_for_the_gpu():
         farthest_point_sample(clouds, 10, check_finite=False)
         farthest_point_sample(clouds, 10, counts=[5, 50, 100, 100], check_finite=False)
         ball_query(clouds, clouds, 0.2, 8, check_finite=False)
+        knn(clouds, clouds, 8, counts=[5, 50, 100, 100], check_finite=False)
     finally:
         torch.cuda.set_sync_debug_mode("default")
 

@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 pytest.importorskip("triton")
 
-from pcprep import ball_query, farthest_point_sample
-from pcprep.kernels import ball_query_triton, fps_triton, plain_torch
+from pcprep import ball_query, farthest_point_sample, knn
+from pcprep.kernels import ball_query_triton, fps_triton, knn_triton, plain_torch
 from pcprep.kernels.devices import backend_for, require_device, triton_interprets
 from pcprep.kernels.triton_check import triton_fault
 from tests.pcprep.kernels.backends import call, needs_cuda
@@ -25,10 +25,16 @@ def sound_triton(monkeypatch):
     """Puts the plain form in the place of Triton's kernels, so that they run on the stand-in."""
     monkeypatch.setattr(fps_triton, "sample_clouds", plain_torch.sample_clouds)
     monkeypatch.setattr(ball_query_triton, "query_clouds", plain_torch.query_clouds)
+    monkeypatch.setattr(knn_triton, "find_neighbors", plain_torch.find_neighbors)
 
 
 def assert_answers_as_the_cpu(backend):
-    for function, *arguments in (farthest_point_sample, CLOUDS, 9), (ball_query, CLOUDS, CLOUDS[:, :7] + 0.1, 0.2, 4):
+    near = CLOUDS[:, :7] + 0.1
+    for function, *arguments in (
+        (farthest_point_sample, CLOUDS, 9),
+        (ball_query, CLOUDS, near, 0.2, 4),
+        (knn, CLOUDS, near, 4),
+    ):
         assert_array_equal(call(backend, function, *arguments), function(*arguments))
 
 
@@ -55,7 +61,7 @@ def test_a_gpu_works_where_triton_is_not_installed(monkeypatch, caplog):
     assert caplog.text.count("ModuleNotFoundError") == 1
 
 
-@pytest.mark.parametrize("wrong", ["on chip", "tiled", "ball query"])
+@pytest.mark.parametrize("wrong", ["on chip", "tiled", "ball query", "knn"])
 def test_a_kernel_with_a_wrong_answer_is_not_used(sound_triton, monkeypatch, caplog, wrong):
     def sample_clouds(clouds, counts, picks, start):
         kernel = "tiled" if clouds.shape[1] > fps_triton.MAX_ON_CHIP else "on chip"
@@ -64,6 +70,8 @@ def test_a_kernel_with_a_wrong_answer_is_not_used(sound_triton, monkeypatch, cap
     monkeypatch.setattr(fps_triton, "sample_clouds", sample_clouds)
     if wrong == "ball query":
         monkeypatch.setattr(ball_query_triton, "query_clouds", lambda *arguments: None)
+    if wrong == "knn":
+        monkeypatch.setattr(knn_triton, "find_neighbors", lambda *arguments: None)
     with stand_in_gpu(first_use=True):
         assert_answers_as_the_cpu("cuda")
     assert caplog.text.count("differs from the CPU's") == 1
