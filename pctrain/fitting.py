@@ -1,7 +1,6 @@
 """Start or resume a run: choose the data, make the model, train it, and test the result."""
 
 import logging
-import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -194,7 +193,7 @@ class _Session:
             raise InputError(f"{output.path} holds other data on another rank's machine. Give all the same shards")
         least = min(ranks.all_gather(bytes_in(budget) or DEFAULT_BUDGET))  # So that all choose one order.
         loader = self._loader(output, training, features, ranks.count, memory_budget=least)
-        made = _absolute(loader.shards.address), output.digest, output.schema, lineage.recipe, lineage.versions
+        made = loader.shards.address, output.digest, output.schema, lineage.recipe, lineage.versions
         return loader, Data(*made, loader.order, loader.window, ranks.count)
 
     def resumed_loader(self, output: Output, run: Run, budget: str | int | None) -> ShardLoader:
@@ -314,9 +313,3 @@ def _require_enough(shapes: int, batch_size: int, smallest: int, ranks: int) -> 
         )
     most = counted(max(1, least // SMALLEST_BATCH), "rank")
     raise InputError(f"{cause}, and an epoch's last batch has {least}. Use at most {most}")
-
-
-def _absolute(address: str) -> str:
-    """Return an address with the local path that ends `file://cache` or `zip://cache::cache.zip` made absolute."""
-    local = r"(^file://|::(?:file://)?)(?![\w+.-]+(?:://|::))(.+)"
-    return re.sub(local, lambda found: found[1] + str(Path(found[2]).expanduser().absolute()), address)
