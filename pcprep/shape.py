@@ -19,6 +19,7 @@ class Shape:
             `intensity`, `segment` and any other.
         face_attributes: The same with a row for each face.
         dropped: How many of the file's points were holes or withheld, and are left out.
+        dropped_faces: How many faces went with them.
         blank: The attributes that the file has with nothing but zeros, and that are left out.
     """
 
@@ -28,6 +29,7 @@ class Shape:
     attributes: dict[str, np.ndarray]
     face_attributes: dict[str, np.ndarray]
     blank: tuple[str, ...]
+    dropped_faces: int
 
     def __init__(
         self,
@@ -38,10 +40,11 @@ class Shape:
         attributes: Mapping[str, np.ndarray] | None = None,
         face_attributes: Mapping[str, np.ndarray] | None = None,
         blank: tuple[str, ...] = (),
+        dropped_faces: int = 0,
     ) -> None:
         """`normals` is short for that entry of `attributes`."""
         attributes = {**(attributes or {}), **({} if normals is None else {"normals": normals})}
-        vars(self).update(points=points, faces=faces, dropped=dropped, blank=blank)
+        vars(self).update(points=points, faces=faces, dropped=dropped, blank=blank, dropped_faces=dropped_faces)
         vars(self).update(attributes=attributes, face_attributes=dict(face_attributes or {}))
 
     def __repr__(self) -> str:

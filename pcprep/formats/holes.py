@@ -24,6 +24,8 @@ def without_holes(shape: Shape) -> Shape:
     if not keep.any():
         raise ShapeError(f"all {len(keep):,} points are NaN, infinite, holes or withheld")
     kept = shape.take(keep)
-    if kept.faces is not None and len(kept.faces) == 0:
-        raise ShapeError("every face uses a vertex that is NaN or infinite")
+    if shape.faces is not None and kept.faces is not None:
+        if len(kept.faces) == 0:
+            raise ShapeError("every face uses a vertex that is NaN or infinite")
+        kept = replace(kept, dropped_faces=len(shape.faces) - len(kept.faces))
     return replace(kept, dropped=shape.dropped + len(keep) - len(kept.points))

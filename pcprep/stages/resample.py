@@ -61,6 +61,7 @@ class Resample(Stage):
             notes.update(f"blank:{name}" for name in shape.blank)
             notes["meshes"] += shape.faces is not None
             notes["dropped"] += shape.dropped
+            notes["dropped_faces"] += shape.dropped_faces
             notes["strays"] += sample.strays
             notes["estimated"] += sample.is_estimated
             notes["short"] += len(sample.cloud.points) < self.points
@@ -76,6 +77,7 @@ class Resample(Stage):
         phrases = {
             "short": ("short cloud", "", f"{{}} of under {self.points:,} points"),
             "dropped": ("hole or withheld point", "holes or withheld points", "{} left out"),
+            "dropped_faces": ("face", "", "{} on them left out"),
             "strays": ("stray point", "", "{} left out"),
             "estimated": ("cloud", "", "normals estimated for {}"),
         }

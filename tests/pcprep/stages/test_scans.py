@@ -92,3 +92,9 @@ def test_records_reach_the_disk_before_they_take_their_names(cli, prepared, monk
 def test_running_out_of_memory_is_one_message(cli, prepared, monkeypatch):
     monkeypatch.setattr("pcprep.kernels.sampling.resample", lambda *_, **__: np.empty(1 << 60, np.uint8))
     assert cli("resample --points 8", fails=True).startswith("Error: out of memory")
+
+
+def test_a_face_on_a_hole_is_left_out_and_counted(cli):
+    write_folder(Path("scans"), {"a/a.off": b"OFF\n4 2 0\n0 0 0\n1 0 0\n0 1 0\nnan 1 1\n3 0 1 2\n3 0 1 3\n"})
+    cli("import scans")
+    assert "1 hole or withheld point left out, 1 face on them left out" in cli("resample --points 8")
