@@ -159,7 +159,7 @@ class _Session:
         """Train to the run's last epoch, and test the weights that are kept."""
         ranks, device = self.ranks, self.machine.device
         place = device if ranks.count == 1 else f"{ranks.count} ranks of {device.type}"
-        self._say(f"run: {run.folder} ({run.architecture} on {place}, in {self.machine.precision})")
+        self._say(f"run: {run.folder} ({run.architecture} on {output.name}, {place}, {self.machine.precision})")
         if loader.order == "streamed":
             self._say("the data is larger than the memory budget, and is streamed")
         keep_freed_memory()

@@ -1,9 +1,12 @@
+import importlib
 import shlex
 
 import pytest
 from click.testing import CliRunner
 
+import pctrain
 from pcprep.cli import main
+from pctrain.models import MODELS
 from tests.datasets import mesh_files, write_folder
 
 
@@ -16,3 +19,10 @@ def boxes(tmp_path_factory):
         result = CliRunner().invoke(main, [*shlex.split(line), "--cache", str(home / "cache")])
         assert result.exit_code == 0, result.output
     return home / "cache" / "boxes"
+
+
+@pytest.fixture
+def mlp():
+    """Registers the model of tests/plugins/mlp.py, which trains in an instant, for one test."""
+    yield pctrain.register_model(importlib.import_module("tests.plugins.mlp").Mlp).name
+    del MODELS["mlp"]

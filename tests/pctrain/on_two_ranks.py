@@ -38,7 +38,7 @@ def main(data, rank):
 
     for name, model in MODELS.items():
         settings = Training(epochs=1, batch_size=20, npoint=16 if model.takes == "points" else None, val_fraction=0.1)
-        run = pctrain.fit(name, data, settings, out=name, execution=CPU)
+        run = pctrain.fit(name, data, settings, out=name, execution=CPU, features="size")
         report[name] = pctrain.evaluate(run, testing=Testing(batch_size=4), together=True).logits.tolist()
     if rank == 0:
         report["alone"] = pctrain.evaluate(run).samples

@@ -61,7 +61,7 @@ def test_a_file_gets_the_columns_of_training_unless_others_are_given(cli):
 @pytest.mark.parametrize("name", ["fps", ".off"])
 def test_a_run_from_other_versions_of_the_stages_or_readers_does_not_predict(cli, name):
     assert trained(cli, mesh_files()).data.versions.keys() == {".off", "resample", "fps"}
-    with pytest.raises(PcprepError, match="version 1, not 99"):
+    with pytest.raises(PcprepError, match=r"version \d, not 99"):
         edited(lambda data: data["versions"].update({name: 99})).predict("shapes")
 
 

@@ -59,7 +59,9 @@ def steps(gpu, monkeypatch):
 
 def settings(name):
     for_points = {"jitter": 0.01, "point_dropout": 0.5, "rotate": "z", "normals": True}
-    return Training(epochs=1, batch_size=24 // STEPS, **for_points if MODELS[name].takes == "points" else {})
+    return Training(
+        epochs=1, batch_size=24 // STEPS, features="size,height", **for_points if MODELS[name].takes == "points" else {}
+    )
 
 
 @pytest.mark.parametrize(("name", "output"), CASES)

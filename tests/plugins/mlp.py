@@ -1,0 +1,21 @@
+"""A model from outside the packages, with settings and defaults of its own."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import nn
+
+import pcprep
+import pctrain
+
+
+@pctrain.register_model
+@dataclass(frozen=True)
+class Mlp(pctrain.Architecture):
+    name = "mlp"
+    defaults: ClassVar = {"epochs": 2, "learning_rate": 0.02}
+
+    width: int = pcprep.setting(16, "mlp: the channels of its one layer.", minimum=1)
+
+    def build(self, num_classes, inputs):
+        return nn.Sequential(pctrain.PooledMLP(inputs.channels, [self.width]), nn.Linear(self.width, num_classes))
