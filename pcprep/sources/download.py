@@ -7,8 +7,6 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from email.utils import mktime_tz, parsedate_tz
-from http.client import responses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -170,7 +168,9 @@ def _download_rest(client: "httpx.Client", url: str, part: Path) -> None:
 
 
 def _require_archive(response: "httpx.Response") -> None:
-    status = f"HTTP {response.status_code} {responses.get(response.status_code, '')}".strip()
+    import httpx
+
+    status = f"HTTP {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}".strip()
     if response.status_code in _BUSY:
         if (wait := _seconds_asked(response.headers.get("Retry-After", ""))) > LONGEST_WAIT_SECONDS:
             raise _MirrorError(f"{status}, and it asks to wait for {wait:,.0f} s")
@@ -183,6 +183,8 @@ def _require_archive(response: "httpx.Response") -> None:
 
 def _seconds_asked(retry_after: str) -> float:
     """A Retry-After header, which is a count of seconds or a date, as seconds from now."""
+    from email.utils import mktime_tz, parsedate_tz
+
     with suppress(ValueError, OverflowError):
         return mktime_tz(date) - time.time() if (date := parsedate_tz(retry_after)) else float(int(retry_after))
     return 0

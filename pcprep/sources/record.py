@@ -73,7 +73,8 @@ class Source(Provenance):
     suffixes: tuple[str, ...]
     repack: str | None  # A zip in `dataset` that is read in place of `location`, and its members.
     repacked_files: dict[str, File]
-    not_repacked: list[str]  # Kept, since a tar.gz cannot be listed again cheaply.
+    unused: list[str]  # The files that the layout passed over and, of a tar.gz, those that were not repacked.
+    release: str  # The version of pcprep that scanned it. Another may recognise more.
     notes: tuple[str, ...]  # What the layout and the drawing of splits had to tell.
 
     @property

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from pcprep import __version__
 from pcprep.cache import SOURCE, dataset_folder, default_name, locked, published_outputs
 from pcprep.errors import DamagedError, InputError
 from pcprep.formats import SUFFIXES
@@ -13,7 +14,7 @@ from pcprep.sources.files import File, list_files
 from pcprep.sources.layouts import layout_named
 from pcprep.sources.record import ArchiveCheck, Provenance, Source, find_provenance, find_source
 from pcprep.sources.repack import tidying_repacks
-from pcprep.sources.scan import mention_moves, refresh, scan
+from pcprep.sources.scan import is_unchanged, mention_moves, scan
 from pcprep.sources.summary import Registered
 from pcprep.store.manifest import find_manifest
 
@@ -76,7 +77,7 @@ def _as_before(dataset: Path, before: Source | None, last: Provenance, location:
     with tidying_repacks(dataset):
         try:
             listing = list_files(Path(location), {}, dataset)
-            moved, _ = scan(dataset, location, earlier, listing, before)
+            moved = scan(dataset, location, earlier, listing, before)
         except InputError:
             return reading
     is_same = moved.digest == last.digest or (before and _contents(before.files) == _contents(listing.files))
@@ -107,12 +108,13 @@ def register(
     """
     with tidying_repacks(dataset):
         same = before if before and (before.location, before.reading) == (location, reading) else None
-        if same and same.is_present and (archive_check or (same.repack and same.suffixes == SUFFIXES)):
-            source = refresh(same)  # Scanning again would find the same, at the cost of a repack.
-            passed_over = source.not_repacked
-        else:  # A second import looks again too, so that it can name new files that it cannot use.
-            listing = list_files(dataset / location, same.files if same else {}, dataset)
-            source, passed_over = scan(dataset, location, reading, listing, before)
+        listing = list_files(dataset / location, same.files if same else {}, dataset)
+        # A catalogued archive holds nothing that another release would read differently.
+        is_settled = same and (archive_check or (same.release, same.suffixes) == (__version__, SUFFIXES))
+        if same and is_settled and is_unchanged(same, listing):
+            source = replace(same, files=listing.files, saved_in=str(dataset.resolve()))
+        else:
+            source = scan(dataset, location, reading, listing, before)
             if before:
                 mention_moves(before, source)
         changed = before is None or before.digest != source.digest
@@ -124,7 +126,7 @@ def register(
         source = replace(source, archive_check=archive_check)
         if source != before:
             source.save()
-    return Registered(source, changed, passed_over, time.perf_counter() - started)
+    return Registered(source, changed, sorted({*listing.others, *source.unused}), time.perf_counter() - started)
 
 
 def _require_stated(source: Source) -> None:

@@ -10,6 +10,7 @@ from zipfile import ZipInfo
 
 from xxhash import xxh3_128_hexdigest
 
+from pcprep import __version__
 from pcprep.errors import InputError
 from pcprep.formats import SUFFIXES, suffix_of, up_of
 from pcprep.parameters import Reading
@@ -37,8 +38,8 @@ def scan(
     before: Source | None,
     *,
     as_before: bool = False,
-) -> tuple[Source, list[str]]:
-    """Return the record of what was listed, and the names of the files that were passed over.
+) -> Source:
+    """Return the record of what was listed.
 
     A source that cannot be read at random is repacked into `dataset`. Nothing else is written. Shapes that `before`
     has drawn for a split, by the same settings, stay in it. With `as_before`, its layout and its formats are kept.
@@ -46,7 +47,7 @@ def scan(
     origin, labels_checksum = dataset / location, _labels_checksum(reading)
     suffixes = before.suffixes if before and as_before else SUFFIXES
     try:
-        tree, others = _readable_tree(origin, listing, reading, dataset, suffixes)
+        tree, not_repacked = _readable_tree(origin, listing, reading, dataset, suffixes)
         layout = layout_named(before.layout) if before and as_before else choose_layout(tree, reading)
         if reading.subset and not layout.has_subsets:
             raise InputError(f"its layout has no subsets, so {reading.subset!r} cannot be chosen. Give --subset ''")
@@ -58,7 +59,7 @@ def scan(
             contents = hold_out(contents, stems, tree, reading, _drawn_splits(before, reading))
     except InputError as error:
         raise InputError(printable(f"{origin}: {error}")) from None
-    entries, passed_over = sorted(contents.entries), sorted([*others, *contents.passed_over])
+    entries = sorted(contents.entries)
     formats = [suffix_of(entry.file) for entry in entries]
     ups = {suffix: reading.up or up_of(suffix, layout.up) for suffix in sorted(set(formats))}
     up = min(ups.values()) if len(set(ups.values())) == 1 else None
@@ -70,7 +71,7 @@ def scan(
     axes = up or {suffix[1:]: axis for suffix, axis in ups.items()}
     columns = [reading.columns] if reading.columns else []
     is_repacked = tree.container != origin
-    source = Source(
+    return Source(
         location=location,
         reading=reading,
         digest=fingerprint(axes, layout.name in _MODELNET_COPIES, contents.classes, shapes, *columns),
@@ -89,10 +90,10 @@ def scan(
         suffixes=suffixes,
         repack=tree.container.name if is_repacked else None,
         repacked_files={entry.file: tree.files[entry.file] for entry in entries} if is_repacked else {},
-        not_repacked=passed_over if is_repacked else [],
+        unused=sorted([*not_repacked, *contents.passed_over]),
+        release=__version__,
         notes=contents.notes,
     )
-    return source, passed_over
 
 
 def refresh(source: Source, *, rehash: bool = False) -> Source:
@@ -101,7 +102,7 @@ def refresh(source: Source, *, rehash: bool = False) -> Source:
         return source
     listing = _listed(source, rehash=rehash)
     _mention_newly_readable(source, listing)
-    if source.container.exists() and not _differences(source, listing):
+    if is_unchanged(source, listing):
         if listing.files != source.files or not source.is_saved_here:  # Files were touched, or have moved.
             (source := replace(source, files=listing.files)).save()
         return source
@@ -113,6 +114,11 @@ def refresh(source: Source, *, rehash: bool = False) -> Source:
                 log.warning("%s", printable(note))
         now.save()
     return now
+
+
+def is_unchanged(source: Source, listing: Listing) -> bool:
+    """Whether the listed files have the recorded content, and any repack of them is still there."""
+    return source.container.exists() and not _differences(source, listing)
 
 
 def changes(source: Source, *, rehash: bool = False) -> str | None:
@@ -186,7 +192,7 @@ def _listed(source: Source, *, rehash: bool = False) -> Listing:
 
 
 def _rescanned(source: Source, listing: Listing) -> Source:
-    return scan(source.dataset, source.location, source.reading, listing, source, as_before=True)[0]
+    return scan(source.dataset, source.location, source.reading, listing, source, as_before=True)
 
 
 def _as_it_is(source: Source, listing: Listing) -> Source | None:
@@ -221,13 +227,14 @@ def _labels_checksum(reading: Reading) -> str | None:
 def _readable_tree(
     origin: Path, listing: Listing, reading: Reading, dataset: Path, suffixes: tuple[str, ...]
 ) -> tuple[Tree, list[str]]:
-    """Return the tree of a source, repacked if it is a tar.gz, and the names of the files that no layout could use."""
-    container = origin
+    """Return the tree of a source, repacked if it is a tar.gz, and the names of the files that this left out."""
+    container, left_out = origin, []
     if origin.is_file() and is_tar(origin):
         listing = repack_tar(origin, container := new_repack(dataset), suffixes)
+        left_out = listing.others
     if listing.clashes:
         raise InputError(f"it has different members of one name: {some_of([*listing.clashes])}. Pack it again")
-    return Tree(container, listing.files, reading.columns), listing.others
+    return Tree(container, listing.files, reading.columns), left_out
 
 
 def _repacked(contents: Contents, tree: Tree, dataset: Path) -> tuple[Contents, Tree]:

@@ -14,7 +14,7 @@ _ATTRIBUTE = re.compile(
 _GEOMETRY = re.compile(
     r"(point|pt|coord|coordinate|position|vert|cloud|pointcloud|model|scan)s?|xyz|pos|pc|pcd|vertex|vertices|mesh"
 )
-_LETTERS = re.compile(r"[a-zA-Z]+")
+_WITHOUT_DIGITS = str.maketrans("0123456789", "_" * 10)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
 # A mesh or a scan in any other format is whole by itself.
 _ARRAYS = tuple(suffix + packing for suffix in (".npy", ".npz", ".txt", ".csv") for packing in ("", ".gz"))
@@ -31,8 +31,8 @@ def sidecars(folders: dict[tuple[str, ...], list[str]]) -> set[str]:
     suspects, proven = defaultdict(set), defaultdict(set)
     for folder, paths in folders.items():
         # One search of the distinct words in all the names spares ordinary folders the rest.
-        letters = set(_LETTERS.findall(" ".join(paths)))
-        words = {word.lower() for word in _WORD.findall(" ".join(letters))}
+        names = set("/".join(paths).translate(_WITHOUT_DIGITS).split("/"))
+        words = {word.lower() for word in _WORD.findall(" ".join(names))}
         own = {word for name in folder[-2:] for word in _words(name)}  # `mask_1` is a shape of the class `mask`.
         if not (attributes := set(filter(_ATTRIBUTE.fullmatch, words)) - own):
             continue

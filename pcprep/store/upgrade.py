@@ -56,7 +56,8 @@ def upgraded_source(source: Table, dataset: Place) -> Table:
         "labels_checksum": None,
         "suffixes": source.get("suffixes", [".npy", ".off", ".txt"]),
         "repacked_files": {file[0]: file for file in source["repacked_files"]},
-        "not_repacked": source.get("not_repacked", []),
+        "unused": source.get("not_repacked", []),
+        "release": "",
         "notes": [],
     }
 

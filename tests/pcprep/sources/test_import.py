@@ -1,3 +1,4 @@
+import json
 import tarfile
 import zipfile
 from pathlib import Path
@@ -222,3 +223,19 @@ def test_the_normals_of_a_table_are_kept_whatever_their_length(cli, length):
     file = source.file_of(source.entries[0])
     read = parse(read_file(source.container, file), file.name).normals
     np.testing.assert_allclose(read / np.linalg.norm(read, axis=1, keepdims=True), normals[0], atol=1e-5)
+
+
+def test_the_earliest_record_of_format_1_stays_fresh_beside_files_that_can_now_be_read(cli):
+    write_folder(Path("data"), mesh_files())
+    cli("import data")
+    now = load_source(Path("cache/data"))
+    record = {"format_version": 1, "location": now.location, "reading": {"up": None, "subset": None}}
+    record |= {"digest": now.digest, "layout": "<class>/<split>/<file>", "up": "z", "in_fps_order": False}
+    record |= {"classes": now.classes, "entries": now.entries, "files": [file[:7] for file in now.files.values()]}
+    record |= {"repack": None, "repacked_files": [], "receipt": None}
+    for name in (".pcprep", "source-spare.json"):
+        Path("cache/data", name).unlink()
+    Path("cache/data/source.json").write_text(json.dumps(record))
+    write_folder(Path("data"), {"bed/train/new.ply": BOX, "bed/train/new.bin": BOX})
+    assert "18 shapes" in cli("resample --points 16")
+    assert load_source(Path("cache/data")).digest == now.digest
