@@ -148,7 +148,9 @@ def _file_of(cloud: Any, index: int, name: str, columns: str | None) -> bytes:
             np.savez(stream := io.BytesIO(), **_arrays_of(as_shape(cloud)))
             content = stream.getvalue()
         else:
-            content = npy_bytes(_table_of(cloud))
+            content = npy_bytes(table := _table_of(cloud))
+            if table.shape[1:] == (3,) and table.dtype.kind == "f" and not columns and np.isfinite(table).all():
+                return content  # The usual cloud, which needs no reader to vouch for it.
         formats.parse(content, name, columns)
     except (ShapeError, ValueError) as error:
         raise InputError(f"clouds[{index}]: {error}") from None
@@ -171,4 +173,7 @@ def _arrays_of(shape: Shape) -> dict[str, Any]:
     if shape.faces is not None:
         arrays["faces"] = shape.faces
         arrays |= {f"face_{name}": _from_tensor(array) for name, array in sorted(shape.face_attributes.items())}
+        for name, array in shape.face_attributes.items():
+            if len(array) != len(shape.faces):
+                raise ShapeError(f"it has {len(shape.faces):,} faces, and {len(array):,} rows of {name} for them")
     return {name: np.ascontiguousarray(array) for name, array in arrays.items()}

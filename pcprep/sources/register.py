@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pcprep import __version__
 from pcprep.cache import SOURCE, dataset_folder, default_name, locked, published_outputs
@@ -52,9 +53,8 @@ def import_source(path: Path, cache: Path, name: str | None, reading: Reading, *
 def normalized(reading: Reading) -> Reading:
     """Return the settings as they are recorded: "" and the layout `auto` are None, and a layout has its own name."""
     layout = None if reading.layout in ("", "auto", None) else layout_named(str(reading.layout)).name
-    return Reading(
-        **{name: None if value == "" else value for name, value in vars(reading).items()} | {"layout": layout}
-    )
+    blank: dict[str, Any] = {name: None for name, value in vars(reading).items() if value == ""}
+    return replace(replace(reading, **blank), layout=layout)
 
 
 def last_import(dataset: Path) -> tuple[Source | None, Provenance | None]:

@@ -6,6 +6,7 @@ import pytest
 
 import pcprep
 from pcprep import InputError, PcprepError, Shape
+from pcprep.sources.files import read_shape
 from pcprep.sources.record import load_source
 from tests.datasets import mesh_files, write_folder
 
@@ -68,6 +69,16 @@ def test_a_mesh_is_sampled_on_its_faces():
     mesh = Shape(np.eye(4)[:, :3], np.array([[0, 1, 2], [0, 1, 3]]))
     points = pcprep.open_shards(pcprep.from_arrays([mesh], ["a"]).resample(64).path, "train")[0]["points"]
     assert len(np.unique(points, axis=0)) == 64
+
+
+def test_a_shape_keeps_its_attributes():
+    colors = np.random.default_rng(0).random((40, 3), np.float32)
+    given = Shape(CLOUDS[0], np.array([[0, 1, 2]]), attributes={"colors": colors, "segment": np.arange(40)})
+    source = load_source(pcprep.from_arrays([given], ["a"]).path)
+    stored = read_shape(source.container, source.file_of(source.entries[0]), None)
+    assert stored.attributes.keys() == given.attributes.keys()
+    for name, array in given.attributes.items():
+        np.testing.assert_array_equal(stored.attributes[name], array)
 
 
 def test_a_test_fraction_is_drawn_from_each_class_and_keeps_copies_together():

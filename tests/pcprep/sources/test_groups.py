@@ -101,6 +101,7 @@ def test_copies_join_their_originals_and_move_nothing(cli):
 def test_a_recorded_split_that_leaks_stays_until_an_import_says_that_it_moves(cli, monkeypatch):
     stems = write("{kind}{n}_frame{f}", 5, 5)
     with monkeypatch.context() as earlier:
+        earlier.setattr("pcprep.sources.scan.__version__", "0.1")
         earlier.setattr(holdout, "object_names", lambda entries, stems, _: stems)
         cli("import data --test-fraction 0.2")
     leaking = splits()
