@@ -100,7 +100,8 @@ def share_out(work: Callable[[slice], None], size: int, cost: float, jobs: int |
     if jobs is not None:
         jobs = as_integer(jobs, "jobs", least=1)
     worthwhile = min(size, math.ceil(cost / 5e-4))
-    if worthwhile <= 1 or (jobs := min(worthwhile, jobs or _default_jobs(like))) == 1:
+    jobs = min(worthwhile, jobs or _default_jobs(like)) if worthwhile > 1 else 1
+    if jobs == 1:
         work(slice(0, size))
         return
     edges = [size * job // jobs for job in range(jobs + 1)]

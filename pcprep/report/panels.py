@@ -182,13 +182,11 @@ def _cells(items: Items, row: int, grid: int) -> tuple[np.ndarray, Arrays]:
     """Return an item's unturned (G, G, G) grid of booleans, and the attributes of its occupied cells in their order."""
     arrays, lengths = items.arrays, items.arrays["lengths"]
     span = slice(start := lengths[:row].sum(), start + lengths[row, 0])
-    if "runs" in arrays:
-        cells, repeats = cells_of_runs(arrays["runs"][span]), arrays["runs"][span, 1]
-    else:
-        cells, repeats = arrays["cells"][span], 1
+    cells = cells_of_runs(arrays["runs"][span]) if "runs" in arrays else arrays["cells"][span]
     occupied = np.zeros((grid, grid, grid), bool)
     occupied.reshape(-1)[cells] = True
     if not (fields := items.schema.attributes):
         return occupied, {}
+    repeats = arrays["runs"][span, 1] if "runs" in arrays else 1
     rows = np.arange(span.start, span.stop).repeat(repeats)[cells.argsort(kind="stable")]
     return occupied, {field.name: as_in_source(field, arrays[field.name][rows]) for field in fields}
