@@ -167,7 +167,7 @@ class ShardLoader:
         self, epoch: int, step: Step, table: Table, rows: np.ndarray, indices: np.ndarray, views: np.ndarray
     ) -> Batch:
         named = {"label": torch.from_numpy(self.shards.labels[indices]), "index": torch.from_numpy(indices.copy())}
-        batch = named | table.take(rows, views)
+        batch: Batch = named | table.take(rows, views)
         if self.device.type != "cpu":
             batch = {name: send(value, self.device) for name, value in batch.items()}
         if self.augmentation:
