@@ -67,7 +67,7 @@ ATTRIBUTES = {
 
 _GEOMETRY = {"points", "count", "cells", "runs", "lengths", "values"}
 # The arrays of shards, the keys of batches and the features that a trainer derives.
-_RESERVED = _GEOMETRY | {"center", "scale", "voxel_size", "label", "voxels", "index", "size", "height"}
+_RESERVED = _GEOMETRY | {"center", "scale", "label", "voxels", "index", "size", "height"}
 
 
 def register_field(declared: Field) -> None:

@@ -21,8 +21,7 @@ _FIELDS = (
     Field("runs", "cell", "position", "uint32", width=2),
     Field("values", "cell"),
 )
-# In the source's units: each shape's radius, and the side of its cells. The digest is that of the grids alone.
-_SIZES = (replace(SCALE, in_digest=False), Field("voxel_size", "item", dtype="float64", in_digest=False))
+_SCALE = replace(SCALE, in_digest=False)  # The digest is that of the grids alone.
 
 
 @dataclass(frozen=True)
@@ -97,10 +96,8 @@ class Voxelize(Stage):
         fields += [replace(one, per="cell") for one in items.schema.attributes]
         arrays = {one.name: np.concatenate([view[one.name] for view in views]) for one in fields}
         lengths = np.array([len(view[fields[0].name]) for view in views], np.int32).reshape(-1, self.rotations)
-        scales = items.arrays[SCALE.name]
-        sides = 2 * scales / self.grid if self.voxel_size is None else np.full(len(items), float(self.voxel_size))
-        arrays |= {"lengths": lengths, SCALE.name: scales, "voxel_size": sides}
-        fields += [Field("lengths", "item", dtype="int32", width=self.rotations), *_SIZES]
+        arrays |= {"lengths": lengths, SCALE.name: items.arrays[SCALE.name]}
+        fields += [Field("lengths", "item", dtype="int32", width=self.rotations), _SCALE]
         notes = {}
         if self.mode == "solid":
             notes = {"solid_cells": int(arrays["runs"][:, 1].sum()), "unfilled": sum(one.is_unfilled for one in shapes)}

@@ -96,7 +96,7 @@ class Shards:
     def require(self, names: Iterable[str]) -> None:
         """Raise if one of `names` is no field of the output."""
         names = list(names)
-        if self.schema.grid and SCALE.name not in self.schema and {SCALE.name, "voxel_size"} & set(names):
+        if self.schema.grid and SCALE.name not in self.schema and SCALE.name in names:
             output, stage = self.path.resolve(), self.manifest.stage
             settings = self.manifest.recipe[stage] | {"points": self.manifest.recipe["resample"]["points"]}
             raise InputError(

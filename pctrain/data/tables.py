@@ -163,33 +163,3 @@ def _copy(source: np.ndarray, spans: list[slice], room: np.ndarray) -> None:
     for span in spans:
         room[: span.stop - span.start] = source[span]
         room = room[span.stop - span.start :]
-
-
-class Form:
-    def __init__(self, npoint: int | None, normals: bool, grid: int | None) -> None:
-        self.npoint, self.normals, self.grid = npoint, normals, grid
-
-    def table(self, shards: list[dict[str, np.ndarray]], device: torch.device) -> Any:
-        first = shards[0]
-        pers = {
-            "cells": "cell",
-            "runs": "cell",
-            "values": "cell",
-            "lengths": "item",
-            "count": "item",
-            "points": "point",
-        }
-        pers = {
-            name: per for name, per in (pers | {"normals": "point"} if self.normals else pers).items() if name in first
-        }
-        rows = {name: first[name].shape[2 if per == "point" else 1 :] for name, per in pers.items()}
-        fields = {name: Field(name, pers[name], "value", first[name].dtype.name, *row) for name, row in rows.items()}
-        schema = Schema(fields, None if self.grid else first["points"][:, : self.npoint].shape[1], self.grid)
-        table: Any = empty_table(schema, len(shards), sum(int(np.sum(one.get("lengths", 0))) for one in shards))
-        for one in shards:
-            arrays = {
-                name: one[name][0, : one["count"][0]] if per == "point" else one[name] for name, per in pers.items()
-            }
-            table.add(Items(np.arange(1), schema, arrays), np.arange(1))
-        table.views = views_of(schema)
-        return table.to(device)

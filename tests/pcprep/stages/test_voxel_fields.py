@@ -30,7 +30,7 @@ def test_each_cell_has_the_colour_of_its_place_in_every_view(cli, mode, voxel_si
     data = dataset([painted()])
     center = data.resample(2000).open()[0]["center"]
     shards = data.voxelize(24, mode=mode, rotations=4, voxel_size=voxel_size).open()
-    grids, side = shards[0], shards.read_shard(0)["voxel_size"][0]
+    grids, side = shards[0], voxel_size or shards.read_shard(0)["scale"][0] / 12
     assert grids.keys() == {"voxels", "colors", "segment", "label"}
     is_surface = data.voxelize(24, rotations=4, voxel_size=voxel_size).open()[0]["voxels"] > 0
     has_fields = is_surface if mode == "solid" else grids["voxels"] > 0
@@ -65,8 +65,7 @@ def test_a_value_that_is_declared_as_integers_is_averaged(cli, monkeypatch):
 def test_sizes_are_stored_and_checked_but_no_part_of_the_digest(cli):
     small, large = (dataset([painted(size)], f"size{size}").voxelize(8, points=64) for size in (1, 4))
     scale = pcprep.open_shards("cache/size4/points-64")[0]["scale"]
-    arrays = large.open().read_shard(0)
-    assert (arrays["scale"][0], arrays["voxel_size"][0]) == (scale, scale / 4)
+    assert large.open().read_shard(0)["scale"][0] == scale
     assert small.digest == large.digest
     [chunk] = [path for path in large.path.glob("shards/*/scale/**/*") if path.is_file() and path.suffix != ".json"]
     chunk.write_bytes(bytes(8))

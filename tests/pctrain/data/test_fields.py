@@ -155,7 +155,7 @@ def test_clouds_in_memory_are_batched_as_stored_ones_are(scans):
 def test_voxels_in_memory_are_batched_with_every_view(scans):
     output = scans["voxels"]
     items = [output.lineage.prepare(scans["clouds"][int(name)]) for name in output.open().ids]
-    batches = list(batches_of(items, ["colors", "voxel_size"], None, batch_size=5))
+    batches = list(batches_of(items, ["colors", "scale"], None, batch_size=5))
     assert torch.cat([batch["index"] for batch in batches]).tolist() == np.arange(6).repeat(2).tolist()
     colors = torch.cat([batch["voxels"].dense("colors") for batch in batches])
     np.testing.assert_array_equal(colors.unflatten(0, (6, 2)), output.open()[:]["colors"])
