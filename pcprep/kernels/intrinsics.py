@@ -31,7 +31,8 @@ INLINING: dict[str, Any] = {
 }
 inlined: Any = numba.njit(**INLINING)
 # For helpers that allocate nothing. Numba would otherwise count references to their arrays, atomically, on each call.
-borrowing: Any = numba.njit(**(INLINING | {"_nrt": False}))
+_BORROWING: dict[str, Any] = INLINING | {"_nrt": False}
+borrowing: Any = numba.njit(**_BORROWING)
 # Numba's own annotations count the typing context among an intrinsic's arguments.
 intrinsic: Any = numba.extending.intrinsic
 

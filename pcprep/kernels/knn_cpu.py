@@ -67,9 +67,10 @@ def _search(tree: Tree, query_tree: Tree, start: int, stop: int, neighbors: np.n
 def _bounded(guess: np.float32, limit: np.float32, step: np.float32) -> np.float32:
     """`guess`, within what the last query shows: it lies `step` away, and had its neighbours within `limit`.
 
-    All three are squared. The triangle inequality gives a radius that is sure to do, which keeps the ball of a query
-    far from the cloud from taking in all of it. A small part of that is the floor, so a guess never has far to grow.
+    All three are squared. The triangle inequality gives a radius that is sure to do. After a short step it is tight,
+    and is taken: far from the cloud, a guess that had to grow would take in all of it. Otherwise it is the ceiling,
+    and a small part of it the floor, so that a guess never has far to grow.
     """
     radius = np.sqrt(limit) + np.sqrt(step)
     sure = radius * radius * np.float32(1.00001)
-    return min(max(guess, sure / np.float32(256)), sure)
+    return sure if step * np.float32(16) < limit else min(max(guess, sure / np.float32(256)), sure)
