@@ -17,6 +17,7 @@ from .errors import PcprepError as PcprepError
 from .errors import ShapeError as ShapeError
 from .fields import Field as Field
 from .fields import Schema as Schema
+from .fields import Up as Up
 from .fields import register_field as register_field
 from .formats import read as read
 from .formats import takes_columns as takes_columns
@@ -29,7 +30,6 @@ from .kernels.plane_fit import estimate_normals as estimate_normals
 from .kernels.voxels import voxelize as voxelize
 from .output import Output as Output
 from .parameters import Reading as Reading
-from .parameters import Up as Up
 from .parameters import Work as Work
 from .recipe import Recipe as Recipe
 from .recipe import load_recipe as load_recipe

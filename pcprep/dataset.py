@@ -1,7 +1,10 @@
 """A dataset in a cache, and the functions that bring one in. Each command of `pcprep` is one call here.
 
-The lines that a command prints go to the logger `pcprep.results`, as each becomes known.
+The lines that a command prints go to the logger `pcprep.results`, as each becomes known. A call imports the
+parts of the engine that it needs, since loading them all would add a fifth to the time of the quick commands.
 """
+
+from __future__ import annotations
 
 import logging
 import os
@@ -12,28 +15,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pcprep.cache import choose_dataset, dataset_folder, is_dataset, locked, published_outputs
-from pcprep.engine import clean, verify
-from pcprep.engine.build import build, require_enough
-from pcprep.engine.choose import chain_to
-from pcprep.engine.devices import require_usable
-from pcprep.engine.freshness import Freshness
-from pcprep.engine.status import StatusTable, dataset_status
 from pcprep.errors import InputError, PcprepError
-from pcprep.output import Output
-from pcprep.parameters import Fetch, Reading, Up, Work
+from pcprep.fields import Up
+from pcprep.parameters import Fetch, Reading, Work
 from pcprep.progress import counted, printable
-from pcprep.recipe import Recipe, load_recipe
 from pcprep.settings import divide
-from pcprep.sources import fetch as fetching
-from pcprep.sources.arrays import import_arrays
 from pcprep.sources.catalogue import look_up
 from pcprep.sources.record import find_source, load_source
-from pcprep.sources.register import import_source
 from pcprep.sources.scan import refresh
 from pcprep.stage import Stage
 from pcprep.stages import STAGES, Fps, Resample, Voxelize
 
 if TYPE_CHECKING:
+    from pcprep.engine.status import StatusTable
+    from pcprep.output import Output
+    from pcprep.recipe import Recipe
     from pcprep.report.page import Report
     from pcprep.report.picture import Picture
 
@@ -87,6 +83,8 @@ class Dataset:
     @property
     def outputs(self) -> dict[str, Output]:
         """What has been made, fresh or not, by name."""
+        from pcprep.output import Output
+
         return {folder.name: Output.at(folder) for folder in published_outputs(self.path)}
 
     def resample(self, points: int = Resample.points, **options: Any) -> Output:
@@ -104,20 +102,27 @@ class Dataset:
     def make(self, *stages: Stage, **options: Any) -> list[Output]:
         """Return the output of each of `stages`, made in one pass.
 
-        Each starts from its parent's output that exists, which is rebuilt with its own settings if it is stale, or
-        else from that stage's default. `options` are those of `Work`, and the sizes that choose among such outputs.
+        Each starts from its parent among `stages`, or else from that stage's output that exists, which is rebuilt with
+        its own settings if it is stale, or else from its default.
+
+        `options` are those of `Work`, and the sizes that choose among such outputs.
         """
         return self._make(stages, options, results)
 
     def _make(self, stages: Sequence[Stage], options: dict[str, Any], logger: logging.Logger = log) -> list[Output]:
         """`make`. By default its lines are notes, as befits an output that is only made on the way."""
+        from pcprep.engine.build import build
+        from pcprep.engine.choose import chain_to
+        from pcprep.engine.devices import require_usable
+
         above = {kind.size_name() for stage in stages for kind in stage.ancestors()}
         sizes = {name: options[name] for name in above & options.keys()}
         work = Work(**divide({name: options[name] for name in options.keys() - above}, Work)[0])
         require_usable(work)
+        made: dict[str, Output] = {}
         with locked(self.path):
-            source, made = refresh(load_source(self.path)), dict[str, Output]()
-            chains = [chain_to(self.path, stage, sizes) for stage in stages]
+            source = refresh(load_source(self.path))
+            chains = [chain_to(self.path, stage, sizes, beside=stages) for stage in stages]
             for first in dict.fromkeys(chain[0] for chain in chains):
                 sharing = [chain for chain in chains if chain[0] == first]
                 made |= {output.path.name: output for output in _reported(build(source, sharing, work), logger)}
@@ -132,6 +137,8 @@ class Dataset:
 
     def status(self) -> StatusTable:
         """Return the state of the source and of each output: fresh, or why not. No shard is read."""
+        from pcprep.engine.status import StatusTable, dataset_status
+
         return StatusTable(self.path, dataset_status(self.path))
 
     def verify(self, repair: bool = False, jobs: int | None = None) -> StatusTable:
@@ -140,6 +147,9 @@ class Dataset:
         Raises:
             PcprepError: Something is damaged or stale.
         """
+        from pcprep.engine import verify
+        from pcprep.engine.status import StatusTable
+
         work = Work(jobs=jobs)
         found = verify.verify(self.path, work)
         if repair and any(row.is_faulty for row in found):
@@ -156,11 +166,13 @@ class Dataset:
 
         With `all`, remove the whole dataset and its download. No file that pcprep did not make is touched.
         """
+        from pcprep.engine import clean
+
         if bool(outputs) + stale + all > 1:
             raise InputError("give only one of the outputs' names, --stale and --all")
         return list(clean.forget(self.path) if all else clean.clean(self.path, outputs, stale=stale))
 
-    def show(self, id: str, color_by: str | None = None, **voxels: Any) -> "Picture":
+    def show(self, id: str, color_by: str | None = None, **voxels: Any) -> Picture:
         """Draw a shape beside its FPS sample and its voxels. `grid`, `mode` and `voxel_size` add uncached ones.
 
         `color_by` names an attribute, or is "none". By default a shape has its own colours, if any.
@@ -170,8 +182,9 @@ class Dataset:
 
         return Picture(figure_of_id(id, self.path, Voxelize.variants(voxels) if voxels else []), color_by)
 
-    def report(self, points: int | None = None, **work: Any) -> "Report":
+    def report(self, points: int | None = None, **work: Any) -> Report:
         """Return one page on the fresh outputs: class balance, copies across splits, odd shapes, a contact sheet."""
+        from pcprep.engine.freshness import Freshness
         from pcprep.report.page import Report
 
         outputs = Freshness(self.path).fresh_outputs()
@@ -194,6 +207,7 @@ class Dataset:
 
         The points are a farthest point sample, which is made and cached if none is large enough.
         """
+        from pcprep.engine.freshness import Freshness
         from pcprep.export import USUAL_NPOINT, export, target_for
 
         target, freshness = target_for(id, out), Freshness(self.path)
@@ -211,6 +225,8 @@ class Dataset:
 
     def _points(self, points: int | None, work: dict[str, Any]) -> Output:
         """The resampling that a later stage would start from, up to date."""
+        from pcprep.engine.choose import chain_to
+
         return self._make(chain_to(self.path, Fps(), {"points": points})[:1], work)[0]
 
 
@@ -222,6 +238,8 @@ def open_dataset(path: PathLike = "cache", name: str | None = None) -> Dataset:
 
 def fetch(name: str, cache: PathLike = "cache", **options: Any) -> Dataset:
     """Download, verify and register a dataset of the catalogue. `options` are `url`, `sha256` and `archive`."""
+    from pcprep.sources import fetch as fetching
+
     look_up(name)
     found = fetching.fetch(name, dataset_folder(Path(cache), name), Fetch(**divide(options, Fetch)[0]))
     results.info("%s", found)
@@ -233,6 +251,8 @@ def import_dataset(path: PathLike, cache: PathLike = "cache", name: str | None =
 
     `options` are those of `pcprep import`, such as `up`, `labels` and `test_fraction`. Another import keeps them.
     """
+    from pcprep.sources.register import import_source
+
     reading = Reading(**divide(options, Reading)[0])
     found = import_source(Path(path).expanduser(), Path(cache), name, reading, remember=True)
     results.info("%s\n\n%s", found.table, found)
@@ -267,6 +287,8 @@ def from_arrays(
     Raises:
         InputError: An argument cannot be used, or `name` is an imported or fetched dataset. Nothing is written.
     """
+    from pcprep.sources.arrays import import_arrays
+
     reading = Reading(up=up, test_fraction=test_fraction, seed=seed, columns=columns or None)
     found = import_arrays(dataset_folder(Path(cache), name), clouds, labels, splits, classes, ids, reading)
     results.info("%s\n\n%s", found.table, found)
@@ -275,6 +297,12 @@ def from_arrays(
 
 def run(recipe: PathLike | Recipe, cache: PathLike = "cache", **options: Any) -> Dataset:
     """Make everything that a recipe names, and hold it to the digests that it pins. `options` win over the file."""
+    from pcprep.engine.build import build, require_enough
+    from pcprep.engine.devices import require_usable
+    from pcprep.recipe import Recipe, load_recipe
+    from pcprep.sources import fetch as fetching
+    from pcprep.sources.register import import_source
+
     recipe = (recipe if isinstance(recipe, Recipe) else load_recipe(recipe)).overridden(*divide(options, Fetch, Work))
     origin = recipe.source
     require_usable(recipe.work)
@@ -295,18 +323,26 @@ def run(recipe: PathLike | Recipe, cache: PathLike = "cache", **options: Any) ->
     return Dataset(folder)
 
 
-def show(file: Any, dataset: PathLike | None = None, color_by: str | None = None, **options: Any) -> "Picture":
+def show(
+    file: Any,
+    dataset: PathLike | None = None,
+    color_by: str | None = None,
+    *,
+    up: Up | None = None,
+    columns: str | None = None,
+    **voxels: Any,
+) -> Picture:
     """Draw a file, a `Shape` or an array beside its FPS sample and its voxels, by a dataset's settings or the defaults.
 
-    `options` are `up` and `columns`, and `grid`, `mode` and `voxel_size` for more voxels. `color_by` is as in
-    `Dataset.show`.
+    `up` and `columns` are as for `import_dataset`, and the rest as for `Dataset.show`.
     """
     from pcprep.report.panels import figure_of_file
     from pcprep.report.picture import Picture
 
-    reading, voxels = divide(options, Reading, Voxelize)
     extra = Voxelize.variants(voxels) if voxels else []
-    return Picture(figure_of_file(file, Reading(**reading), Path(dataset) if dataset else None, extra), color_by)
+    return Picture(
+        figure_of_file(file, Reading(up=up, columns=columns), Path(dataset) if dataset else None, extra), color_by
+    )
 
 
 def _made_from(points: int | None, outputs: list[Output]) -> list[Output]:

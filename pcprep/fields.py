@@ -10,6 +10,7 @@ from pcprep.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
+Up = Literal["x", "y", "z", "-x", "-y", "-z"]
 Per = Literal["point", "item", "cell"]
 Kind = Literal["position", "direction", "value", "class"]
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pcprep.errors import InputError
+from pcprep.fields import Up
 from pcprep.settings import Settings, setting
 
-Up = Literal["x", "y", "z", "-x", "-y", "-z"]
 Format = Literal["zarr", "hdf5"]
 Mode = Literal["surface", "solid", "occupancy", "density"]
 

@@ -6,13 +6,14 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from importlib.metadata import version
+from itertools import zip_longest
 from pathlib import Path
 
 from pcprep import __version__
 from pcprep.cache import RECIPE
 from pcprep.engine.devices import thread_count
 from pcprep.engine.lineage import Lineage
-from pcprep.engine.plan import Node, nodes_for, tasks_for
+from pcprep.engine.plan import Node, nodes_for, tasks_for, tasks_of
 from pcprep.engine.task import Finished, Task, receipt_path
 from pcprep.errors import InputError, PcprepError
 from pcprep.fields import LABEL, Schema
@@ -21,13 +22,13 @@ from pcprep.output import Output
 from pcprep.parameters import Work
 from pcprep.progress import counted, progress_bar, some_of
 from pcprep.sources.record import Source
-from pcprep.stage import Chain
+from pcprep.stage import Chain, steps_of
 from pcprep.store.atomic import UNFINISHED, remove, write_json
-from pcprep.store.manifest import Manifest, Shard, digest_of
+from pcprep.store.manifest import Manifest, Shard, as_read, digest_of
 from pcprep.store.pins import pinned_manifests
 from pcprep.store.places import MANIFEST, SHARDS
 from pcprep.store.records import save_record
-from pcprep.threads import run_in_threads
+from pcprep.threads import run_in_threads, usable_cores
 
 _SHARD_NAME = re.compile(r"\w+-[0-9a-f]{16}\.(zarr|h5|json)")
 _CAUSES_SHOWN = 20
@@ -72,6 +73,24 @@ def build(source: Source, chains: Iterable[Chain], work: Work, *, recheck: bool 
             manifests[node] = node.current
             if node.is_asked and node.current:
                 yield Output(node.folder, node.current)
+
+
+def would_make(source: Source, output: Output) -> bool:
+    """Whether this release makes an output's arrays of its source, and refuses what it skipped. Nothing is written."""
+    manifest, steps = output.manifest, steps_of(output.lineage.chain)
+
+    def is_same(pair: tuple[Task, Shard | None]) -> bool:
+        task, stored = pair
+        now, _ = task.describe(task.compute(steps, {})[steps[-1]])
+        if stored is None:
+            return not now.ids
+        arrays = {name: as_read(now.arrays[name]) for name in stored.arrays if name in now.arrays}
+        return (now.ids, arrays) == (stored.ids, {name: as_read(spec) for name, spec in stored.arrays.items()})
+
+    groups = [*(shard.owners for shard in manifest.all_shards), *([one] for one in manifest.skipped)]
+    pairs = zip_longest(tasks_of(source, groups), manifest.all_shards)
+    with closing(run_in_threads(is_same, pairs, usable_cores())) as verdicts:
+        return all(verdicts)
 
 
 def require_enough(chain: Chain) -> None:

@@ -2,22 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pcprep.advice import command, option_words
 from pcprep.cache import datasets, is_dataset, published_outputs
-from pcprep.engine.recipes import remedy, require_made_by
 from pcprep.errors import InputError
 from pcprep.output import Output
-from pcprep.recipe import Recipe
 from pcprep.stage import Chain, Stage
 from pcprep.store.manifest import find_manifest
 from pcprep.store.pins import pinned_manifest
 from pcprep.store.places import MANIFEST, Location, Place, place_of
 
+if TYPE_CHECKING:
+    from pcprep.recipe import Recipe
+
 
 def open_output(
-    place: Location, like: Stage | None = None, dataset: str | None = None, recipe: Recipe | None = None
+    place: Location, like: Stage | None = None, dataset: str | None = None, recipe: "Recipe | None" = None
 ) -> Output:
     """Return the output at a path or an address or, under a cache or a dataset, the only one that fits.
 
@@ -32,6 +33,8 @@ def open_output(
     else:
         output = _named_by(recipe, path, like) if recipe else _only_fit(path, like, dataset)
     if recipe:
+        from pcprep.engine.recipes import require_made_by
+
         require_made_by(recipe, output)
     return output
 
@@ -44,8 +47,10 @@ def open_version(place: Location, digest: str) -> Output | None:
     return Output(path, manifest) if manifest else None
 
 
-def _named_by(recipe: Recipe, path: Place, like: Stage | None) -> Output:
+def _named_by(recipe: "Recipe", path: Place, like: Stage | None) -> Output:
     """The recipe's output with the name of `like`, or else its first of that stage."""
+    from pcprep.engine.recipes import remedy
+
     names = [chain[-1].output for chain in recipe.chains if like is None or chain[-1].name == like.name]
     if like and not names:
         raise InputError(f"{recipe.path} has no [{like.name}] table, and such an output is needed")
@@ -68,20 +73,28 @@ def _only_fit(path: Place, like: Stage | None, dataset: str | None) -> Output:
     raise InputError(f"{path} has no {like.prefix}-* output. Make one with:{commands}")
 
 
-def chain_to(dataset: Path, stage: Stage, sizes: Mapping[str, Any], defaults: Chain = ()) -> Chain:
+def chain_to(
+    dataset: Path, stage: Stage, sizes: Mapping[str, Any], defaults: Chain = (), beside: Sequence[Stage] = ()
+) -> Chain:
     """Return the chain that ends in `stage`, through the outputs that exist, with their own settings.
 
     Args:
         sizes: For any stage above it, the size that is meant, by the name of that setting.
         defaults: The stages above it, for where a dataset has no such output. Otherwise they get their own defaults.
+        beside: Stages that are made with it. If one of them is its parent, that is meant.
     """
     if (kind := stage.parent) is None:
         return (stage,)
     size = sizes.get(kind.size_name())
+    siblings = [one for one in beside if type(one) is kind and size in (None, vars(one).get(kind.size_name()))]
+    if len(siblings) > 1:
+        raise InputError(f"{stage.name} could start from any of several outputs. Choose one with --{kind.size_name()}")
+    if siblings:
+        return (*chain_to(dataset, siblings[0], sizes, (), beside), stage)
     asked = kind(**{kind.size_name(): size}) if size is not None else defaults[-1] if defaults else None
     found = _choose([dataset], kind, asked.output if asked else None, is_required=True, option=kind.size_name())
     *above, parent = found.lineage.chain if found else (*defaults[:-1], asked or kind())
-    return (*chain_to(dataset, parent, sizes, tuple(above)), stage)
+    return (*chain_to(dataset, parent, sizes, tuple(above), beside), stage)
 
 
 def _choose(

@@ -1,25 +1,19 @@
 """Whether an output is still what its source and its settings would give. Nothing here writes."""
 
 import logging
-from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import zip_longest
 from pathlib import Path
 
 from pcprep.advice import command, for_caller
 from pcprep.cache import published_outputs
-from pcprep.engine.plan import tasks_of
-from pcprep.engine.task import Task
 from pcprep.errors import PcprepError
 from pcprep.output import Output
 from pcprep.sources.record import Source, find_source
 from pcprep.sources.scan import changes
-from pcprep.stage import steps_of
-from pcprep.store.manifest import Shard, as_read, find_manifest
+from pcprep.store.manifest import find_manifest
 from pcprep.store.places import Location, place_of
 from pcprep.store.shards import damaged, incomplete_shards
-from pcprep.threads import run_in_threads, usable_cores
 
 log = logging.getLogger(__name__)
 
@@ -80,28 +74,17 @@ class Freshness:
         return f"{name} has changed" if is_changed else self._parent_changed(Output(self.dataset / name, parent))
 
     def _mended_since(self, output: Output) -> str | None:
-        """Make an earlier release's output again, in memory, to see whether a mend since then concerns its files."""
-        source, lineage, manifest = self.source, output.lineage, output.manifest
+        """Whether a reader or a stage that has been mended since an output was made gives other arrays for it."""
+        source, lineage = self.source, output.lineage
         if not (
             lineage.is_outdated and lineage.is_known and source and source.is_present and source.container.exists()
         ):
             return None
+        from pcprep.engine.build import would_make
+
         note = f"Checking {output.path}, which an earlier release made. To spare this, run: {rebuild_command(output)}"
         log.info("%s", for_caller(note))
-        steps = steps_of(lineage.chain)
-
-        def is_same(pair: tuple[Task, Shard | None]) -> bool:
-            task, stored = pair
-            now, _ = task.describe(task.compute(steps, {})[steps[-1]])
-            if stored is None:
-                return not now.ids
-            arrays = {name: as_read(now.arrays[name]) for name in stored.arrays if name in now.arrays}
-            return (now.ids, arrays) == (stored.ids, {name: as_read(spec) for name, spec in stored.arrays.items()})
-
-        groups = [*(shard.owners for shard in manifest.all_shards), *([one] for one in manifest.skipped)]
-        pairs = zip_longest(tasks_of(source, groups), manifest.all_shards)
-        with closing(run_in_threads(is_same, pairs, usable_cores())) as verdicts:
-            return None if all(verdicts) else "this release of pcprep prepares some of its files differently"
+        return None if would_make(source, output) else "this release of pcprep prepares some of its files differently"
 
 
 def rebuild_command(output: Output) -> str:

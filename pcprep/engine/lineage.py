@@ -11,10 +11,10 @@ import numpy as np
 from pcprep import formats
 from pcprep.engine.execute import execute
 from pcprep.errors import PcprepError, ShapeError
+from pcprep.fields import Up
 from pcprep.formats.memory import as_shape
 from pcprep.items import Items
 from pcprep.kernels.frame import z_up
-from pcprep.parameters import Up
 from pcprep.settings import from_table
 from pcprep.shape import Shape
 from pcprep.stage import Chain, Context, Stage, steps_of

@@ -18,10 +18,9 @@ import numpy as np
 
 from pcprep.engine.execute import execute
 from pcprep.errors import DamagedError, InputError, PcprepError, ShapeError
-from pcprep.fields import LABEL, Schema
+from pcprep.fields import LABEL, Schema, Up
 from pcprep.items import Items
 from pcprep.kernels.frame import z_up
-from pcprep.parameters import Up
 from pcprep.shape import Shape
 from pcprep.sources.files import DamagedFileError, File, read_file, read_shape
 from pcprep.stage import Chain, Context

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from pcprep.errors import InputError, ShapeError
+from pcprep.fields import Up
 from pcprep.formats.holes import without_holes
 from pcprep.formats.limits import require_within_limit
 from pcprep.formats.names import check_columns
 from pcprep.formats.writable import require_writable
-from pcprep.parameters import Up
 from pcprep.shape import Shape
 from pcprep.store.atomic import replacing
 

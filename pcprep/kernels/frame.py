@@ -7,8 +7,7 @@ from typing import get_args
 import numpy as np
 
 from pcprep.errors import InputError
-from pcprep.fields import field_of
-from pcprep.parameters import Up
+from pcprep.fields import Up, field_of
 from pcprep.shape import Shape
 
 # For each up axis, the source's axes that become x, y and z. Each is a rotation, so nothing is mirrored.

@@ -13,8 +13,9 @@ import msgspec
 from pcprep.advice import option_words
 from pcprep.cache import ARRAYS, SOURCE, SPARE
 from pcprep.errors import DamagedError, InputError
+from pcprep.fields import Up
 from pcprep.formats import suffix_of, up_of
-from pcprep.parameters import Reading, Up
+from pcprep.parameters import Reading
 from pcprep.sources.catalogue import CATALOGUE
 from pcprep.sources.files import File, identity_of, list_files, read_file
 from pcprep.sources.layouts import Entry

@@ -64,3 +64,8 @@ def test_taking_points_takes_their_attributes_and_the_faces_that_stay_whole():
     assert (taken.attributes["segment"].tolist(), taken.faces.tolist()) == ([3, 2, 1], [[2, 1, 0]])
     assert taken.face_attributes["shade"].tolist() == [0.2]
     assert shape.take(np.arange(4) > 1).points.tolist() == [[0, 0, 1], [0, 0, 0]]
+
+
+def test_a_stage_starts_from_the_parent_that_is_made_with_it(prepared):
+    voxels, points = pcprep.open_dataset(prepared).make(pcprep.Voxelize(4), pcprep.Resample(64, seed=1))
+    assert voxels.manifest.parent_digest == points.digest

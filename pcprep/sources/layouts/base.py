@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pcprep.errors import InputError
+from pcprep.fields import Up
 from pcprep.formats import stem_of
-from pcprep.parameters import Reading, Up
+from pcprep.parameters import Reading
 from pcprep.sources.tree import Tree
 
 SPLITS = ("train", "val", "test")

@@ -13,6 +13,7 @@ import pytest
 from pcprep import Dataset, open_shards
 from pcprep.engine import build, task
 from pcprep.errors import ShapeError
+from pcprep.sources import files
 from pcprep.store.manifest import load_manifest
 from tests.datasets import (
     box_off,
@@ -167,7 +168,7 @@ def test_a_recipe_reads_the_points_once_for_all_stages(cli, prepared, monkeypatc
 def test_a_recipe_parses_each_file_once(cli, prepared, monkeypatch, kept_bytes):
     Path("recipe.toml").write_text('source.path = "shapes"\nresample.points = 128\nfps.npoint = 32\nvoxelize.grid = 8')
     monkeypatch.setattr(task, "_KEPT_FILE_BYTES", kept_bytes)
-    monkeypatch.setattr(task.formats, "parse", parse := Mock(wraps=task.formats.parse))
+    monkeypatch.setattr(files, "parse", parse := Mock(wraps=files.parse))
     cli("run recipe.toml --cache anew")
     assert sorted(call.args[1] for call in parse.call_args_list) == sorted(mesh_files())
     assert digests(Path("anew/shapes")) == digests(prepared)

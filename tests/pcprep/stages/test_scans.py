@@ -54,7 +54,7 @@ def test_a_mended_reader_is_run_again_on_what_it_refused(cli, monkeypatch):
     cli("import scans")
     assert "1 bad file skipped" in cli("resample --points 16 --skip-bad")
     monkeypatch.setitem(formats.VERSIONS, ".off", 99)
-    monkeypatch.setattr(formats, "parse", lambda *_: pcprep.Shape(cloud(0)))
+    monkeypatch.setattr("pcprep.sources.files.parse", lambda *_: pcprep.Shape(cloud(0)))
     assert json.loads(cli("status --json"))[1]["state"] == "stale"
     assert "2 shapes" in cli("resample --points 16")
 
