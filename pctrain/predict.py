@@ -14,10 +14,11 @@ from torch import Tensor
 
 import pcprep
 from pcprep import InputError, Items, Lineage, PcprepError, Reading, ShapeError
-from pcprep.toolkit import counted, for_caller, printable, progress_bar, run_in_threads, usable_cores
+from pcprep.toolkit import counted, for_caller, printable, run_in_threads, usable_cores
 from pctrain.data import batches_of
 from pctrain.data.tables import Batch
 from pctrain.features import fields_of
+from pctrain.ranks import ALONE
 from pctrain.run import Run
 
 log = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ class Predictor:
                 self.failures[name] = getattr(error, "strerror", None) or str(error).removeprefix(f"{name}: ")
                 return None
 
-        with progress_bar("predict", len(shapes), " shapes") as bar:
+        with ALONE.progress_bar("predict", len(shapes), quiet=len(shapes) <= _SHAPES_AT_A_TIME) as bar:
             for start in range(0, len(shapes), _SHAPES_AT_A_TIME):
                 numbers = range(len(shapes))[start : start + _SHAPES_AT_A_TIME]
                 prepared = zip(numbers, run_in_threads(attempt, numbers, usable_cores()), strict=True)
