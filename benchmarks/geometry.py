@@ -23,7 +23,7 @@ def run(data: Path) -> Iterator[Row]:
     """Clouds are sampled from the chair of median size."""
     files = sorted((data / "ModelNet10").glob("chair/*/*.off"), key=lambda file: (file.stat().st_size, file.name))
     chair = read(files[len(files) // 2])
-    cloud = resample(chair, 1_000_000, seed=0).points
+    cloud = resample(chair, 1_000_000, seed=0).cloud.points
     for size in (1024, 10_000):
         for threads in sorted({1, usable_cores()}):
             yield normals(cloud[:size], threads)

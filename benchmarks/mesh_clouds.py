@@ -11,4 +11,4 @@ from pcprep.kernels.sampling import resample
 def mesh_clouds(data: Path, size: int, meshes: int) -> np.ndarray:
     """(meshes, size, 3): points in the unit sphere, from the first mesh of each ModelNet10 class in turn."""
     folders = sorted((data / "ModelNet10").glob("*/train"))[:meshes]
-    return np.stack([resample(read(min(folder.glob("*.off"))), size, seed=0).points for folder in folders])
+    return np.stack([resample(read(min(folder.glob("*.off"))), size, seed=0).cloud.points for folder in folders])

@@ -59,7 +59,7 @@ def _surface(files: list[Path], size: str, grid: int) -> Row:
 
 
 def _points(files: list[Path], grid: int) -> Row:
-    clouds = [resample(read(file), POINTS, seed=0).points for file in files]
+    clouds = [resample(read(file), POINTS, seed=0).cloud.points for file in files]
     theirs = [open3d.geometry.PointCloud(open3d.utility.Vector3dVector(cloud)) for cloud in clouds]
     create = open3d.geometry.VoxelGrid.create_from_point_cloud_within_bounds
     return _compare(

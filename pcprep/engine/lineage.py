@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -60,7 +61,7 @@ class Lineage:
         """Whether all its stages are registered in this process."""
         return self.settings.keys() <= STAGES.keys()
 
-    @property
+    @cached_property
     def chain(self) -> Chain:
         if unknown := [name for name in self.settings if name not in STAGES]:
             raise PcprepError(f"the stage {unknown[0]!r} is not registered. Import the module that registers it")

@@ -33,7 +33,7 @@ _FLAGS_BYTE = 15
 _UNCHUNKED = b"\1\0"
 _BLOCK_POINTS = 1 << 20
 # The threads of lazrs do not survive a fork, and a child that asked for them would wait for ever.
-_PROCESS_WITH_THREADS = os.getpid()
+PROCESS_WITH_THREADS = os.getpid()
 
 
 def parse(data: bytes, wanted: Wanted = None) -> Shape:
@@ -69,7 +69,7 @@ def _decompress(
     """
     settings = header.vlrs[header.vlrs.index("LasZipVlr")].record_data
     chunks = _checked_chunks(data, header, settings)
-    threads = len(chunks) > 1 and max(chunks) <= _BLOCK_POINTS and os.getpid() == _PROCESS_WITH_THREADS
+    threads = len(chunks) > 1 and max(chunks) <= _BLOCK_POINTS and os.getpid() == PROCESS_WITH_THREADS
     layers = _XYZ_AND_FLAGS
     for name, places in sources.items():
         is_own_layer = name in _LAYER_OF and header.point_format.dimensions[places[0]].is_standard

@@ -25,7 +25,7 @@ def parse(data: bytes, wanted: Wanted = None, names: Sequence[str] = ()) -> Shap
 
 
 def parse_table_row(data: bytes, wanted: Wanted = None, names: Sequence[str] = ()) -> Shape:
-    """Read a cloud that was repacked from an HDF5 table. Older caches hold its named normals as columns 4 to 6."""
+    """Read a cloud that was repacked from an HDF5 table. The table's `normal` array is its columns 4 to 6."""
     array = view_array(data)
     return cloud_from_array(array, ("x", "y", "z", "nx", "ny", "nz") if array.shape[1:] == (6,) else (), wanted)
 

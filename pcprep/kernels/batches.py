@@ -63,6 +63,16 @@ def as_integer(value: Any, name: str, least: int) -> int:
     return int(value)
 
 
+def as_counts(counts: Any, batch: int, size: int) -> np.ndarray:
+    counts = np.atleast_1d(counts.cpu().numpy() if is_tensor(counts) else counts)
+    if counts.shape != (batch,) or counts.dtype.kind not in "iu":
+        raise InputError(f"counts must be {batch} integers, one a cloud, not {counts.dtype} of {counts.shape}")
+    wrong = counts[(counts < 1) | (counts > size)]
+    if len(wrong):
+        raise InputError(f"counts must be from 1 to {size:,}, the clouds' length, but one is {wrong[0]:,}")
+    return counts.astype(np.int32)
+
+
 def as_batch(points: Any) -> Any:
     return points if points.ndim == 3 else points[None]
 

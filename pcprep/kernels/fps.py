@@ -7,6 +7,7 @@ import numpy as np
 from pcprep.errors import InputError
 from pcprep.kernels.batches import (
     as_batch,
+    as_counts,
     as_float32,
     as_integer,
     beside,
@@ -60,7 +61,7 @@ def farthest_point_sample(
     npoint, start = as_integer(npoint, "npoint", least=0), as_integer(start, "start", least=0)
     if npoint > size:
         raise InputError(f"cannot pick {npoint:,} points from a cloud of {size:,}; lower npoint")
-    lengths = np.array([size] * batch, np.int32) if counts is None else _as_counts(counts, batch, size)
+    lengths = np.array([size] * batch, np.int32) if counts is None else as_counts(counts, batch, size)
     shortest = size if counts is None else int(lengths.min(initial=size))
     if npoint and start >= shortest:
         raise InputError(f"start is {start:,}, but a cloud has only {shortest:,} points")
@@ -75,16 +76,6 @@ def farthest_point_sample(
     if shortest < npoint:
         picks = _repeat_short(picks, lengths)
     return picks if points.ndim == 3 else picks[0]
-
-
-def _as_counts(counts: Any, batch: int, size: int) -> np.ndarray:
-    counts = np.atleast_1d(counts.cpu().numpy() if is_tensor(counts) else counts)
-    if counts.shape != (batch,) or counts.dtype.kind not in "iu":
-        raise InputError(f"counts must be {batch} integers, one a cloud, not {counts.dtype} of {counts.shape}")
-    wrong = counts[(counts < 1) | (counts > size)]
-    if len(wrong):
-        raise InputError(f"counts must be from 1 to {size:,}, the clouds' length, but one is {wrong[0]:,}")
-    return counts.astype(np.int32)
 
 
 def _sample_on_cpu(clouds: Any, counts: np.ndarray, npoint: int, start: int, jobs: int | None) -> Any:

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from pcprep.errors import InputError
-from pcprep.kernels.batches import as_batch, beside
+from pcprep.kernels.batches import as_batch, as_counts, beside
 from pcprep.kernels.devices import is_tensor
-from pcprep.kernels.fps import _as_counts
 
 
 def check_pair(points: Any, queries: Any, name: str) -> None:
@@ -25,7 +24,7 @@ def check_pair(points: Any, queries: Any, name: str) -> None:
 
 def checked_counts(counts: Any, points: Any) -> np.ndarray | None:
     """A caller's `counts` as (B,) int32, or None if the clouds are not padded."""
-    return None if counts is None else _as_counts(counts, *as_batch(points).shape[:2])
+    return None if counts is None else as_counts(counts, *as_batch(points).shape[:2])
 
 
 def lengths_on_host(clouds: Any, counts: np.ndarray | None) -> np.ndarray:

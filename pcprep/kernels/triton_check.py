@@ -1,17 +1,17 @@
-"""One tiny launch of each Triton kernel, checked against the CPU's answer."""
+"""One tiny launch of each Triton kernel, checked against the plain form's answer on the CPU."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
-from pcprep.kernels.ball_query import ball_query
-from pcprep.kernels.fps import farthest_point_sample
-from pcprep.kernels.knn import knn
+from pcprep.kernels import plain_torch
 
 _PICKS = 8
 _NSAMPLE = 64
 _K = 20
+
+Fill = Callable[..., None]  # `fill(*inputs, result, *settings)`, as every back end's kernels are called.
 
 
 def triton_fault(device: torch.device) -> str | None:
@@ -20,11 +20,14 @@ def triton_fault(device: torch.device) -> str | None:
         from pcprep.kernels import ball_query_triton, fps_triton, knn_triton
 
         for size in (1024, fps_triton.MAX_ON_CHIP + 1):  # One for each kernel.
-            if not _fps_agrees(fps_triton.sample_clouds, _spheres(size), device):
+            if _differs(fps_triton.sample_clouds, plain_torch.sample_clouds, device, [*_clouds(size)], (_PICKS,), 0):
                 return f"its FPS of {size:,} points differs from the CPU's"
-        if not _ball_query_agrees(ball_query_triton.query_clouds, _spheres(100), device):
+        clouds, counts = _clouds(100)
+        # The origin, and four points that lie ever farther out. The last ones' balls are empty.
+        inputs = [clouds, counts, clouds[:, :5] * torch.arange(5, device="cpu")[:, None]]
+        if _differs(ball_query_triton.query_clouds, plain_torch.query_clouds, device, inputs, (5, _NSAMPLE), 1.0):
             return "its ball query differs from the CPU's"
-        if not _knn_agrees(knn_triton.find_neighbors, _spheres(100), device):
+        if _differs(knn_triton.find_neighbors, plain_torch.find_neighbors, device, inputs, (5, _K)):
             return "its kNN differs from the CPU's"
     except Exception as error:  # noqa: BLE001  Triton runs compilers and drivers, which fail in ways of their own.
         lines = str(error).strip().splitlines() or [""]
@@ -32,43 +35,28 @@ def triton_fault(device: torch.device) -> str | None:
     return None
 
 
-def _spheres(size: int) -> np.ndarray:
-    """(2, size, 3): the origin, then points at distance 1 from it. Only rounding tells these distances apart, so a
-    fused multiply-add shows in the indices."""
+def _clouds(size: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Two clouds, of which the second is half padding, and their counts.
+
+    Each is the origin and then points at distance 1 from it. Only rounding tells these distances apart, so a fused
+    multiply-add shows in the indices.
+    """
     points = np.random.default_rng(0).normal(size=(2, size, 3))
     points /= np.linalg.norm(points, axis=2, keepdims=True)
     points[:, 0] = 0
-    return points.astype(np.float32)
+    return torch.from_numpy(points.astype(np.float32)), torch.from_numpy(np.array([size, size // 2], np.int32))
 
 
-def _fps_agrees(sample_clouds: Any, clouds: np.ndarray, device: torch.device) -> bool:
-    counts = _counts(clouds)
-    expected = farthest_point_sample(clouds, _PICKS, counts=counts)
-    return _gives(expected, sample_clouds, [clouds, counts], device, 0)
-
-
-def _ball_query_agrees(query_clouds: Any, clouds: np.ndarray, device: torch.device) -> bool:
-    counts, centers = _counts(clouds), _queries(clouds)
-    expected = ball_query(clouds, centers, 1.0, _NSAMPLE, counts=counts)
-    return _gives(expected, query_clouds, [clouds, counts, centers], device, 1.0)
-
-
-def _knn_agrees(find_neighbors: Any, clouds: np.ndarray, device: torch.device) -> bool:
-    counts, queries = _counts(clouds), _queries(clouds)
-    return _gives(knn(clouds, queries, _K, counts=counts), find_neighbors, [clouds, counts, queries], device)
-
-
-def _counts(clouds: np.ndarray) -> np.ndarray:
-    return np.array([clouds.shape[1], clouds.shape[1] // 2], np.int32)
-
-
-def _queries(clouds: np.ndarray) -> np.ndarray:
-    """The origin, and four points that lie ever farther out. The last ones' balls are empty."""
-    return clouds[:, :5] * np.arange(5, dtype=np.float32)[:, None]
-
-
-def _gives(expected: np.ndarray, fill: Any, inputs: list[np.ndarray], device: torch.device, *settings: float) -> bool:
-    """Whether `fill(*inputs, result, *settings)` writes `expected` on `device`."""
-    result = torch.full(expected.shape, -1, device=device)
-    fill(*(torch.from_numpy(array).to(device) for array in inputs), result, *settings)
-    return result.tolist() == expected.tolist()
+def _differs(
+    kernel: Fill,
+    plain: Fill,
+    device: torch.device,
+    inputs: list[torch.Tensor],
+    shape: tuple[int, ...],
+    *settings: float,
+) -> bool:
+    """Whether `kernel` on `device` writes other indices, `shape` for each cloud, than `plain` does on the CPU."""
+    expected, found = torch.full((2, *shape), -1, device="cpu"), torch.full((2, *shape), -1, device=device)
+    plain(*inputs, expected, *settings)
+    kernel(*(tensor.to(device) for tensor in inputs), found, *settings)
+    return found.tolist() != expected.tolist()

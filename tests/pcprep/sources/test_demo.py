@@ -44,7 +44,7 @@ def test_every_shape_stands_on_the_floor(shapes):
 
 
 def test_the_classes_can_be_learnt_but_overlap(shapes):
-    grids = np.stack([voxelize(resample(shape, 1024, 0).points, 8).ravel() for shape in shapes.values()])
+    grids = np.stack([voxelize(resample(shape, 1024, 0).cloud.points, 8).ravel() for shape in shapes.values()])
     labels, splits, _ = np.array([name.split("/") for name in shapes]).T
     train = splits == "train"
     nearest = [np.abs(grids[train] - grid).sum(axis=1).argmin() for grid in grids[~train]]
