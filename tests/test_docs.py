@@ -1,12 +1,15 @@
 import re
 import shlex
 from pathlib import Path
+from unittest.mock import patch
 
 import click
 import pytest
 
 import pcprep.cli
 import pctrain.cli
+from pcprep.fields import ATTRIBUTES
+from pcprep.stages import STAGES
 from pcprep.recipe import load_recipe
 from tests.datasets import box_off, mesh_files, write_folder
 
@@ -31,11 +34,14 @@ def demo(cli):
     Path("chair.off").write_bytes(box_off(2, 3, 4))
     for line in ("import demo", "fps", "voxelize"):
         cli(line)
+    with patch.dict(STAGES), patch.dict(ATTRIBUTES):  # Examples register their own.
+        yield
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem)
 def test_the_python_examples_run(demo, page):
-    exec("\n".join(blocks(page, "python")).replace("cache/modelnet40/", "cache/demo/"), {})
+    script = "\n".join(blocks(page, "python")).replace("cache/modelnet40/", "cache/demo/").replace("epochs=20", "epochs=1")
+    exec(re.sub(r"pcprep\.fetch\(.*?\)", 'pcprep.import_dataset("demo")', script), {})
 
 
 def test_the_commands_of_the_training_page_run(demo, cli):

@@ -78,7 +78,12 @@ def test_a_kernel_with_a_wrong_answer_is_not_used(sound_triton, monkeypatch, cap
 
 
 def test_the_check_sees_a_difference_in_rounding(sound_triton, monkeypatch):
-    monkeypatch.setattr(plain_torch, "_squared_distance", lambda a, b: (a - b).double().square().sum(0).float())
+    def with_other_rounding(*arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(plain_torch, "_squared_distance", lambda a, b: (a - b).double().square().sum(0).float())
+            plain_torch.sample_clouds(*arguments)
+
+    monkeypatch.setattr(fps_triton, "sample_clouds", with_other_rounding)
     assert "differs" in triton_fault(torch.device("cpu"))
 
 
