@@ -16,6 +16,7 @@ from pctrain.run import Feature
 DERIVED = ("size", "height")
 """Both are worked out from the field `scale`, which is a shape's radius in the source's units."""
 _LEAST_RELATIVE_STD = 1e-6  # A channel that varies less is constant but for the rounding of float32.
+_LEAST_SIZE_STD = 1e-4  # Likewise for `size`, whose mean is about 0 where all shapes come scaled to the unit sphere.
 
 
 def choose_features(names: Sequence[str], schema: Schema, where: object) -> list[Feature]:
@@ -76,7 +77,8 @@ class Encoder:
         total = counts.sum(0).clamp_min(1)
         mean = (counts * means).sum(0) / total
         std = ((squares + counts * (means - mean).square()).sum(0) / total).sqrt()
-        std = std.where(std > _LEAST_RELATIVE_STD * mean.abs(), 1.0)
+        floor = torch.tensor([_LEAST_SIZE_STD * (one.name == "size") for one in values for _ in range(one.width)])
+        std = std.where(std > _LEAST_RELATIVE_STD * mean.abs() + floor, 1.0)
         parts = zip(values, torch.stack([mean, std]).split([one.width for one in values], 1), strict=True)
         found = {one: replace(one, mean=tuple(part[0].tolist()), std=tuple(part[1].tolist())) for one, part in parts}
         return [found.get(one, one) for one in self.features]
@@ -85,7 +87,7 @@ class Encoder:
         """Return a feature as float32. A value that is missing (NaN) or infinite becomes the mean."""
         raw = self._raw(feature, batch)
         if feature.is_vector:
-            return raw.float()
+            return raw.float().nan_to_num(0, 0, 0)
         mean, std = self.statistics[feature.name]
         return ((raw - mean) / std).float().nan_to_num(0, 0, 0)
 

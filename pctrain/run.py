@@ -179,10 +179,11 @@ def new_folder(out: PathLike | None, model: str) -> Path:
                 f"{folder} is not empty, and a new run never overwrites an old one. Choose another --out{resume}"
             )
         return folder
+    Path("runs").mkdir(exist_ok=True)
     for number in count(1):
         folder = Path("runs", f"{model}-{number}")
         try:
-            folder.mkdir(parents=True)
+            folder.mkdir()
         except FileExistsError:
             continue
         break

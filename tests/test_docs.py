@@ -9,8 +9,8 @@ import pytest
 import pcprep.cli
 import pctrain.cli
 from pcprep.fields import ATTRIBUTES
-from pcprep.stages import STAGES
 from pcprep.recipe import load_recipe
+from pcprep.stages import STAGES
 from tests.datasets import box_off, mesh_files, write_folder
 
 ROOT = Path(__file__).parents[1]
@@ -40,7 +40,9 @@ def demo(cli):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem)
 def test_the_python_examples_run(demo, page):
-    script = "\n".join(blocks(page, "python")).replace("cache/modelnet40/", "cache/demo/").replace("epochs=20", "epochs=1")
+    script = (
+        "\n".join(blocks(page, "python")).replace("cache/modelnet40/", "cache/demo/").replace("epochs=20", "epochs=1")
+    )
     exec(re.sub(r"pcprep\.fetch\(.*?\)", 'pcprep.import_dataset("demo")', script), {})
 
 

@@ -14,6 +14,7 @@ from pcprep.shape import Shape
 
 def as_shape(given: Any, columns: str | None = None) -> Shape:
     """Return a `Shape`, an array or a tensor as a shape without holes. An array is read as a `.npy` file is."""
+    from pcprep.formats.attributes import attributes_of
     from pcprep.formats.npy import cloud_from_array
 
     if not isinstance(given, Shape):
@@ -25,6 +26,8 @@ def as_shape(given: Any, columns: str | None = None) -> Shape:
         for name, array in attributes.items():
             if array.ndim not in (1, 2) or len(array) != len(points):
                 raise ShapeError(f"it has {len(points):,} points, but {name} has the shape {array.shape}")
+        if "colors" in attributes:  # They may run to 255, as a file's do.
+            attributes |= attributes_of({"colors": attributes["colors"]})[0]
         faces = None if given.faces is None else _as_array(given.faces)
         shape = replace(given, points=points.astype(np.float64, copy=False), faces=faces, attributes=attributes)
     if len(shape.points) == 0:

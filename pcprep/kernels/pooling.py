@@ -73,7 +73,9 @@ def _members(points: np.ndarray, cells: np.ndarray, grid: int) -> tuple[np.ndarr
 
 
 def _mean(slots: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
-    return np.bincount(slots, values, size) / np.bincount(slots, minlength=size)
+    known = ~np.isnan(values)
+    with np.errstate(invalid="ignore"):  # The mean is missing where every value is.
+        return np.bincount(slots[known], values[known], size) / np.bincount(slots[known], minlength=size)
 
 
 def _majority(slots: np.ndarray, classes: np.ndarray, size: int) -> np.ndarray:

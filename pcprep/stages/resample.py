@@ -112,7 +112,8 @@ class _Clouds:
             self.buffers = {name: self.buffers[name].astype(one.dtype, copy=False) for name, one in self.fields.items()}
         for one, array in given.items():
             if one.name in self.buffers:
-                self.buffers[one.name][self.size :][: len(array)] = array.clip(-1) if one.kind == "class" else array
+                rows = self.buffers[one.name][self.size :][: len(array)]
+                rows[:] = array.astype(np.int64).clip(-1) if one.kind == "class" else array
         self.size += len(cloud.points)
         return list(fields)[1:]
 

@@ -50,7 +50,7 @@ class ShardLoader:
     def __init__(
         self,
         path: Location | Output | Shards,
-        split: str = "train",
+        split: str | None = None,
         batch_size: int = 32,
         seed: int = 0,
         *,
@@ -75,7 +75,7 @@ class ShardLoader:
             raise InputError(f"rank must be below ranks, which is {ranks}, not {rank}")
         self.shards = open_split(path, split)
         self.seed, self.augmentation, self.sparse = seed, augmentation, sparse
-        self.shuffle = split == "train" if shuffle is None else shuffle
+        self.shuffle = self.shards.split == "train" if shuffle is None else shuffle
         self.indices = np.arange(len(self.shards))
         if subset is not None:
             self.indices = self.indices[subset]
@@ -227,8 +227,9 @@ def batches_of(
         yield {name: send(value, device) for name, value in batch.items()}
 
 
-def open_split(data: Location | Output | Shards, split: str) -> Shards:
-    """Return a split of an output. One that is open already stays with its version."""
+def open_split(data: Location | Output | Shards, split: str | None) -> Shards:
+    """Return a split of an output: by default train. One that is open already stays with its version and split."""
+    split = split or (data.split if isinstance(data, Shards) else "train")
     return Shards(data.path, data.manifest, split) if isinstance(data, Output | Shards) else open_shards(data, split)
 
 

@@ -24,7 +24,7 @@ class PygDataset(geometric.Dataset):  # type: ignore[name-defined]
     """
 
     def __init__(
-        self, path: Location | Output | Shards, split: str = "train", transform: Callable[[Any], Any] | None = None
+        self, path: Location | Output | Shards, split: str | None = None, transform: Callable[[Any], Any] | None = None
     ) -> None:
         super().__init__(transform=transform)
         self.shards = open_split(path, split)

@@ -41,9 +41,10 @@ def build_model(
 ) -> "nn.Module":
     """Return a model with fresh weights, which gives (B, num_classes) logits.
 
-    Point models take (B, N, 3), and voxel models (B, grid, grid, grid). `normals` adds three channels, and `features`
-    that many more. `settings` are the model's own.
+    Point models take (B, N, 3), and voxel models (B, grid, grid, grid). `normals` adds three channels to points,
+    and `features` that many to either. `settings` are the model's own.
     """
     model = architecture_of(name)
+    normals = normals and model.takes == "points"
     channels = (3 if model.takes == "points" else 1) + 3 * normals + features
     return model(**divide(settings, model)[0]).build(num_classes, Inputs(channels, 1 + normals, grid))
