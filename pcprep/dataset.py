@@ -218,8 +218,9 @@ class Dataset:
             if not clouds or (not tells and freshness.source and freshness.source.is_present):
                 clouds.append(self._points(points, work))
             npoint = min(USUAL_NPOINT, max(one.longest for one in clouds))
+        stage = Fps(npoint)
         enough = [one for one in clouds if one.manifest.stage == Fps.name and (one.schema.npoint or 0) >= npoint]
-        sample, *_ = enough or self._make([Fps(npoint)], work | {"points": points})
+        sample, *_ = enough or self._make([stage], work | {"points": points})
         results.info("%s", export(sample, id, npoint, target))
         return target
 
@@ -232,7 +233,7 @@ class Dataset:
 
 def open_dataset(path: PathLike = "cache", name: str | None = None) -> Dataset:
     """Return the dataset in a folder such as `cache/demo` or, in a cache, the only one or that with `name`."""
-    folder = Path(path)
+    folder = Path(path).expanduser()
     return Dataset(folder if name is None and is_dataset(folder) else choose_dataset(folder, name))
 
 
@@ -241,7 +242,7 @@ def fetch(name: str, cache: PathLike = "cache", **options: Any) -> Dataset:
     from pcprep.sources import fetch as fetching
 
     look_up(name)
-    found = fetching.fetch(name, dataset_folder(Path(cache), name), Fetch(**divide(options, Fetch)[0]))
+    found = fetching.fetch(name, dataset_folder(Path(cache).expanduser(), name), Fetch(**divide(options, Fetch)[0]))
     results.info("%s", found)
     return Dataset(found.source.dataset)
 
@@ -254,7 +255,7 @@ def import_dataset(path: PathLike, cache: PathLike = "cache", name: str | None =
     from pcprep.sources.register import import_source
 
     reading = Reading(**divide(options, Reading)[0])
-    found = import_source(Path(path).expanduser(), Path(cache), name, reading, remember=True)
+    found = import_source(Path(path).expanduser(), Path(cache).expanduser(), name, reading, remember=True)
     results.info("%s\n\n%s", found.table, found)
     return Dataset(found.source.dataset)
 
@@ -290,7 +291,7 @@ def from_arrays(
     from pcprep.sources.arrays import import_arrays
 
     reading = Reading(up=up, test_fraction=test_fraction, seed=seed, columns=columns or None)
-    found = import_arrays(dataset_folder(Path(cache), name), clouds, labels, splits, classes, ids, reading)
+    found = import_arrays(dataset_folder(Path(cache).expanduser(), name), clouds, labels, splits, classes, ids, reading)
     results.info("%s\n\n%s", found.table, found)
     return Dataset(found.source.dataset)
 
@@ -310,9 +311,9 @@ def run(recipe: PathLike | Recipe, cache: PathLike = "cache", **options: Any) ->
         require_enough(chain)
     if origin.path is None:
         download = Fetch(origin.url, origin.sha256, origin.archive)
-        found = fetching.fetch(str(origin.fetch), dataset_folder(Path(cache), recipe.dataset), download)
+        found = fetching.fetch(str(origin.fetch), dataset_folder(Path(cache).expanduser(), recipe.dataset), download)
     else:
-        found = import_source(Path(origin.path), Path(cache), origin.name, origin.reading)
+        found = import_source(Path(origin.path), Path(cache).expanduser(), origin.name, origin.reading)
     results.info("%s", found)
     with locked(folder := found.source.dataset):
         source = load_source(folder)

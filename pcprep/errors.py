@@ -18,5 +18,9 @@ class ShapeError(InputError):
     """One file or shape cannot be used. Whoever knows its name puts that in front of the cause."""
 
 
+class MissingLibraryError(PcprepError, ImportError):
+    """The job needs an optional library that is not installed."""
+
+
 class DamagedError(PcprepError):
     """A file of a cache or a run is missing, or is not what was written."""

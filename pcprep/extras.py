@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from pcprep.errors import PcprepError
+from pcprep.errors import MissingLibraryError
 
 
 def optional(module: str) -> Any:
@@ -12,4 +12,4 @@ def optional(module: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise PcprepError(f"this needs {library} ({error}). Install it with: pip install {library}") from None
+        raise MissingLibraryError(f"this needs {library} ({error}). Install it with: pip install {library}") from None

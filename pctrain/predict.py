@@ -61,7 +61,7 @@ class Predictor:
             name = str(shapes[number]) if _is_path(shapes[number]) else f"shape {number}"
             try:
                 return self.prepare(shapes[number])
-            except (InputError, OSError) as error:
+            except (InputError, OSError, ImportError) as error:
                 self.failures[name] = getattr(error, "strerror", None) or str(error).removeprefix(f"{name}: ")
                 return None
 

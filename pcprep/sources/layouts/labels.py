@@ -34,6 +34,8 @@ class Labels(Layout):
         itself = [path for path, file in tree.files.items() if file.size == len(data) and tree.read(path) == data]
         paths = sorted(path for path in tree.all_but(itself) if path.lower().endswith(SUFFIXES))
         rows, without_file = _match(table.rows, paths, name)
+        group_of = _spellings([row.group for row in rows.values()])
+        rows = {path: row._replace(group=group_of[row.group]) for path, row in rows.items()}
         splits = _splits(rows, name)
         _require_whole_groups(rows, splits, name)
         class_of = _spellings([row.class_name for row in rows.values()])

@@ -64,6 +64,7 @@ def test_a_table_is_read_however_it_was_saved(cli, table):
         (CLEAN.replace("test", "2"), "line 3: the split '2' is not one of"),
         (CLEAN.replace("bed", "bed, double"), "line 3: it has 4 cells"),
         (CLEAN.replace("bed", '"bed'), "line 3: its quotes are not paired"),
+        ("file,class,split,group\none,a,train,Hall\ntwo,b,test,hall\n", "line 3: the group 'hall' is in test"),
         ("file,class,split,group\none,a,train,g\ntwo,b,test,g\n", "line 3: the group 'g' is in test, and on line 2"),
     ],
 )

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 import pcprep
 from pcprep.fields import ATTRIBUTES
+from pcprep.formats.memory import as_shape
 from pctrain import Augmentation, ShardLoader
 from pctrain.data import batches_of
 from tests.stand_in import stand_in_gpu
@@ -159,3 +160,24 @@ def test_voxels_in_memory_are_batched_with_every_view(scans):
     assert torch.cat([batch["index"] for batch in batches]).tolist() == np.arange(6).repeat(2).tolist()
     colors = torch.cat([batch["voxels"].dense("colors") for batch in batches])
     np.testing.assert_array_equal(colors.unflatten(0, (6, 2)), output.open()[:]["colors"])
+
+
+def test_open_shards_keep_their_split(tmp_path):
+    data = pcprep.from_arrays(
+        [scan(n, 16) for n in range(5)], [0] * 5, cache=tmp_path, splits=["train"] * 2 + ["test"] * 3
+    )
+    loader = ShardLoader(pcprep.open_shards(data.resample(8).path, "test"))
+    assert [batch["index"].tolist() for batch in loader] == [[0, 1, 2]]
+
+
+def test_colours_in_memory_are_scaled_as_those_of_a_file():
+    shape = pcprep.Shape(np.eye(3), attributes={"colors": np.eye(3, dtype=np.uint8) * 255})
+    np.testing.assert_allclose(as_shape(shape).attributes["colors"], np.eye(3))
+
+
+def test_a_missing_value_leaves_the_mean_of_its_cell(tmp_path):
+    shape = pcprep.Shape(scan(0, 64).points, attributes={"intensity": np.resize([np.nan, 2, 2, 2], 64)})
+    data = pcprep.from_arrays([shape], [0], cache=tmp_path, splits="train")
+    data.resample(64)
+    (batch,) = ShardLoader(data.voxelize(2), sparse=True)
+    assert set(batch["voxels"].attributes["intensity"].tolist()) == {2}
