@@ -17,12 +17,16 @@ MAX_POINTS = 2**29  # The kernels address a cloud's 3 N coordinates in int32.
 _INTEGERS = (int, np.integer)
 
 
-def checked_points(points: Any, name: str) -> Any:
-    """`points` as an array or a tensor of real numbers, (N, 3) or (B, N, 3), in their own type."""
+def checked_points(points: Any, name: str, *, any_width: bool = False) -> Any:
+    """Return `points` as an array or a tensor of real numbers, (N, 3) or (B, N, 3), in their own type.
+
+    With `any_width`, a row may have any number of features from 1 up.
+    """
     if not is_tensor(points):
         points = np.asarray(points)
-    if points.ndim not in (2, 3) or points.shape[-1] != 3:
-        raise InputError(f"{name} must have the shape (N, 3) or (B, N, 3), not {tuple(points.shape)}")
+    if points.ndim not in (2, 3) or not (points.shape[-1] > 0 if any_width else points.shape[-1] == 3):
+        width = "C" if any_width else 3
+        raise InputError(f"{name} must have the shape (N, {width}) or (B, N, {width}), not {tuple(points.shape)}")
     if points.shape[-2] > MAX_POINTS:
         raise InputError(f"{name} has {points.shape[-2]:,} points in a cloud; the limit is {MAX_POINTS:,}")
     if points.is_complex() if is_tensor(points) else points.dtype.kind not in "fiu":

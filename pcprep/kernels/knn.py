@@ -6,7 +6,7 @@ import numpy as np
 
 from pcprep.errors import InputError
 from pcprep.kernels import knn_cpu, knn_features
-from pcprep.kernels.batches import MAX_POINTS, as_batch, as_float32, as_integer, in_kind, read_only, share_out
+from pcprep.kernels.batches import as_batch, as_float32, as_integer, checked_points, in_kind, read_only, share_out
 from pcprep.kernels.devices import backend_for, is_tensor
 from pcprep.kernels.origin import about_origin, is_wide
 from pcprep.kernels.queries import check_pair, checked_counts, lengths_on_device, lengths_on_host
@@ -46,7 +46,8 @@ def knn(
         array([[0, 2],
                [1, 2]])
     """
-    points, queries = _checked_rows(points, "points"), _checked_rows(queries, "queries")
+    points = checked_points(points, "points", any_width=True)
+    queries = checked_points(queries, "queries", any_width=True)
     check_pair(points, queries, "queries")
     k, counts = as_integer(k, "k", least=1), checked_counts(counts, points)
     if k > points.shape[-2]:
@@ -62,18 +63,6 @@ def knn(
     else:
         neighbors = _find_on_device(as_batch(points), counts, as_batch(queries), k)
     return neighbors if points.ndim == 3 else neighbors[0]
-
-
-def _checked_rows(rows: Any, name: str) -> Any:
-    """`rows` as an array or a tensor of real numbers, (N, C) or (B, N, C), in their own type."""
-    rows = rows if is_tensor(rows) else np.asarray(rows)
-    if rows.ndim not in (2, 3) or rows.shape[-1] == 0:
-        raise InputError(f"{name} must have the shape (N, C) or (B, N, C), not {tuple(rows.shape)}")
-    if rows.shape[-2] > MAX_POINTS:
-        raise InputError(f"{name} has {rows.shape[-2]:,} points in a cloud; the limit is {MAX_POINTS:,}")
-    if rows.is_complex() if is_tensor(rows) else rows.dtype.kind not in "fiu":
-        raise InputError(f"{name} must hold real numbers, not {rows.dtype}")
-    return rows
 
 
 def _about_first_row(features: Any, queries: Any) -> tuple[Any, Any]:
