@@ -110,7 +110,7 @@ class Dataset:
         return self._make(stages, options, results)
 
     def _make(self, stages: Sequence[Stage], options: dict[str, Any], logger: logging.Logger = log) -> list[Output]:
-        """`make`. By default its lines are notes, as befits an output that is only made on the way."""
+        """Return the output of each of `stages`, and log a line for each to `logger`."""
         from pcprep.engine.build import build
         from pcprep.engine.choose import chain_to
         from pcprep.engine.devices import require_usable

@@ -53,7 +53,7 @@ class Lineage:
 
     @property
     def settings(self) -> dict[str, dict[str, Any]]:
-        """The recipe, less the source."""
+        """Return each stage's settings, by its name."""
         return {name: table for name, table in self.recipe.items() if name != "source"}
 
     @property

@@ -149,7 +149,7 @@ def deal(source: Source, stage: Resample) -> Iterator[Task]:
 
 
 def tasks_of(source: Source, groups: Iterable[list[str]]) -> Iterator[Task]:
-    """The same for groups of ids that are given."""
+    """Return a task for each of the given groups of ids."""
     entry_of = {entry.id: entry for entry in source.entries}
     return (_task(source, [entry_of[name] for name in dict.fromkeys(group)]) for group in groups)
 

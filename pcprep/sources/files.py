@@ -53,7 +53,7 @@ class File(NamedTuple):
 
     @property
     def parts(self) -> list["File"]:
-        """Itself, and those of its buffers that are there."""
+        """Return this file, and those of its buffer files that exist."""
         return [self, *(buffer for buffer in self.buffers if buffer.size != _MISSING)]
 
     @property
