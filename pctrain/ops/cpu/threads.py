@@ -10,6 +10,7 @@ import torch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_WAKING_S = 3e-4
 
 
 def map_on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
@@ -18,6 +19,17 @@ def map_on_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
     if threads == 1 or len(items) == 1:
         return map(function, items)
     return _pool(threads).map(function, items)
+
+
+def split_on_threads(work: Callable[[slice], Result], size: int, seconds: float) -> list[Result]:
+    """Call `work` on slices that cover `range(size)`, of which the caller's thread takes the first.
+
+    `seconds` is roughly what all of it takes on one thread. Work that is shorter than waking another is not split.
+    """
+    parts = max(1, min(torch.get_num_threads(), size, int(seconds / _WAKING_S)))
+    first, *rest = (slice(size * part // parts, size * (part + 1) // parts) for part in range(parts))
+    others = _pool(torch.get_num_threads()).map(work, rest) if rest else ()
+    return [work(first), *others]
 
 
 @cache
