@@ -29,7 +29,7 @@ from pcprep.simd import LANES
 from pctrain.ops.library import implements, operator
 
 DEVICES = ("cpu",)
-"""The types of device that have kernels for all of these."""
+"""The types of device that have kernels for all of these. `list_edges` and `first_moments` run on any device."""
 WIDTH_MULTIPLE = LANES
 SAMPLE_ROWS = 251
 
@@ -142,6 +142,33 @@ def gather_rows(per_point: Tensor, per_center: Tensor, neighbors: Tensor) -> Ten
     return members.view(*neighbors.shape, width) - per_center[:, :, None]
 
 
+def plain_list_edges(neighbors: Tensor, points: int) -> tuple[Tensor, ...]:
+    """`list_edges` in plain torch. Every edge has its row, since leaving some out would make the host wait."""
+    (clouds, centers, size), rows = neighbors.shape, neighbors.numel()
+    cloud = torch.arange(clouds + 1, device=neighbors.device)
+    point = (neighbors + cloud[:-1, None, None] * points).flatten().int()
+    group = torch.arange(rows, dtype=torch.int32, device=neighbors.device) // size
+    sample = torch.arange(SAMPLE_ROWS, device=neighbors.device) * (rows - 1) // (SAMPLE_ROWS - 1)
+    return point, group, torch.ones_like(point, dtype=torch.float32), cloud * (centers * size), sample
+
+
+def plain_first_moments(edges: Tensors, terms: Tensors, dtype: torch.dtype) -> Tensor:
+    rows = _first_rows(edges, terms)
+    counted = rows * edges[2][:, None]
+    return torch.stack([counted.sum(0), (counted * rows).sum(0)])
+
+
+def plain_first_moments_backward(grad_moments: Tensor, edges: Tensors, terms: Tensors, dtype: torch.dtype) -> Tensors:
+    point, group, repeats, _ = edges
+    grad_rows = torch.addcmul(grad_moments[0], _first_rows(edges, terms), 2 * grad_moments[1]) * repeats[:, None]
+    grad_points, grad_centers = (grad_rows.new_zeros(term.shape) for term in terms)
+    return [grad_points.index_add_(0, point, grad_rows), grad_centers.index_add_(0, group, grad_rows, alpha=-1)]
+
+
+def _first_rows(edges: Tensors, terms: Tensors) -> Tensor:
+    return terms[0].index_select(0, edges[0]) - terms[1].index_select(0, edges[1])
+
+
 def plain_frozen_layers(
     per_point: Tensor,
     per_center: Tensor,
@@ -212,6 +239,9 @@ def _refuse_second_derivative(ctx: Any, *grads: Any) -> NoReturn:
     raise NotImplementedError("the fused grouped maximum has no second derivative; it has one in float64")
 
 
+implements(list_edges)(plain_list_edges)
+implements(first_moments)(plain_first_moments)
+implements(first_moments_backward)(plain_first_moments_backward)
 implements(frozen_layers)(plain_frozen_layers)
 torch.library.register_autograd(frozen_layers, _frozen_backward, setup_context=_save_frozen)
 torch.library.register_autograd(first_moments, _first_backward, setup_context=_save_first)
