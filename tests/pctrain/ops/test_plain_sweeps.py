@@ -1,8 +1,8 @@
 import pytest
 import torch
-from stand_in import stand_in_gpu
 
 from pctrain.ops import sweeps
+from tests.stand_in import stand_in_gpu
 
 
 def moments_and_gradients(neighbors, terms, grad):
