@@ -1,16 +1,17 @@
 """What a stage takes and gives: the arrays of some shapes, with the schema that says what each is."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-import numpy as np
-
 from pcprep.errors import InputError
 from pcprep.fields import COUNT, POINTS, Field, Schema
+from pcprep.lazy import np
 from pcprep.shape import Shape
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, "np.ndarray"]
 Notes = dict[str, int]
 
 
@@ -57,9 +58,7 @@ class Items:
         npoint, fields = self.schema.npoint or 0, self.schema.fields.items()
         return {name: self.padded(name, npoint) if one.per == "point" else self.arrays[name] for name, one in fields}
 
-    def take(
-        self, picks: Sequence[np.ndarray], rows: Sequence[int] | None = None, npoint: int | None = None
-    ) -> "Items":
+    def take(self, picks: Sequence[np.ndarray], rows: Sequence[int] | None = None, npoint: int | None = None) -> Items:
         """Return one item for each of `picks`: those points of a cloud, with every array that they and it have.
 
         Args:
@@ -80,7 +79,7 @@ class Items:
         arrays = {name: array.take(index_of[schema[name].per], axis=0) for name, array in self.arrays.items()}
         return Items(self.owners[source], schema, arrays | {COUNT.name: counts})
 
-    def adding(self, added: Field, array: np.ndarray) -> "Items":
+    def adding(self, added: Field, array: np.ndarray) -> Items:
         """Return these items with one more array, which has a row for each of their points, or for each item."""
         rows = self._starts[-1] if added.per == "point" else len(self)
         if array.shape != (rows, *added.row_shape):
@@ -88,7 +87,7 @@ class Items:
         return Items(self.owners, self.schema.adding(added), self.arrays | {added.name: array.astype(added.dtype)})
 
     @staticmethod
-    def concatenate(parts: Sequence["Items"]) -> "Items":
+    def concatenate(parts: Sequence[Items]) -> Items:
         """Join items, with the fields that they all have."""
         if len(parts) == 1:
             return parts[0]

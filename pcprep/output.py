@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pcprep.engine.lineage import Lineage
 from pcprep.errors import InputError
@@ -14,8 +15,10 @@ from pcprep.progress import counted, printable, size_text, some_of
 from pcprep.store.manifest import Manifest, Shard, load_manifest
 from pcprep.store.pins import pin
 from pcprep.store.places import Place
-from pcprep.store.reader import Shards
 from pcprep.store.shards import read_items
+
+if TYPE_CHECKING:
+    from pcprep.store.reader import Shards
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,8 +83,10 @@ class Output:
         """The points of its longest cloud."""
         return self.manifest.notes.get("most_points", 0)
 
-    def open(self, split: str = "train") -> Shards:
+    def open(self, split: str = "train") -> "Shards":
         """Return one split, by index."""
+        from pcprep.store.reader import Shards
+
         return Shards(self.path, self.manifest, split)
 
     def pin(self, holder: Path) -> None:

@@ -1,10 +1,11 @@
 """One mesh or point cloud, as its file holds it."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
+from pcprep.lazy import np
 from pcprep.progress import counted
 
 
@@ -55,7 +56,7 @@ class Shape:
     def normals(self) -> np.ndarray | None:
         return self.attributes.get("normals")
 
-    def take(self, index: np.ndarray) -> "Shape":
+    def take(self, index: np.ndarray) -> Shape:
         """Return the points at `index`, which may be a mask, each with its attributes.
 
         A mesh keeps the faces that keep all their corners.

@@ -5,7 +5,7 @@ import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from importlib.metadata import version
+from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 
@@ -157,7 +157,7 @@ def _publish(node: Node, parent: Manifest | None, tasks: list[Task], results: Se
         parent_digest=parent.digest if parent else node.source.digest,
         recipe=lineage.recipe,
         versions=lineage.versions,
-        libraries={"pcprep": __version__} | {name: version(name) for name in ("numpy", "numba", "zarr", "h5py")},
+        libraries=_libraries(),
         up="z",
         format=node.format,
         folder=SHARDS,
@@ -173,6 +173,13 @@ def _publish(node: Node, parent: Manifest | None, tasks: list[Task], results: Se
     sweep(node.folder, manifest)
     write_json(node.folder / RECIPE, manifest.recipe)
     return manifest
+
+
+@cache
+def _libraries() -> dict[str, str]:
+    from importlib.metadata import version
+
+    return {"pcprep": __version__} | {name: version(name) for name in ("numpy", "numba", "zarr", "h5py")}
 
 
 def _require_long_enough(node: Node, parent: Manifest | None) -> None:

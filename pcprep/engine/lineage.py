@@ -7,15 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
-
 from pcprep import formats
 from pcprep.engine.execute import execute
 from pcprep.errors import PcprepError, ShapeError
 from pcprep.fields import Up
 from pcprep.formats.memory import as_shape
 from pcprep.items import Items
-from pcprep.kernels.frame import z_up
+from pcprep.lazy import np
 from pcprep.settings import from_table
 from pcprep.shape import Shape
 from pcprep.stage import Chain, Context, Stage, steps_of
@@ -92,6 +90,8 @@ class Lineage:
         Raises:
             ShapeError: It cannot be read or sampled, or does not suit a stage. The message names a file.
         """
+        from pcprep.kernels.frame import z_up
+
         if reason := self.why_irreproducible():
             raise PcprepError(f"{reason}, which would prepare files differently. Use the release that made the data")
         is_file = isinstance(given, str | os.PathLike)

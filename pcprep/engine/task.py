@@ -5,6 +5,8 @@ A shard's name holds the key of all that went into it. So work is found again af
 rebuilt alone, an edited file costs one shard, and a task that runs twice writes the same bytes.
 """
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -14,13 +16,11 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple, cast
 
-import numpy as np
-
 from pcprep.engine.execute import execute
 from pcprep.errors import DamagedError, InputError, PcprepError, ShapeError
 from pcprep.fields import LABEL, Schema, Up
 from pcprep.items import Items
-from pcprep.kernels.frame import z_up
+from pcprep.lazy import np
 from pcprep.shape import Shape
 from pcprep.sources.files import DamagedFileError, File, read_file, read_shape
 from pcprep.stage import Chain, Context
@@ -137,6 +137,8 @@ class Task:
         return replace(read_items(path, shard, schema.only(used)), owners=owners)
 
     def _shape(self, attributes: Collection[str] | None, owner: int) -> Shape:
+        from pcprep.kernels.frame import z_up
+
         _, _, file, up = self.members[owner]
         try:
             return z_up(read_shape(self.container, file, self.columns, attributes, self._read), up)

@@ -12,14 +12,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from pcprep.errors import InputError, ShapeError
 from pcprep.fields import Up
 from pcprep.formats.holes import without_holes
 from pcprep.formats.limits import require_within_limit
 from pcprep.formats.names import check_columns
 from pcprep.formats.writable import require_writable
+from pcprep.lazy import np
 from pcprep.shape import Shape
 from pcprep.store.atomic import replacing
 

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from pcprep.errors import ShapeError
+from pcprep.lazy import np
 from pcprep.shape import Shape
 
 

@@ -1,14 +1,15 @@
 """Shapes that are already in memory, checked as a file's would be."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from pcprep.errors import ShapeError
 from pcprep.formats.holes import without_holes
 from pcprep.formats.names import check_columns
 from pcprep.kernels.devices import is_tensor
+from pcprep.lazy import np
 from pcprep.shape import Shape
 
 

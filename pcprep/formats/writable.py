@@ -1,14 +1,15 @@
 """What the writers share: a shape's arrays as checked columns, under names that no header can trip over."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 from urllib.parse import quote
 
-import numpy as np
-
 from pcprep.errors import ShapeError
 from pcprep.formats.names import roles_of
+from pcprep.lazy import np
 from pcprep.shape import Shape
 
 _WIDTH_OF = {"normals": (3,), "colors": (3,), "intensity": (), "segment": ()}

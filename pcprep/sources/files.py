@@ -4,6 +4,8 @@ A file's content is known by its size and CRC-32. A zip's directory holds both, 
 inflating anything, and has the same digest as the folder that it was made from.
 """
 
+from __future__ import annotations
+
 import io
 import os
 import zipfile
@@ -13,13 +15,12 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from isal import isal_zlib
-from numpy.lib import format as npy_format
 
 from pcprep.errors import InputError, ShapeError
 from pcprep.formats import HAS_COMPANIONS, SUFFIXES, companions, parse, require_within_limit
 from pcprep.formats.zip_member import DAMAGE, METHODS, read_member
+from pcprep.lazy import np
 from pcprep.progress import progress_bar
 from pcprep.shape import Shape
 from pcprep.sources.limits import LimitedZip, require_modest_expansion
@@ -49,10 +50,10 @@ class File(NamedTuple):
     packed_size: int = 0
     method: int = zipfile.ZIP_STORED
     identity: int = 0  # On disk: see `identity_of`. With the size and `modified`, it vouches for `crc`.
-    buffers: tuple["File", ...] = ()  # The files in which a glTF keeps its data.
+    buffers: tuple[File, ...] = ()  # The files in which a glTF keeps its data.
 
     @property
-    def parts(self) -> list["File"]:
+    def parts(self) -> list[File]:
         """Return this file, and those of its buffer files that exist."""
         return [self, *(buffer for buffer in self.buffers if buffer.size != _MISSING)]
 
@@ -91,7 +92,7 @@ def list_files(origin: Path, known: Mapping[str, File], dataset: Path, suffixes:
 def read_file(container: Path, file: File) -> bytes:
     """The bytes of a file of the folder or zip `container`, checked against its listing."""
     require_within_limit(file.size)
-    data = (container / file.name).read_bytes() if file.offset < 0 else _read_member(container, file)
+    data = _read_on_disk(container, file) if file.offset < 0 else _read_member(container, file)
     if (len(data), isal_zlib.crc32(data)) != (file.size, file.crc):
         raise DamagedFileError("it is damaged, or has changed since it was listed; `pcprep verify` tells which")
     return data
@@ -120,8 +121,8 @@ def npy_bytes(array: np.ndarray) -> bytes:
 
 @lru_cache(maxsize=4096)
 def _npy_header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
-    header = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
-    npy_format.write_array_header_1_0(stream := io.BytesIO(), header)
+    header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(stream := io.BytesIO(), header)
     return stream.getvalue()
 
 
@@ -268,6 +269,12 @@ def _member_file(name: str, member: zipfile.ZipInfo) -> File:
     if member.flag_bits & _ENCRYPTED or member.compress_type not in METHODS:
         raise InputError("it is encrypted, or not packed by deflate. Unpack it, and import the folder")
     return File(name, member.file_size, member.CRC, 0, member.header_offset, member.compress_size, member.compress_type)
+
+
+def _read_on_disk(folder: Path, file: File) -> bytes:
+    """A `Path` and a buffered stream would cost more than reading a small file."""
+    with io.FileIO(os.path.join(folder, file.name)) as stream:  # noqa: PTH118
+        return stream.readall()
 
 
 def _read_member(path: Path, file: File) -> bytes:

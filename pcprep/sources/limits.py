@@ -5,10 +5,10 @@ import os
 import tarfile
 from pathlib import Path
 
-import numpy as np
 from isal import igzip
 
 from pcprep.errors import InputError
+from pcprep.lazy import np
 
 MAX_MEMBERS = 1_000_000
 MAX_EXPANSION = 100  # Meshes and clouds as text shrink to between a third and a tenth.

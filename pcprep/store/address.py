@@ -102,15 +102,15 @@ class Address:
 
         return [self / name for name in sorted(self._look(names) or ()) if fnmatchcase(name, pattern)]
 
-    def sizes(self) -> dict[Self, int]:
-        """The size of each file below, from one listing. It is empty if the store will not say."""
+    def sizes(self) -> dict[str, int]:
+        """The size of each file below, by name, from one listing. It is empty if the store will not say."""
 
-        def listed(system: Any, path: str) -> dict[Self, int]:
+        def listed(system: Any, path: str) -> dict[str, int]:
             try:
                 files = system.find(path, detail=True)
             except (PermissionError, NotImplementedError):
                 return {}
-            sizes = {self / name.removeprefix(path).lstrip("/"): file["size"] for name, file in files.items()}
+            sizes = {name.removeprefix(path).lstrip("/"): file["size"] for name, file in files.items()}
             return {} if None in sizes.values() else sizes
 
         return self._look(listed) or {}

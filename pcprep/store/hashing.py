@@ -1,10 +1,13 @@
 """The one hash behind keys, digests and checksums: XXH3 with 128 bits, written in hexadecimal."""
 
+from __future__ import annotations
+
 import json
 from typing import Any
 
-import numpy as np
 from xxhash import xxh3_128, xxh3_128_hexdigest
+
+from pcprep.lazy import np
 
 _LEAST_UPDATE = 1 << 13  # Bytes. A tiny cloud is repeated first, since each call costs as much as hashing these.
 

@@ -4,12 +4,13 @@ A shard has one writer and never changes afterwards, so HDF5's own file lock is 
 read-only and network mounts.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from io import BytesIO
 from pathlib import Path
 
-import numpy as np
-
+from pcprep.lazy import np
 from pcprep.store.manifest import ArraySpec, bytes_of
 from pcprep.store.places import Place, SizeOf
 
@@ -40,6 +41,6 @@ def read(path: Place, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
         return {name: dataset[...] for name, dataset in datasets.items()}
 
 
-def is_present(path: Place, specs: Mapping[str, ArraySpec], size_of: SizeOf) -> bool:
+def is_present(file: str, specs: Mapping[str, ArraySpec], size_of: SizeOf) -> bool:
     """Whether the file is there, and long enough for its arrays."""
-    return size_of(path) > bytes_of(specs.values())
+    return size_of(file) > bytes_of(specs.values())

@@ -1,12 +1,11 @@
 """What an output holds and how it was made. docs/shard-format.md describes the JSON, field by field."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NotRequired, TypedDict, cast
-
-import numpy as np
 
 from pcprep.advice import command
 from pcprep.errors import DamagedError, InputError
@@ -31,7 +30,14 @@ class ArraySpec(Contents):
 
 
 def bytes_of(specs: Iterable[ArraySpec]) -> int:
-    return sum(math.prod(spec["shape"]) * np.dtype(spec["dtype"]).itemsize for spec in specs)
+    return sum(math.prod(spec["shape"]) * _item_size(spec["dtype"]) for spec in specs)
+
+
+@cache
+def _item_size(dtype: str) -> int:
+    """The bytes of one value, without loading NumPy. Its name for every type but `bool` holds the number of bits."""
+    bits = re.search(r"\d+", dtype)
+    return int(bits[0]) // 8 if bits else 1
 
 
 def as_read(spec: ArraySpec) -> ArraySpec:

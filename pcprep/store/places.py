@@ -1,7 +1,9 @@
 """A place is a path on a disk or an address in an object store, and both are read in the same way."""
 
 import os
+import stat
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,7 +13,8 @@ Place = Path | Address
 SamePlace = TypeVar("SamePlace", bound=Place)
 Location = str | os.PathLike[str] | Address
 """A place as a user gives it. An address has to be a `str`, since `Path` would drop one of its slashes."""
-SizeOf = Callable[[Place], int]
+SizeOf = Callable[[str], int]
+"""The size of a file by its name below some folder, with forward slashes, or -1 if it is missing."""
 
 MANIFEST = "manifest.json"
 SHARDS = "shards"
@@ -27,8 +30,16 @@ def place_of(location: Location) -> Place:
 
 
 def sizes_under(folder: Place) -> SizeOf | None:
-    """Return a function for the size of a file below `folder`, -1 if it is missing. None if there is no listing."""
+    """Return a function for the sizes of the files below `folder`, or None if there is no listing."""
     if isinstance(folder, Path):
-        return lambda file: file.stat().st_size if isinstance(file, Path) and file.is_file() else -1
-    sizes: dict[Place, int] = dict(folder.sizes().items())
-    return (lambda file: sizes.get(file, -1)) if sizes else None
+        return partial(_size_on_disk, os.fspath(folder))
+    sizes = folder.sizes()
+    return (lambda name: sizes.get(name, -1)) if sizes else None
+
+
+def _size_on_disk(folder: str, name: str) -> int:
+    try:
+        status = os.stat(f"{folder}/{name}")  # noqa: PTH116 - Making a Path for each file would slow every rerun.
+    except (FileNotFoundError, NotADirectoryError):
+        return -1
+    return status.st_size if stat.S_ISREG(status.st_mode) else -1

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 
-import numpy as np
-
 from pcprep.advice import command
 from pcprep.errors import DamagedError
 from pcprep.fields import COUNT, Schema
 from pcprep.items import Arrays, Items
+from pcprep.lazy import np
 from pcprep.parameters import Format
 from pcprep.store import hdf5_file, zarr_group
 from pcprep.store.atomic import replacing
@@ -100,8 +99,8 @@ def incomplete_shards(output: Place, manifest: Manifest) -> list[Place]:
     folder, is_present = output / manifest.folder, _FORMATS[manifest.format].is_present
     if not (size_of := sizes_under(folder)):
         return []
-    paths = [(manifest.place_of(shard, output), shard.arrays) for shard in manifest.all_shards]
-    return [path for path, specs in paths if not is_present(path, specs, size_of)]
+    cut = [shard for shard in manifest.all_shards if not is_present(shard.file, shard.arrays, size_of)]
+    return [manifest.place_of(shard, output) for shard in cut]
 
 
 def damaged(shard: Place, cause: str) -> DamagedError:

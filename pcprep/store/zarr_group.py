@@ -5,6 +5,8 @@ file. Through zarr's arrays, `pcprep fps` and loading a split take well over 20%
 and a missing chunk would be read as zeros.
 """
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from pcprep.lazy import np
 from pcprep.store.manifest import ArraySpec, bytes_of
 from pcprep.store.places import Place, SizeOf
 
@@ -31,17 +32,18 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def read(path: Place, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
-    group, *contents = _read_files([*_documents(path, specs), *_chunks(path, specs)])
+    group, *contents = _read_files([path / name for name in (*_documents(specs), *_chunks(specs))])
     if json.loads(group.tobytes())["node_type"] != "group":
         raise ValueError("it is not a group")
     parts = zip(specs.items(), contents[: len(specs)], contents[len(specs) :], strict=True)
     return {name: _array(name, spec, json.loads(metadata.tobytes()), chunk) for (name, spec), metadata, chunk in parts}
 
 
-def is_present(path: Place, specs: Mapping[str, ArraySpec], size_of: SizeOf) -> bool:
+def is_present(group: str, specs: Mapping[str, ArraySpec], size_of: SizeOf) -> bool:
     """Whether every file is there, at its full length."""
-    lengths = [bytes_of([spec]) for spec in specs.values()]
-    return list(map(size_of, _chunks(path, specs))) == lengths and min(map(size_of, _documents(path, specs))) >= 0
+    sizes = [size_of(f"{group}/{name}") for name in _chunks(specs)]
+    has_documents = all(size_of(f"{group}/{name}") >= 0 for name in _documents(specs))
+    return has_documents and sizes == [bytes_of([spec]) for spec in specs.values()]
 
 
 def _read_files(files: list[Place]) -> list[np.ndarray]:
@@ -61,12 +63,12 @@ def _array(name: str, spec: ArraySpec, metadata: dict[str, Any], chunk: np.ndarr
     return chunk.view(spec["dtype"]).reshape(spec["shape"])
 
 
-def _documents(path: Place, specs: Mapping[str, ArraySpec]) -> list[Place]:
-    return [path / _METADATA, *(path / f"{name}/{_METADATA}" for name in specs)]
+def _documents(specs: Mapping[str, ArraySpec]) -> list[str]:
+    return [_METADATA, *(f"{name}/{_METADATA}" for name in specs)]
 
 
-def _chunks(path: Place, specs: Mapping[str, ArraySpec]) -> list[Place]:
-    return [path / _chunk(name, len(spec["shape"])) for name, spec in specs.items()]
+def _chunks(specs: Mapping[str, ArraySpec]) -> list[str]:
+    return [_chunk(name, len(spec["shape"])) for name, spec in specs.items()]
 
 
 def _chunk(name: str, dimensions: int) -> str:

@@ -11,9 +11,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from pcprep.errors import InputError
+from pcprep.lazy import np
 from pcprep.progress import some_of
 from pcprep.sources.files import npy_bytes
 from pcprep.sources.layouts.base import Entry

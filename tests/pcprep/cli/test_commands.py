@@ -33,8 +33,11 @@ def test_the_main_job_runs_in_an_empty_folder(cli):
     assert cli(f"run '{recipe}'").count("nothing to do") == 4
 
 
-def test_help_imports_nothing_heavy():
-    assert not run_alone("--help")[1] & {"numpy", "numba", "torch", "zarr", "h5py", "joblib", "httpx"}
+def test_commands_that_touch_no_array_import_nothing_heavy(cli):
+    cli("fetch demo")
+    cli("fps --npoint 16 --points 64")
+    for line in ("--help", "fetch demo", "status", "fps --npoint 16", "clean fps-16"):
+        assert not run_alone(*line.split())[1] & {"numpy", "numba", "torch", "zarr", "h5py", "joblib", "httpx"}, line
 
 
 @pytest.mark.parametrize("program", [pcprep.cli.main, pctrain.cli.main])

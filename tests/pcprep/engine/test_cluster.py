@@ -112,7 +112,7 @@ def test_an_error_on_a_worker_is_one_line(on_cluster, prepared):
         ("patch.setitem(sys.modules, 'pcprep.engine.worker', None)", "cannot run pcprep"),
         ("patch.setattr('pcprep.engine.task.Path.exists', lambda path: False)", "does not share the client's"),
         ("patch.setattr('pcprep.engine.task.read_file', lambda *_: open('/absent'))", "though this machine can"),
-        ("patch.setattr('pcprep.sources.files.Path.read_bytes', lambda path: b'old')", "though this machine can"),
+        ("patch.setattr('pcprep.sources.files._read_on_disk', lambda *_: b'old')", "though this machine can"),
     ],
 )
 def test_an_unfit_worker_publishes_nothing(cli, on_cluster, cluster, script, cause):
