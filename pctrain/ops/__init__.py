@@ -5,6 +5,7 @@ So `torch.compile` and `torch.export` can trace a model, and `torch.export.load`
 
 import pctrain.ops.cpu.edge_pool
 import pctrain.ops.cpu.sweeps
+import pctrain.ops.cuda.dispatch
 import pctrain.ops.interpolate  # noqa: F401  And this the operators of `pctrain.interpolate`.
 from pctrain.ops.edge_pool import edge_max
 from pctrain.ops.grouping import grouped_max, plain_grouped_max

@@ -62,7 +62,7 @@ def list_edges(neighbors: Tensor, points: int) -> tuple[Tensor, ...]:
 @operator("(Tensor[] edges, Tensor[] terms, ScalarType dtype) -> Tensor")
 def first_moments(edges: Tensors, terms: Tensors, dtype: torch.dtype) -> Tensor:
     """The first layer's moments, (2, C): the sums of its rows and of their squares."""
-    return terms[0].new_empty(2, terms[0].shape[1])
+    return terms[0].new_empty((2, terms[0].shape[1]), dtype=torch.promote_types(terms[0].dtype, torch.float32))
 
 
 @operator("(Tensor grad_moments, Tensor[] edges, Tensor[] terms, ScalarType dtype) -> Tensor[]")
@@ -161,12 +161,15 @@ def plain_first_moments(edges: Tensors, terms: Tensors, dtype: torch.dtype) -> T
 def plain_first_moments_backward(grad_moments: Tensor, edges: Tensors, terms: Tensors, dtype: torch.dtype) -> Tensors:
     point, group, repeats, _ = edges
     grad_rows = torch.addcmul(grad_moments[0], _first_rows(edges, terms), 2 * grad_moments[1]) * repeats[:, None]
-    grad_points, grad_centers = (grad_rows.new_zeros(term.shape) for term in terms)
-    return [grad_points.index_add_(0, point, grad_rows), grad_centers.index_add_(0, group, grad_rows, alpha=-1)]
+    grad_points = grad_rows.new_zeros(terms[0].shape).index_add_(0, point, grad_rows)
+    grad_centers = grad_rows.new_zeros(terms[1].shape).index_add_(0, group, grad_rows, alpha=-1)
+    return [grad_points.to(terms[0].dtype), grad_centers.to(terms[1].dtype)]
 
 
 def _first_rows(edges: Tensors, terms: Tensors) -> Tensor:
-    return terms[0].index_select(0, edges[0]) - terms[1].index_select(0, edges[1])
+    """The first layer's rows, (E, C), in float32 or wider."""
+    per_point, per_center = (term.to(torch.promote_types(term.dtype, torch.float32)) for term in terms)
+    return per_point.index_select(0, edges[0]) - per_center.index_select(0, edges[1])
 
 
 def plain_frozen_layers(
