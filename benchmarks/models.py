@@ -1,4 +1,4 @@
-"""PointNet and multi-scale PointNet++ on the CPU, against their textbook forms."""
+"""PointNet, multi-scale PointNet++ and DGCNN on the CPU, against their textbook forms."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,3 +12,6 @@ def run(data: Path) -> Iterator[Row]:
         yield from Duel("pointnet", dataset / "fps-1024", 24, 1024, rounds=20).training()
         for batch_size in (8, 24):
             yield from Duel("pointnet2-msg", dataset / "fps-1024", batch_size, 1024, rounds=3).training()
+        dgcnn = Duel("dgcnn", dataset / "fps-1024", 8, 1024, rounds=3)
+        yield from dgcnn.training()
+        yield from dgcnn.inference()

@@ -1,7 +1,7 @@
 """The baselines: each network as it is usually written in PyTorch.
 
-Float32 `Conv2d` and `BatchNorm2d` on (B, C, K, S), farthest point sampling as a Python loop, and ball query by
-sorting a distance matrix. The tests give these our weights, and check that they are the same functions.
+Float32 `Conv2d` and `BatchNorm2d` on (B, C, K, S), farthest point sampling as a Python loop, and ball query and kNN
+from a distance matrix. The tests give these our weights, and check that they are the same functions.
 """
 
 import torch
@@ -101,6 +101,51 @@ class PointNet(nn.Module):
         return self.head(self.body(points.mT).max(2).values)
 
 
+def nearest(features: Tensor, k: int) -> Tensor:
+    """(B, C, N) -> (B, N, k)."""
+    squares = (features**2).sum(1, keepdim=True)
+    return (2 * features.mT @ features - squares - squares.mT).topk(k, 2).indices
+
+
+def edge_features(features: Tensor, indices: Tensor) -> Tensor:
+    """(B, C, N) and (B, N, k) -> (B, 2 C, N, k): each neighbor less its center, and the center."""
+    rows = features.mT.contiguous()
+    members = pick(rows, indices)
+    centers = rows[:, :, None].expand_as(members)
+    return torch.cat([members - centers, centers], 3).permute(0, 3, 1, 2)
+
+
+def leaky(layer: nn.Module, norm: nn.Module) -> nn.Sequential:
+    return nn.Sequential(layer, norm, nn.LeakyReLU(0.2, inplace=True))
+
+
+class DGCNN(nn.Module):
+    def __init__(self, num_classes: int, channels: int = 3, k: int = 20) -> None:
+        super().__init__()
+        self.k = k
+        self.edges = nn.ModuleList(
+            leaky(nn.Conv2d(2 * inputs, width, 1, bias=False), nn.BatchNorm2d(width))
+            for inputs, width in [(channels, 64), (64, 64), (64, 128), (128, 256)]
+        )
+        self.whole = leaky(nn.Conv1d(512, 1024, 1, bias=False), nn.BatchNorm1d(1024))
+        self.head = nn.Sequential(
+            leaky(nn.Linear(2048, 512, bias=False), nn.BatchNorm1d(512)),
+            nn.Dropout(0.5),
+            leaky(nn.Linear(512, 256, bias=False), nn.BatchNorm1d(256)),
+            nn.Dropout(0.5),
+            nn.Linear(256, num_classes),
+        )
+
+    def forward(self, points: Tensor) -> Tensor:
+        features, outputs = points.mT, []
+        for layer in self.edges:
+            indices = nearest((features if outputs else features[:, :3]).detach(), self.k)
+            features = layer(edge_features(features, indices)).max(3).values
+            outputs.append(features)
+        features = self.whole(torch.cat(outputs, 1))
+        return self.head(torch.cat([features.max(2).values, features.mean(2)], 1))
+
+
 def dense_twin(sparse: nn.Module, grid: int) -> nn.Module:
     """The layers of a `SparseVoxNet` over every cell. Masking the empty ones would only make it slower."""
     layers: list[nn.Module] = [nn.Unflatten(1, (1, grid))]
@@ -135,7 +180,7 @@ def twin(name: str, ours: nn.Module, num_classes: int, grid: int = 32) -> nn.Mod
         return dense_twin(ours, grid)
     if name == "pointnet2-msg":
         return PointNet2(num_classes, MULTI_SCALE)
-    return {"pointnet": PointNet, "pointnet2": PointNet2, "voxnet": VoxNet}[name](num_classes)
+    return {"pointnet": PointNet, "pointnet2": PointNet2, "dgcnn": DGCNN, "voxnet": VoxNet}[name](num_classes)
 
 
 class Trainer:

@@ -1,7 +1,7 @@
 """The built-in models' settings. Each imports its module to build it, so `--help` loads no torch."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from pcprep import setting
 from pctrain.models.architecture import Architecture, Inputs
@@ -50,6 +50,19 @@ class PointNet2MRG(Architecture):
         return PointNet2MRG(num_classes, inputs.channels)
 
 
+@dataclass(frozen=True)
+class DGCNN(Architecture):
+    name = "dgcnn"
+    defaults: ClassVar = {"learning_rate": 1e-3}
+
+    neighbors: int = setting(20, "dgcnn: the k of each layer's k nearest neighbors.", minimum=1)
+
+    def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
+        from pctrain.models.dgcnn import DGCNN
+
+        return DGCNN(num_classes, inputs.channels, self.neighbors)
+
+
 class VoxNet(Architecture):
     name, takes = "voxnet", "voxels"
 
@@ -68,4 +81,4 @@ class SparseVoxNet(Architecture):
         return SparseVoxNet(num_classes, inputs.grid, inputs.channels)
 
 
-BUILTIN = (PointNet, PointNet2, PointNet2MSG, PointNet2MRG, VoxNet, SparseVoxNet)
+BUILTIN = (PointNet, PointNet2, PointNet2MSG, PointNet2MRG, DGCNN, VoxNet, SparseVoxNet)

@@ -4,7 +4,8 @@ This file has the definition, and the algebra of the fused form. That is ordinar
 of `sweeps.py`, so it serves any device, and autograd derives batch norm's backward pass by itself.
 
 Batch norm and ReLU are monotone in each channel. So the fused form pools the last layer first, for the maximum or
-the minimum as the sign of the scale says, and normalizes only what is left.
+the minimum as the sign of the scale says, and normalizes only what is left. A single layer then has no product on
+its edges: it is an edge maximum, and a sweep for its statistics.
 """
 
 from collections.abc import Sequence
@@ -14,14 +15,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pcprep import InputError
 from pctrain.ops import sweeps
+from pctrain.ops.edge_pool import edge_extreme
 from pctrain.ops.linear import matmul
 from pctrain.ops.sweeps import Tensors
 
 Norms = Sequence[Any]  # Of BatchNorm1d, whose annotations allow for missing statistics, which these always have.
 
 
-def grouped_max(per_point: Tensor, per_center: Tensor, neighbors: Tensor, weights: Tensors, norms: Norms) -> Tensor:
+def grouped_max(
+    per_point: Tensor, per_center: Tensor, neighbors: Tensor, weights: Tensors, norms: Norms, slope: float = 0.0
+) -> Tensor:
     """Take each edge through the layers, and return each center's maximum. A NaN in a group comes through.
 
     An edge from center `s` to point `n` starts as `per_point[n] - per_center[s]`. Batch norm and ReLU follow, and
@@ -33,12 +38,17 @@ def grouped_max(per_point: Tensor, per_center: Tensor, neighbors: Tensor, weight
         neighbors: (B, S, K) int64 indices into N.
         weights: The (out, in) matrices of the layers after the first.
         norms: Every layer's `BatchNorm1d`. Those in training mode have their running statistics updated.
+        slope: Makes each ReLU a leaky one, with this slope below zero. Only a single layer is then fused.
 
     Returns:
         (B, S, the last width).
     """
-    if not _can_fuse(per_point, neighbors, norms):
-        return plain_grouped_max(per_point, per_center, neighbors, weights, norms)
+    if not slope >= 0:
+        raise InputError(f"slope must be 0 or more, not {slope}")
+    if not _can_fuse(per_point, neighbors, norms, slope):
+        return plain_grouped_max(per_point, per_center, neighbors, weights, norms, slope)
+    if not weights:
+        return _single_layer(per_point, per_center, neighbors, norms[0], slope)
     device = per_point.device.type
     is_bfloat16 = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.bfloat16
     dtype = torch.bfloat16 if is_bfloat16 else torch.float32
@@ -50,25 +60,42 @@ def grouped_max(per_point: Tensor, per_center: Tensor, neighbors: Tensor, weight
 
 
 def plain_grouped_max(
-    per_point: Tensor, per_center: Tensor, neighbors: Tensor, weights: Tensors, norms: Norms
+    per_point: Tensor, per_center: Tensor, neighbors: Tensor, weights: Tensors, norms: Norms, slope: float = 0.0
 ) -> Tensor:
     """`grouped_max` in plain torch: the reference, and the form for all that is not fused."""
-    rows = norms[0](sweeps.gather_rows(per_point, per_center, neighbors).flatten(0, 2)).relu_()  # (B * S * K, C)
+    rows = sweeps.gather_rows(per_point, per_center, neighbors).flatten(0, 2)  # (B * S * K, C)
+    rows = _rectify(norms[0](rows), slope)
     for weight, norm in zip(weights, norms[1:], strict=True):
-        rows = norm(functional.linear(rows, weight)).relu_()
+        rows = _rectify(norm(functional.linear(rows, weight)), slope)
     return rows.unflatten(0, neighbors.shape).max(2).values
 
 
-def _can_fuse(per_point: Tensor, neighbors: Tensor, norms: Norms) -> bool:
-    """Whether the sweeps apply. A single layer has no product to fuse, and frozen statistics no backward sweep."""
+def _can_fuse(per_point: Tensor, neighbors: Tensor, norms: Norms, slope: float) -> bool:
+    """Whether a fused form applies. For several layers, frozen statistics have no backward sweep."""
+    if len(norms) == 1:
+        return per_point.dtype != torch.float64 and neighbors.numel() > 1
     training = [norm.training for norm in norms]
     return (
         per_point.device.type in sweeps.DEVICES
         and per_point.dtype == torch.float32
-        and len(norms) > 1
+        and slope == 0
         and neighbors.numel() > 1
         and (all(training) or not (any(training) or torch.is_grad_enabled()))
     )
+
+
+def _single_layer(per_point: Tensor, per_center: Tensor, neighbors: Tensor, norm: Any, slope: float) -> Tensor:
+    """One layer, on any device: pool the differences, and normalize their extremes. It is worked in float32."""
+    dtype = torch.promote_types(per_point.dtype, per_center.dtype)
+    per_point, per_center = per_point.float(), per_center.float()
+    pooled, _ = edge_extreme(per_point, per_center, neighbors, norm.weight.detach().sign())
+    if norm.training:
+        edges, _, terms, offset = _first_layer(_pad(per_point), _pad(per_center), neighbors)
+        scale, shift = _batch_affine(norm, sweeps.first_moments(edges, terms, torch.float32), neighbors.numel(), offset)
+        affine = torch.stack([scale, shift - offset * scale])  # The pooled rows were not lowered.
+    else:
+        affine = _affine(norm, norm.running_mean, norm.running_var)
+    return _normalize(pooled, affine[:, : norm.num_features], slope).to(dtype)
 
 
 def _with_batch_statistics(
@@ -80,10 +107,7 @@ def _with_batch_statistics(
     below their true values, and neither bfloat16 nor a sum of squares loses a small variance beside a large mean.
     """
     (clouds, centers, _), count = neighbors.shape, neighbors.numel()
-    edges, sample = _list_edges(neighbors, per_point.shape[1])
-    terms = [per_point.flatten(0, 1), per_center.flatten(0, 1)]
-    offset = _rows_at(sample, edges, terms).mean(0)
-    terms = [terms[0], terms[1] + offset]
+    edges, sample, terms, offset = _first_layer(per_point, per_center, neighbors)
     moments = sweeps.first_moments(edges, terms, dtype)
     for depth, weight in enumerate(weights):
         affine = _batch_affine(norms[depth], moments, count, offset)
@@ -107,6 +131,14 @@ def _with_running_statistics(
     *affines, last = [_affine(norm, norm.running_mean, norm.running_var) for norm in norms]
     pooled = sweeps.frozen_layers(per_point, per_center, neighbors, affines, weights, _sign(norms[-1]), dtype)
     return _normalize(pooled, last)
+
+
+def _first_layer(per_point: Tensor, per_center: Tensor, neighbors: Tensor) -> tuple[Tensors, Tensor, Tensors, Tensor]:
+    """Return the `edges`, a sample of their rows, and the `terms`, whose rows are lowered by the last, `offset`."""
+    edges, sample = _list_edges(neighbors, per_point.shape[1])
+    terms = [per_point.flatten(0, 1), per_center.flatten(0, 1)]
+    offset = _rows_at(sample, edges, terms).mean(0)
+    return edges, sample, [terms[0], terms[1] + offset], offset
 
 
 def _list_edges(neighbors: Tensor, points: int) -> tuple[Tensors, Tensor]:
@@ -143,9 +175,14 @@ def _affine(norm: Any, mean: Tensor, variance: Tensor) -> Tensor:
     return _pad(torch.stack([scale, norm.bias - mean * scale]))
 
 
-def _normalize(rows: Tensor, affine: Tensor) -> Tensor:
+def _normalize(rows: Tensor, affine: Tensor, slope: float = 0.0) -> Tensor:
     """`relu(rows * scale + shift)`."""
-    return torch.addcmul(affine[1], rows, affine[0]).relu_()
+    return _rectify(torch.addcmul(affine[1], rows, affine[0]), slope)
+
+
+def _rectify(rows: Tensor, slope: float) -> Tensor:
+    """ReLU in place, leaky if `slope` is above 0."""
+    return functional.leaky_relu_(rows, slope) if slope else rows.relu_()
 
 
 def _sign(norm: Any) -> Tensor:

@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 from unittest.mock import patch
 
 import pytest
@@ -13,6 +14,8 @@ from pctrain.ops.cpu import edges
 CASES = {
     "ordinary": {},
     "no features": {"features": 0},
+    "one layer": {"widths": (40,)},
+    "one layer on whole clouds": {"widths": (9,), "centers": None},
     "two layers": {"widths": (16, 24)},
     "four layers of odd widths": {"widths": (7, 33, 5, 19), "points": 37, "centers": 11, "neighbors": 5},
     "a batch of two": {"clouds": 2},
@@ -63,14 +66,14 @@ def example(
     return layer, (cloud, chosen, ball_query(cloud[..., :3], chosen, radius, neighbors))
 
 
-def textbook(layer, cloud, centers=None, neighbors=None):
+def textbook(layer, cloud, centers=None, neighbors=None, slope=0.0):
     """The definition: every member of every group goes through every layer."""
     members = cloud[:, None]
     if centers is not None:
         members = cloud[torch.arange(len(cloud))[:, None, None], neighbors]
         members = members - functional.pad(centers, (0, cloud.shape[2] - 3))[:, :, None]
     for linear, norm in zip(layer.linears, layer.norms, strict=True):
-        members = norm(linear(members).flatten(0, 2)).relu().unflatten(0, members.shape[:3])
+        members = functional.leaky_relu(norm(linear(members).flatten(0, 2)), slope).unflatten(0, members.shape[:3])
     pooled = members.max(2).values
     return pooled[:, 0] if centers is None else pooled
 
@@ -124,7 +127,7 @@ def test_random_layers_match_the_plain_form(seed):
     assert max(found.values()) < 1e-4, found
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [case for case in CASES if not case.startswith("one layer")])
 def test_bfloat16_training_stays_within_its_stated_tolerance(case):
     layer, arguments = example(**CASES[case])
     found, expected = outcome(fused, layer, arguments, torch.bfloat16), outcome(plain, layer, arguments)
@@ -175,11 +178,41 @@ def test_a_batch_norm_with_no_momentum_averages_all_steps():
     assert max(found.values()) < 1e-4, found
 
 
-def test_a_single_layer_and_frozen_statistics_still_get_their_gradients():
-    single, (frozen, arguments) = example(widths=(9,)), example()
-    for layer, given in single, (frozen.eval(), arguments):
-        found = errors(outcome(PooledMLP.__call__, layer, given), outcome(textbook, layer, given))
-        assert max(found.values()) < 1e-4, found
+@pytest.mark.parametrize(("widths", "form"), [((9,), fused), ((16, 16, 32), PooledMLP.__call__)])
+def test_frozen_statistics_still_give_gradients(widths, form):
+    layer, arguments = example(widths=widths)
+    found = errors(outcome(form, layer.eval(), arguments), outcome(textbook, layer, arguments))
+    assert max(found.values()) < 1e-4, found
+
+
+def leaky(layer, cloud, centers, neighbors, form=grouping.grouped_max, dtype=torch.float32):
+    first, *later = (linear.weight for linear in layer.linears)
+    terms = (cloud @ first.T).to(dtype), (centers @ first[:, :3].T).to(dtype)
+    return form(*terms, neighbors, later, list(layer.norms), slope=0.2)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("widths", [(9,), (64,), (16, 24)])
+def test_a_leaky_relu_matches_the_definition(widths, training):
+    layer, arguments = example(widths=widths)
+    expected = outcome(partial(textbook, slope=0.2), layer.train(training), arguments, torch.float64)
+    found = errors(outcome(leaky, layer, arguments), expected)
+    assert max(found.values()) < 1e-4, found
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_single_layer_is_fused_for_terms_in_bfloat16(training):
+    layer, arguments = example(widths=(40,))
+    with patch.object(grouping, "plain_grouped_max", None):
+        found = outcome(partial(leaky, dtype=torch.bfloat16), layer.train(training), arguments, torch.bfloat16)
+    assert found["output"].dtype == torch.bfloat16
+    assert errors(found, outcome(leaky, layer, arguments))["output"] < 1e-2
+
+
+def test_a_negative_slope_is_refused():
+    terms = torch.rand(2, 1, 4, 8)
+    with pytest.raises(PcprepError, match="slope must be 0 or more"):
+        grouping.grouped_max(*terms, torch.zeros(1, 4, 2).long(), [], [torch.nn.BatchNorm1d(8)], slope=-1)
 
 
 def test_a_step_repeats_bit_for_bit_and_leaves_the_thread_count_alone():
@@ -190,8 +223,10 @@ def test_a_step_repeats_bit_for_bit_and_leaves_the_thread_count_alone():
     assert torch.get_num_threads() == threads
 
 
-def test_neighbors_that_do_not_fit_the_cloud_are_refused():
-    layer, (cloud, centers, neighbors) = example()
+@pytest.mark.parametrize(("widths", "training"), [((16, 16), True), ((16,), True), ((16,), False)])
+def test_neighbors_that_do_not_fit_the_cloud_are_refused(widths, training):
+    layer, (cloud, centers, neighbors) = example(widths=widths)
+    layer.train(training)
     for wrong in None, neighbors[:, 1:], neighbors[1:], neighbors - 1, neighbors + 1:
         with pytest.raises(PcprepError, match="neighbors"):
             layer(cloud, centers, wrong)
