@@ -34,11 +34,14 @@ def read(path: Place, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
 
     # HDF5 reads in many small steps, and a store takes as long over each as over the whole file.
     with h5py.File(path if isinstance(path, Path) else BytesIO(path.read_bytes()), "r", locking=False) as file:
-        datasets = {name: file[name] for name in specs}
-        for name, dataset in datasets.items():
-            if (list(dataset.shape), dataset.dtype.name) != (specs[name]["shape"], specs[name]["dtype"]):
+        arrays = {}
+        for name, spec in specs.items():
+            dataset = h5py.h5d.open(file.id, name.encode())  # An `h5py.Dataset` takes longer to make than to read.
+            if (dataset.shape, dataset.dtype) != (tuple(spec["shape"]), spec["dtype"]):
                 raise ValueError(f"{name} has another shape or type")
-        return {name: dataset[...] for name, dataset in datasets.items()}
+            arrays[name] = np.empty(spec["shape"], spec["dtype"])
+            dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, arrays[name])
+        return arrays
 
 
 def is_present(file: str, specs: Mapping[str, ArraySpec], size_of: SizeOf) -> bool:

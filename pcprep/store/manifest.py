@@ -103,7 +103,7 @@ class Manifest:
         return merged_notes(shard.notes for shard in self.all_shards)
 
     def place_of(self, shard: Shard, output: SamePlace) -> SamePlace:
-        return cast(SamePlace, output / self.folder / shard.file)
+        return cast(SamePlace, output / f"{self.folder}/{shard.file}")
 
 
 def digest_of(classes: list[str], shards: dict[str, list[Shard]]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pcprep.advice import command
 from pcprep.errors import DamagedError, InputError, PcprepError
-from pcprep.fields import LABEL, POINTS, SCALE
+from pcprep.fields import LABEL, POINTS, SCALE, Schema
 from pcprep.items import Arrays, Items, Notes, merged_notes
 from pcprep.progress import counted
 from pcprep.store.manifest import Manifest, Shard, as_read, bytes_of, find_manifest, load_manifest
@@ -36,8 +36,6 @@ class Shards:
 
     Attributes:
         ids: The id of each shape.
-        owners: The id in the source of the shape that each comes from, which differs where a stage has cut shapes up.
-        origins: A fingerprint of each owner's file, or nothing if the manifest has none.
         labels: (n,) int64 indices into `classes`.
         shard_sizes: The number of shapes in each shard, in order.
         shard_index, row_index: (n,) the shard of each shape, and its row there.
@@ -52,8 +50,7 @@ class Shards:
         self.classes, self.digest, self.schema = manifest.classes, manifest.digest, manifest.schema
         self._shards = manifest.shards[split]
         self.ids = [name for shard in self._shards for name in shard.ids]
-        self.owners = [owner for shard in self._shards for owner in shard.owners]
-        self.origins = [origin for shard in self._shards for origin in shard.origins]
+        self._schemas: dict[tuple[str, ...], Schema] = {}  # Of each list of names that has been read.
         self.labels = np.array([label for shard in self._shards for label in shard.labels], np.int64)
         self.shard_sizes = [len(shard.ids) for shard in self._shards]
         self.shard_index = np.arange(len(self._shards), dtype=np.int32).repeat(self.shard_sizes)
@@ -64,6 +61,16 @@ class Shards:
 
     def __repr__(self) -> str:
         return f"<Shards {self.path}, {self.split}: {counted(len(self), 'shape')} with {', '.join(self.schema)}>"
+
+    @cached_property
+    def owners(self) -> list[str]:
+        """The id in the source of the shape that each comes from, which differs where a stage has cut shapes up."""
+        return [owner for shard in self._shards for owner in shard.owners]
+
+    @cached_property
+    def origins(self) -> list[str]:
+        """A fingerprint of each owner's file, or nothing if the manifest has none."""
+        return [origin for shard in self._shards for origin in shard.origins]
 
     @property
     def nbytes(self) -> int:
@@ -107,10 +114,12 @@ class Shards:
 
     def read_items(self, index: int, names: Iterable[str] | None = None) -> Items:
         """Return one shard's arrays, or those named, without padding. Each is checked against its checksum."""
-        shard, names = self._shards[index], list(names or self.schema)
-        self.require(names)
+        shard, names = self._shards[index], tuple(names or self.schema)
+        if names not in self._schemas:
+            self.require(names)
+            self._schemas[names] = self.schema.only(names)
         try:
-            return read_items(self.manifest.place_of(shard, self.path), shard, self.schema.only(names))
+            return read_items(self.manifest.place_of(shard, self.path), shard, self._schemas[names])
         except DamagedError:
             now = find_manifest(self.path)
             if now and shard.file not in {one.file for one in now.all_shards}:
@@ -137,12 +146,12 @@ class Shards:
         """
         shards, rows = self.shard_index[indices], self.row_index[indices]
         if shards.ndim == 0:
-            return {
-                name: array[0, ...].copy() for name, array in self._rows(int(shards), slice(rows, rows + 1)).items()
-            }
+            return self._one(self._kept_arrays(int(shards)), int(rows))
+        # Keeping the shards of a whole split would only double the memory that it takes.
+        read = self.read_shard if shards.size >= len(self) else self._kept_arrays
         result: Arrays = {}
         for shard, places, wanted in _by_shard(shards.ravel(), rows.ravel()):
-            for name, array in self._rows(shard, wanted).items():
+            for name, array in self._rows(read(shard), wanted).items():
                 if name not in result:
                     result[name] = np.empty((shards.size, *array.shape[1:]), array.dtype)
                 result[name][places] = array
@@ -159,8 +168,13 @@ class Shards:
     def _kept_items(self) -> Callable[[int], Items]:
         return lru_cache(max(1, _KEPT_BYTES // int(self.stored_bytes(self.schema).max())))(self.read_items)
 
-    def _rows(self, shard: int, rows: Selection) -> Arrays:
-        arrays = self._kept_arrays(shard)
+    def _one(self, arrays: Arrays, row: int) -> Arrays:
+        """Return a copy of one shape of a shard."""
+        if self.schema.grid is not None:
+            arrays, row = self._rows(arrays, slice(row, row + 1)), 0
+        return {name: array[row, ...].copy() for name, array in arrays.items()}
+
+    def _rows(self, arrays: Arrays, rows: Selection) -> Arrays:
         if self.schema.grid is None:
             return {name: array[rows] for name, array in arrays.items()}
         grids = {"voxels": dense_voxels(arrays, rows, self.schema.grid)}

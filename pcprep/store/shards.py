@@ -57,9 +57,10 @@ def write_shard(path: Path, arrays: Arrays) -> None:
 
 def read_items(path: Place, shard: Shard, schema: Schema) -> Items:
     """The fields of `schema`, as items that are their own owners. Clouds come with their counts."""
-    names = dict.fromkeys([*schema, *[COUNT.name] * bool(schema.per("point"))])
+    per_point = schema.per("point")
+    names = [*schema, COUNT.name] if per_point else schema
     arrays = read_shard(path, {name: shard.arrays[name] for name in names})
-    for field in schema.per("point"):
+    for field in per_point:
         array, counts = arrays[field.name], arrays[COUNT.name]
         if array.ndim > 1 + len(field.row_shape):
             is_full = counts.min() == array.shape[1]

@@ -8,6 +8,7 @@ and a missing chunk would be read as zeros.
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -32,7 +33,7 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def read(path: Place, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
-    group, *contents = _read_files([path / name for name in (*_documents(specs), *_chunks(specs))])
+    group, *contents = _read_files(path, [*_documents(specs), *_chunks(specs)])
     if json.loads(group.tobytes())["node_type"] != "group":
         raise ValueError("it is not a group")
     parts = zip(specs.items(), contents[: len(specs)], contents[len(specs) :], strict=True)
@@ -46,13 +47,20 @@ def is_present(group: str, specs: Mapping[str, ArraySpec], size_of: SizeOf) -> b
     return has_documents and sizes == [bytes_of([spec]) for spec in specs.values()]
 
 
-def _read_files(files: list[Place]) -> list[np.ndarray]:
+def _read_files(folder: Place, names: list[str]) -> list[np.ndarray]:
     """Return the bytes of each file, as a writable uint8 array. An object store is asked for all of them at once."""
-    if isinstance(files[0], Path):
-        return [np.fromfile(str(file), np.uint8) for file in files]
+    if isinstance(folder, Path):
+        return [_read_file(f"{folder}/{name}") for name in names]
     # A plain pool, since joblib's takes longer to start and to stop than a near store takes to answer.
-    with ThreadPoolExecutor(len(files)) as pool:
-        return list(pool.map(lambda file: np.frombuffer(file.read_bytes(), np.uint8).copy(), files))
+    with ThreadPoolExecutor(len(names)) as pool:
+        return list(pool.map(lambda name: np.frombuffer((folder / name).read_bytes(), np.uint8).copy(), names))
+
+
+def _read_file(file: str) -> np.ndarray:
+    """Return a file's bytes. Most files are tiny, and a `Path` or `np.fromfile` costs more than reading one."""
+    with open(file, "rb") as stream:  # noqa: PTH123
+        content = np.empty(os.fstat(stream.fileno()).st_size, np.uint8)
+        return content[: stream.readinto(content.data)]
 
 
 def _array(name: str, spec: ArraySpec, metadata: dict[str, Any], chunk: np.ndarray) -> np.ndarray:
