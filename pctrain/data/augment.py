@@ -90,7 +90,7 @@ def _choose_points(batch: Batch, schema: Schema, settings: Augmentation, rng: Ba
 
     A short cloud keeps its `count` true points in front, and its padding repeats them.
     """
-    clouds, length, _ = batch["points"].shape
+    length = batch["points"].shape[1]
     places = torch.arange(length, device=rng.device)
     order = rng.permutation(length) if settings.shuffle_points else places
     # On a GPU, looking at the counts would make the host wait.
@@ -102,12 +102,18 @@ def _choose_points(batch: Batch, schema: Schema, settings: Augmentation, rng: Ba
         order = torch.where(is_dropped, order[..., :1], order)
     if may_be_short:
         order = order.gather(1, places % batch["count"][:, None])
-    chosen = dict(batch)
-    for field in schema.per("point"):
-        if field.name in batch:
-            index = order if field.width is None else order[..., None]
-            chosen[field.name] = batch[field.name].gather(1, index.expand(clouds, length, *field.row_shape))
-    return chosen
+    return batch | {one.name: _reordered(batch[one.name], order) for one in schema.per("point") if one.name in batch}
+
+
+def _reordered(clouds: Tensor, order: Tensor) -> Tensor:
+    """Return (B, N, ...) rows in an order that is (N,) for all clouds or (B, N) for each.
+
+    `index_select` copies whole rows, and is several times as fast on the CPU as `gather`, which copies each number.
+    """
+    if order.ndim == 1:
+        return clouds.index_select(1, order)
+    starts = torch.arange(len(clouds), device=order.device) * clouds.shape[1]
+    return clouds.flatten(0, 1).index_select(0, (order + starts[:, None]).flatten()).view(clouds.shape)
 
 
 def _move_voxels(voxels: SparseVoxels, settings: Augmentation, rng: BatchRng) -> SparseVoxels:

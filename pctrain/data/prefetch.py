@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing
-from itertools import cycle, groupby, islice
+from itertools import cycle, groupby, islice, pairwise
 
 import numpy as np
 
@@ -97,9 +97,9 @@ class Prefetcher:
                 yield table
 
     def _by_shard(self, indices: np.ndarray) -> list[tuple[int, np.ndarray]]:
-        shard_index = self.shards.shard_index
-        groups = np.split(indices, np.flatnonzero(np.diff(shard_index[indices])) + 1)
-        return [(int(shard_index[group[0]]), group) for group in groups if len(group)]
+        shards = self.shards.shard_index[indices]
+        bounds = [0, *((shards[1:] != shards[:-1]).nonzero()[0] + 1).tolist(), len(indices)]
+        return [(int(shards[start]), indices[start:stop]) for start, stop in pairwise(bounds) if start < stop]
 
     def _read(self, shard: int) -> Items:
         return self.shards.read_items(shard, self.schema)

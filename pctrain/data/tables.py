@@ -6,6 +6,7 @@ A table is made empty and filled a shard at a time, so that loading needs no sec
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -30,11 +31,15 @@ class Table:
         self.filled = 0
 
     def add(self, items: Items, rows: np.ndarray) -> None:
-        npoint, stretches = self.schema.npoint or 0, _stretches(rows)
+        """Append these rows of `items`."""
+        self._add(items, _stretches(rows))
+        self.filled += len(rows)
+
+    def _add(self, items: Items, stretches: list[slice]) -> None:
+        npoint = self.schema.npoint or 0
         for name, column in self.columns.items():
             stored = items.padded(name, npoint) if self.schema[name].per == "point" else items.arrays[name]
-            _copy(stored.clip(max=npoint) if name == "count" else stored, stretches, column.numpy()[self.filled :])
-        self.filled += len(rows)
+            _copy(np.minimum(stored, npoint) if name == "count" else stored, stretches, column.numpy()[self.filled :])
 
     def to(self, device: torch.device) -> Self:
         self.device, self.columns = device, {name: _moved(column, device) for name, column in self.columns.items()}
@@ -68,15 +73,16 @@ class VoxelTable(Table):
     def clear(self) -> None:
         self.filled = self.used = 0
 
-    def add(self, items: Items, rows: np.ndarray) -> None:
-        lengths, room = items.arrays["lengths"][rows], slice(self.filled, self.filled + len(rows))
+    def _add(self, items: Items, stretches: list[slice]) -> None:
+        lengths = np.concatenate([items.arrays["lengths"][stretch] for stretch in stretches])
+        room = slice(self.filled, self.filled + len(lengths))
         self.lengths[room], self.ends[room] = lengths, self.used + lengths.cumsum().reshape(lengths.shape)
         starts = [0, *items.arrays["lengths"].sum(1).cumsum().tolist()]
-        spans = [slice(starts[stretch.start], starts[stretch.stop]) for stretch in _stretches(rows)]
+        spans = [slice(starts[stretch.start], starts[stretch.stop]) for stretch in stretches]
         for name, column in self.entries.items():
             _copy(items.arrays[name], spans, column.numpy()[self.used :])
         self.used += int(lengths.sum())
-        super().add(items, rows)
+        super()._add(items, stretches)
 
     def to(self, device: torch.device) -> Self:
         if "runs" in self.entries:  # Expanded on a device, they would make the host wait for each batch's size.
@@ -153,9 +159,9 @@ def _empty(field: Field, *rows: int) -> Tensor:
 
 def _stretches(rows: np.ndarray) -> list[slice]:
     """Return the stretches of consecutive numbers. Slices are copied straight, where an index makes a temporary."""
-    gaps = np.flatnonzero(np.diff(rows) != 1)
-    firsts, lasts = [int(rows[0]), *rows[gaps + 1].tolist()], [*rows[gaps].tolist(), int(rows[-1])]
-    return [slice(first, last + 1) for first, last in zip(firsts, lasts, strict=True)]
+    numbers = rows.tolist()  # A shard has so few that NumPy's calls would take longer than a loop.
+    gaps = [place for place, (one, following) in enumerate(pairwise(numbers), 1) if following != one + 1]
+    return [slice(numbers[start], numbers[stop - 1] + 1) for start, stop in pairwise([0, *gaps, len(numbers)])]
 
 
 def _copy(source: np.ndarray, spans: list[slice], room: np.ndarray) -> None:
