@@ -21,6 +21,7 @@ from pctrain.data.settings import DEFAULT_BUDGET, bytes_in
 from pctrain.display import epoch_text, tensorboard_observer
 from pctrain.evaluation import Tester, save_shapes
 from pctrain.features import Encoder, choose_features, fields_of
+from pctrain.graphs import require_capturable
 from pctrain.hardware import Machine, advice_on_memory, keep_freed_memory
 from pctrain.models import Architecture, Takes, architecture_of
 from pctrain.network import Network, new_model
@@ -78,7 +79,7 @@ def fit(
     how = {key: settings.pop(key) for key in defaults_of(Execution) if key in settings}
     training = training_for(architecture, takes, _training_in(recipe), training or Training(), settings)
     execution = replace(execution or Execution(), **how)
-    session = _Session.start(execution, observers, quiet)
+    session = _Session.start(execution, takes, observers, quiet)
 
     output = training_output(takes, shards, recipe)
     training = _checked_against(output, training)
@@ -132,7 +133,7 @@ def resume(
     if fixed := settings.keys() & record.training.stated:
         raise InputError(f"a resumed run goes on with its own settings, so leave out {', '.join(sorted(fixed))}")
     execution = replace(execution or record.execution, **divide(settings, Execution)[0])
-    session, output = _Session.start(execution, observers, quiet), own_output(record, shards)
+    session, output = _Session.start(execution, record.takes, observers, quiet), own_output(record, shards)
     loader = session.resumed_loader(output, record, execution.memory_budget)
     torch.manual_seed(seed_for(record.training.seed, Purpose.WEIGHTS))  # For a run that has no checkpoint yet.
     network = Network.of(record, model, session.machine)
@@ -150,8 +151,10 @@ class _Session:
     quiet: bool
 
     @classmethod
-    def start(cls, execution: Execution, observers: Sequence[Observer], quiet: bool) -> "_Session":
+    def start(cls, execution: Execution, takes: Takes, observers: Sequence[Observer], quiet: bool) -> "_Session":
         machine = Machine.choose(execution, training=True)
+        if execution.cuda_graphs:
+            require_capturable(takes, machine.device, Ranks.launched().count)
         observers = [*observers, tensorboard_observer()] if execution.tensorboard else observers
         return cls(machine, Ranks.set_up(machine.device), observers, quiet)
 
@@ -167,7 +170,8 @@ class _Session:
         tester = self._tester(run, output, "test") if run.execution.test and "test" in output.splits else None
         if run.execution.test and not tester:
             self._say("the data has no test split, so the run will end without a test")
-        trainer = Trainer(network, TASKS[run.task](run.classes), run.training, run.training.epochs * len(loader), ranks)
+        task, steps = TASKS[run.task](run.classes), run.training.epochs * len(loader)
+        trainer = Trainer(network, task, run.training, steps, ranks, graphs=run.execution.cuda_graphs)
         with ExitStack() as lock:
             ranks.on_first(lock.enter_context, holding(run.folder / ".lock", wait=False))
             ranks.on_first(output.pin, run.folder / PIN)

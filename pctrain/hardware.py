@@ -59,6 +59,15 @@ class Machine:
         else:
             (torch.mps if self.device.type == "mps" else torch.default_generator).manual_seed(seed)
 
+    def new_rate(self) -> torch.Tensor:
+        """Return a scalar for a fused optimizer's learning rate.
+
+        A CUDA graph can read it only from the GPU, where it must be float32. Elsewhere it keeps all of its digits.
+        """
+        if self.device.type == "cuda":
+            return torch.zeros((), dtype=torch.float32, device=self.device)
+        return torch.zeros((), dtype=torch.float64, device="cpu")
+
     def peak_memory(self) -> int:
         """The most bytes held so far: by tensors on a CUDA device, and otherwise by the whole process.
 

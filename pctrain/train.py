@@ -8,6 +8,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -19,6 +20,7 @@ from pctrain.checkpoint import Progress, load_checkpoint, save_checkpoint, save_
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.data.tables import Batch
+from pctrain.graphs import StepGraphs
 from pctrain.network import Network
 from pctrain.ranks import ALONE, Ranks
 from pctrain.run import Metrics, Run
@@ -38,7 +40,16 @@ class InterruptedRunError(PcprepError):
 class Trainer:
     """AdamW, with a linear warm-up and then a cosine decay to zero over `steps` steps."""
 
-    def __init__(self, network: Network, task: Task, settings: Training, steps: int, ranks: Ranks = ALONE) -> None:
+    def __init__(
+        self,
+        network: Network,
+        task: Task,
+        settings: Training,
+        steps: int,
+        ranks: Ranks = ALONE,
+        *,
+        graphs: bool = False,
+    ) -> None:
         self.task, self.settings, self.steps, self.ranks = task, settings, steps, ranks
         self.model, self.machine = network.model, network.machine
         is_foreign = not type(self.model).__module__.startswith("pctrain.")
@@ -47,7 +58,9 @@ class Trainer:
             {"params": [p for p in self.model.parameters() if p.ndim > 1], "weight_decay": settings.weight_decay},
             {"params": [p for p in self.model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        self.optimizer = torch.optim.AdamW(groups, fused=True)
+        self.rate = self.machine.new_rate()
+        self.optimizer = torch.optim.AdamW(groups, self.rate, fused=True, capturable=graphs)
+        self.graphs = StepGraphs(self.machine.device) if graphs else None
 
     def finish_epoch(self, loader: ShardLoader, progress: Progress, log: "EpochLog") -> None:
         """Train on the rest of the epoch that `progress` stands in."""
@@ -61,15 +74,18 @@ class Trainer:
                 progress.step += 1
                 log.add(shapes, loss * len(batch["index"]), counts, is_last=progress.step == len(loader))
 
-    def step(self, batch: Batch, number: int, shapes: int) -> tuple[Tensor, Tensor]:
+    def step(self, batch: Batch, number: int, shapes: int) -> tuple[Tensor, ...]:
         """Learn from this rank's part of a batch of `shapes`. Return its loss and counts, with no wait for either."""
+        self.rate.fill_(self.learning_rate(number))
+        learn = partial(self._learn, weight=len(batch["index"]) / shapes * self.ranks.count)
+        return self.graphs.run(learn, batch) if self.graphs else learn(batch)
+
+    def _learn(self, batch: Batch, weight: float) -> tuple[Tensor, Tensor]:
+        """The part of a step that a CUDA graph can hold. `weight` makes up for the ranks' gradients being averaged."""
         logits, penalty = self.network(batch)
         loss = self.task.loss(logits, batch, self.settings)
-        weight = len(batch["index"]) / shapes * self.ranks.count  # The ranks' gradients are averaged.
         ((loss + penalty) * weight).backward()
         nn.utils.clip_grad_norm_(self.model.parameters(), GRADIENT_CLIP)
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.learning_rate(number)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss.detach(), self.task.count(logits, batch)

@@ -4,6 +4,7 @@ Inside `stand_in_gpu()`, "cuda" exists. Its tensors wrap CPU tensors and compute
 they do not mix with the host's tensors or generators, NumPy cannot read them, and each operation that would make the
 host wait is recorded. Python code sees `cuda:0`, and so takes its CUDA branches. Torch's C++ sees `meta`, which needs
 no driver. Autocast and streams do nothing, Triton fails, and the device exists only on the thread that made it.
+It has CUDA graphs: see `Graph`.
 """
 
 import traceback
@@ -13,7 +14,7 @@ from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pcprep.kernels import devices
@@ -59,7 +60,89 @@ class Generator(torch.Generator):
     def __new__(cls, device="cpu"):
         generator = super().__new__(cls)
         generator.is_on_device = _is_device(device)
+        if generator.is_on_device:
+            Graph.refuse("making a generator")
         return generator
+
+
+class Graph:
+    """Records the operations of a capture, and replays exactly those on the same memory, with none of their Python.
+
+    As on CUDA, a capture leaves tensors and the generator as they were, its results mean nothing until a replay, and
+    numbers from the host are fixed as they were. It refuses waits, copies to or from the host, generators and seeds.
+    """
+
+    capturing = None
+
+    def __init__(self):
+        self.operations, self.replays = [], 0
+        self._before = {}  # For each storage's address, the storage and its bytes, or None if the capture made it.
+
+    @classmethod
+    def refuse(cls, what):
+        if cls.capturing:
+            raise RuntimeError(f"{what} is not permitted when a stream is capturing")
+
+    @contextmanager
+    def capture(self, pool=None, stream=None, capture_error_mode="global"):
+        self.refuse("another capture")
+        Graph.capturing, random_state = self, torch.get_rng_state()
+        try:
+            yield
+        finally:
+            Graph.capturing = None
+            torch.set_rng_state(random_state)
+            with _on_host():
+                for storage, content in self._before.values():
+                    storage.fill_(255) if content is None else storage.copy_(content)  # NaN, or -1.
+
+    def record(self, func, args, kwargs):
+        """Run an operation on the host's tensors, since later ones need its shapes, and note how to undo it."""
+        for storage in _storages((args, kwargs)):
+            if storage.data_ptr() not in self._before:
+                self._before[storage.data_ptr()] = storage, storage.clone()
+        result = func(*args, **kwargs)
+        for storage in _storages(result):
+            self._before.setdefault(storage.data_ptr(), (storage, None))
+        if not (func.is_view or torch.Tag.inplace_view in func.tags):
+            # `detach` keeps the memory and the shape of now, whatever becomes of the tensor.
+            self.operations.append((func, *tree_map_only(torch.Tensor, torch.detach, (args, kwargs, result))))
+        return result
+
+    def replay(self):
+        self.refuse("a replay")
+        self.replays += 1
+        with _on_host():
+            for func, args, kwargs, result in self.operations:
+                for old, new in zip(tree_leaves(result), tree_leaves(func(*args, **kwargs)), strict=True):
+                    if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
+                        old.copy_(new)
+
+
+@contextmanager
+def _on_host():
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
+        yield
+
+
+def _storages(tree):
+    return [leaf.untyped_storage() for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+class Stream:
+    def __init__(self, device=None):
+        pass
+
+    def wait_stream(self, other):
+        Graph.refuse("waiting for another stream")
+
+    def is_capturing(self):
+        return Graph.capturing is not None
+
+
+def _manual_seed(seed):
+    Graph.refuse("setting a seed")
+    torch.default_generator.manual_seed(seed)
 
 
 class _Calls(TorchFunctionMode):
@@ -81,6 +164,8 @@ class _Calls(TorchFunctionMode):
             kwargs["device"] = META
         result = func(*args, **kwargs)
         generator = kwargs.get("generator")
+        if getattr(generator, "is_on_device", False):
+            Graph.refuse("drawing from a generator of one's own")
         if generator is not None and getattr(generator, "is_on_device", False) != isinstance(result, OnDevice):
             raise RuntimeError(f"{func.__name__}: expected a generator of the device {result.device}")
         return result
@@ -92,11 +177,16 @@ class StandIn(TorchDispatchMode):
     Attributes:
         operations: How many have run on the device.
         waits: For each time that the host would have waited, the operation and the line of ours that called it.
+        graphs: Each `Graph` that has been made.
     """
 
     def __init__(self):
         super().__init__()
-        self.operations, self.waits = 0, []
+        self.operations, self.waits, self.graphs = 0, [], []
+
+    def new_graph(self):
+        self.graphs.append(Graph())
+        return self.graphs[-1]
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -114,9 +204,17 @@ class StandIn(TorchDispatchMode):
             ours = [frame for frame in traceback.extract_stack() if "site-packages" not in frame.filename]
             caller = next(frame for frame in reversed(ours) if frame.filename != __file__)
             self.waits.append(f"{func} at {Path(caller.filename).name}:{caller.lineno}")
+            Graph.refuse(self.waits[-1])
+        if Graph.capturing:
+            if _crosses(func, args, kwargs):
+                Graph.refuse("a copy to or from the host")
+            args, kwargs = tree_map_only(torch.Tensor, _fixed_if_on_host, (args, kwargs))
 
         host_args, host_kwargs = tree_map_only(OnDevice, lambda tensor: tensor.values_on_host, (args, kwargs))
-        result = func(*host_args, **host_kwargs | ({"device": CPU} if target else {}))
+        host_kwargs |= {"device": CPU} if target else {}
+        result = (
+            Graph.capturing.record(func, host_args, host_kwargs) if Graph.capturing else func(*host_args, **host_kwargs)
+        )
         if target == CPU:
             return result
         if torch.Tag.inplace_view in func.tags or "out" in kwargs:  # These may change a shape.
@@ -140,13 +238,21 @@ def _refuse_mixing(func, args, tensors):
         raise RuntimeError(f"{func}: expected all tensors to be on the same device, but found cuda:0 and cpu")
 
 
+def _fixed_if_on_host(tensor):
+    return tensor if isinstance(tensor, OnDevice) else tensor.clone()
+
+
+def _crosses(func, args, kwargs):
+    """Whether this is a copy from the host to the device, or back."""
+    if func.overloadpacket is aten._to_copy:
+        return "device" in kwargs and _is_device(kwargs["device"]) != isinstance(args[0], OnDevice)
+    return func.overloadpacket is aten.copy_ and isinstance(args[0], OnDevice) != isinstance(args[1], OnDevice)
+
+
 def _waits(func, args, kwargs):
     """Whether the host needs a value or a size from the device, or makes a blocking copy in either direction."""
-    if func.overloadpacket is aten._to_copy:
-        crosses = "device" in kwargs and _is_device(kwargs["device"]) != isinstance(args[0], OnDevice)
-        return crosses and not kwargs.get("non_blocking")
-    if func.overloadpacket is aten.copy_:
-        return isinstance(args[0], OnDevice) != isinstance(args[1], OnDevice) and not any(args[2:])
+    if func.overloadpacket in COPIES:
+        return _crosses(func, args, kwargs) and not (kwargs.get("non_blocking") or any(args[2:]))
     if func.overloadpacket in INDEXING:
         indices = [index for index in args[1] if index is not None]
         return any(index.dtype == torch.bool or not isinstance(index, OnDevice) for index in indices)
@@ -157,6 +263,7 @@ def _waits(func, args, kwargs):
 @contextmanager
 def stand_in_gpu(*, first_use=False):
     """Yields the `StandIn`, for its counts. Unless this is its `first_use`, Triton is known not to work on it."""
+    stand_in = StandIn()
     answers = {
         "_lazy_init": lambda: None,
         "is_available": lambda: True,
@@ -165,19 +272,28 @@ def stand_in_gpu(*, first_use=False):
         "device": lambda device: nullcontext(),
         "get_device_capability": lambda device=None: (7, 5),  # A card with no bfloat16, as there is no autocast.
         "is_bf16_supported": lambda including_emulation=True: including_emulation,
-        "is_current_stream_capturing": lambda: False,
-        "manual_seed": torch.default_generator.manual_seed,
+        "is_current_stream_capturing": Stream().is_capturing,
+        "manual_seed": _manual_seed,
+        "manual_seed_all": _manual_seed,
         "max_memory_allocated": lambda device=None: 0,
-        "Stream": lambda device: None,
+        "Stream": Stream,
+        "current_stream": Stream,
+        "CUDAGraph": stand_in.new_graph,
+        "graph": Graph.capture,
+        "graph_pool_handle": object,
+        "synchronize": lambda device=None: torch.zeros((), device=CUDA).item(),  # So it counts as a wait.
         "stream": lambda stream: nullcontext(),
         "mem_get_info": lambda device=None: (2**34, 2**34),
     }
     with ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(torch.cuda, **answers))
+        # An optimizer asks this whether it is being captured, and refuses unless it was made for that.
+        accelerator = {"current_accelerator": lambda check_available=False: CUDA, "current_stream": Stream}
+        stack.enter_context(mock.patch.multiple(torch.accelerator, **accelerator))
         stack.enter_context(mock.patch.object(torch, "Generator", Generator))
         stack.enter_context(mock.patch.object(devices, "_GPU_BACKENDS", {} if first_use else {CUDA: "torch"}))
         stack.enter_context(_Calls())
-        yield stack.enter_context(StandIn())
+        yield stack.enter_context(stand_in)
 
 
 def break_gpu(monkeypatch, error):

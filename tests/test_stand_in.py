@@ -72,3 +72,48 @@ def test_values_views_and_gradients_are_right(gpu):
     x[2:].add_(1)
     scaled(x.requires_grad_(), "well").square().sum().backward()
     assert (x.grad.device, x.grad.tolist()) == (torch.device("cuda:0"), [0, 8, 24, 32])
+
+
+def test_a_capture_computes_nothing_and_a_replay_runs_no_python(gpu):
+    x, total, factor = torch.ones(4, device="cuda"), torch.zeros((), device="cuda"), torch.tensor(2.0)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = x[:2] * factor
+        total += y.sum()
+    assert total.item() == 0
+    assert y.isnan().all()
+    x.fill_(3)
+    factor.fill_(100)  # On the host, so the graph has its old value.
+    graph.replay()
+    graph.replay()
+    assert (y.tolist(), total.item()) == ([6, 6], 24)
+
+
+def test_a_replay_draws_from_the_seed_of_the_moment(gpu):
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        drawn = torch.rand(4, device="cuda")
+    for seed in 1, 2:
+        torch.cuda.manual_seed(seed)
+        graph.replay()
+        assert drawn.tolist() == torch.rand(4, generator=torch.Generator().manual_seed(seed)).tolist()
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda x: x.sum().item(),
+        lambda x: x[x > 0],
+        lambda x: torch.tensor([1.0], device=x.device),
+        lambda x: torch.ones(4).to(x.device, non_blocking=True),
+        lambda x: x.copy_(torch.ones(4), non_blocking=True),
+        lambda x: scaled(x, "waiting"),
+        lambda x: torch.Generator(x.device),
+        lambda x: torch.cuda.manual_seed(0),
+        lambda x: torch.manual_seed(0),
+        lambda x: torch.optim.AdamW([x], fused=True).step(),
+    ],
+)
+def test_what_a_graph_cannot_hold_is_refused_in_a_capture(gpu, slip):
+    x = torch.ones(4, device="cuda")
+    slip(x)
+    with pytest.raises(RuntimeError, match="captur"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        slip(x)

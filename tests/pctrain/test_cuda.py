@@ -52,3 +52,30 @@ def test_a_step_never_waits_for_the_device(boxes, name, output):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("name", [name for name, model in MODELS.items() if model.takes == "points"])
+def test_a_run_with_graphs_ends_with_the_weights_of_one_without(monkeypatch, boxes, tmp_path, name, precision):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    settings = {"epochs": 4, "batch_size": 4, "val_fraction": 0.2, "device": "cuda", "precision": precision}
+    torch.use_deterministic_algorithms(True, warn_only=True)  # AdamW would magnify the noise of atomic additions.
+    try:
+        runs = [pctrain.fit(name, boxes, out=tmp_path / str(on), cuda_graphs=on, **settings) for on in (True, False)]
+    finally:
+        torch.use_deterministic_algorithms(False)
+    torch.testing.assert_close(*(run.model.state_dict() for run in runs))
+
+
+@pytest.mark.parametrize("name", [name for name, model in MODELS.items() if model.takes == "points"])
+def test_a_replayed_step_has_the_loss_of_an_ordinary_one(name):
+    """With the kernels that add atomically. The rate is zero, so that their noise does not build up."""
+    machine, model, losses = Machine.choose(Hardware("cuda"), training=True), build_model(name, 3), []
+    clouds, labels = torch.rand(6, 8, 600, 3, device="cuda"), torch.arange(8, device="cuda") % 3
+    for graphs in True, False:
+        network = Network(copy.deepcopy(model), "points", machine)
+        trainer = Trainer(network, Classify([]), Training(learning_rate=0), 6, graphs=graphs)
+        for number, points in enumerate(clouds):
+            machine.seed(number)
+            losses.append(trainer.step({"points": points, "label": labels, "index": labels}, number, 8)[0].item())
+    assert losses[:6] == pytest.approx(losses[6:], rel=1e-3)

@@ -49,7 +49,7 @@ def on(device, function, *arguments):
 
 
 def small_integers(*shape, dtype=torch.float32):
-    """Sums of these are exact in any order. The interpreter also cuts off bfloat16, where a GPU rounds it."""
+    """Sums of these are exact in any order. The CPU, a GPU and the interpreter each round bfloat16 their own way."""
     return torch.randint(-4, 5, shape).to(dtype)
 
 
