@@ -1,4 +1,4 @@
-"""All of the CUDA path: its tests, its kernels, the FPS stage, and training against the textbook forms."""
+"""All of the CUDA path: its tests, its kernels, the FPS stage, and training, with and without CUDA graphs."""
 
 import shutil
 import subprocess
@@ -12,8 +12,10 @@ from benchmarks.duel import Duel, fit_command, prepared
 from benchmarks.harness import Row
 from pcprep import open_shards
 from pcprep.kernels.devices import require_device
+from pctrain.models import MODELS
 
 SHAPES = 3072
+GRAPHED = [*((name, {}) for name, model in MODELS.items() if model.takes == "points"), ("dela", {"size": "large"})]
 
 
 def run(data: Path) -> Iterator[Row]:
@@ -23,10 +25,12 @@ def run(data: Path) -> Iterator[Row]:
     yield from cuda_kernels.run(data)
     with prepared(data, ["voxelize", "--grid", "32"], shapes=SHAPES) as dataset:
         yield _fps_stage(dataset)
-        for model in "pointnet2", "pointnet2-msg", "pointnet":
+        for model in "pointnet2", "pointnet2-msg", "pointnet", "dgcnn":
             duel = list(Duel(model, dataset / "fps-1024", 32, 1024, "cuda", steps=20).training())
             yield from duel
             yield from fit_command(model, dataset / "fps-1024", [], duel[0], "cuda")
+        for model, settings in GRAPHED:
+            yield from Duel(model, dataset / "fps-1024", 32, 1024, "cuda", steps=20, settings=settings).graphs()
         yield from Duel("pointnet2", dataset / "fps-1024", 32, 1024, "cuda", steps=20).inference()
         yield from Duel("voxnet", dataset / "voxels-32", 32, None, "cuda", steps=20).training()
 

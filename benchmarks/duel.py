@@ -1,9 +1,9 @@
-"""One of our models against its textbook form: the same batches, allocator settings and process."""
+"""One of our models against its textbook form, or against itself: the same batches, allocator settings and process."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
@@ -16,6 +16,7 @@ from benchmarks.commands import Command, measure, pcprep
 from benchmarks.copies import repeat_meshes
 from benchmarks.harness import Row, race
 from pctrain import Hardware, ShardLoader, Training, build_model
+from pctrain.graphs import WARM_UP_STEPS
 from pctrain.hardware import Machine, has_bfloat16, keep_freed_memory
 from pctrain.models import MODELS
 from pctrain.network import Network
@@ -62,16 +63,20 @@ class Duel:
     device: str = "cpu"
     steps: int = 1
     rounds: int = 8
+    settings: Mapping[str, object] = field(default_factory=dict)  # The model's own.
 
     def training(self) -> Iterator[Row]:
-        def ours(precision: str):
-            network, batches = self._ours(precision)
-            trainer = Trainer(network, Classify([]), Training(), 10**6)
-            return lambda: trainer.step(next(batches), 10**5, self.batch_size)
-
         model, batches = self._textbook()
         trainer = textbook.Trainer(model)
-        return self._rows("Train", ours, lambda: trainer.step(*next(batches)))
+        return self._rows("Train", self._our_step, lambda: trainer.step(*next(batches)))
+
+    def graphs(self) -> Iterator[Row]:
+        """Training with CUDA graphs, beside our own steps without. The warm-up round must take in the capture."""
+        assert self.steps > WARM_UP_STEPS
+        for precision in precisions(self.device):
+            rates = self._rates({"with": self._our_step(precision, graphs=True), "without": self._our_step(precision)})
+            task = f"{self._task('Train', precision)}, CUDA graphs"
+            yield Row(task, "shapes/s", rates["with"], "without graphs", rates["without"])
 
     def inference(self) -> Iterator[Row]:
         def ours(precision: str):
@@ -85,13 +90,20 @@ class Duel:
 
     def _rows(self, verb: str, ours, theirs) -> Iterator[Row]:
         keep_freed_memory()
-        sides = {precision: ours(precision) for precision in precisions(self.device)} | {"textbook": theirs}
-        seconds = race({name: partial(self._repeat, step) for name, step in sides.items()}, self.rounds)
-        rates = {name: self.steps * self.batch_size / time for name, time in seconds.items()}
-        size = f"{self.npoint:,} points" if self.npoint else self.output.name
+        rates = self._rates(
+            {precision: ours(precision) for precision in precisions(self.device)} | {"textbook": theirs}
+        )
         for precision in precisions(self.device):
-            task = f"{verb} {self.model}, {size}, batch {self.batch_size}, {self.device}, {precision}"
-            yield Row(task, "shapes/s", rates[precision], "textbook form", rates["textbook"])
+            yield Row(self._task(verb, precision), "shapes/s", rates[precision], "textbook form", rates["textbook"])
+
+    def _rates(self, sides) -> dict[str, float]:
+        seconds = race({name: partial(self._repeat, step) for name, step in sides.items()}, self.rounds)
+        return {name: self.steps * self.batch_size / time for name, time in seconds.items()}
+
+    def _task(self, verb: str, precision: str) -> str:
+        model = " ".join([self.model, *(f"--{name} {value}" for name, value in self.settings.items())])
+        size = f"{self.npoint:,} points" if self.npoint else self.output.name
+        return f"{verb} {model}, {size}, batch {self.batch_size}, {self.device}, {precision}"
 
     def _repeat(self, step) -> None:
         for _ in range(self.steps):
@@ -99,9 +111,14 @@ class Duel:
         if self.device == "cuda":
             torch.cuda.synchronize()
 
+    def _our_step(self, precision: str, graphs: bool = False):
+        network, batches = self._ours(precision)
+        trainer = Trainer(network, Classify([]), Training(), 10**6, graphs=graphs)
+        return lambda: trainer.step(next(batches), 10**5, self.batch_size)
+
     def _ours(self, precision: str):
         loader = self._loader(sparse=True)
-        model = build_model(self.model, CLASSES, grid=loader.schema.grid).to(self.device)
+        model = build_model(self.model, CLASSES, grid=loader.schema.grid, **self.settings).to(self.device)
         machine = Machine.choose(Hardware(self.device, precision), training=True)
         return Network(model, MODELS[self.model].takes, machine), chain.from_iterable(repeat(loader))
 
