@@ -60,7 +60,7 @@ class Shard:
     origins: list[str]  # A fingerprint of that shape's file. An upgraded manifest may have none.
 
     def __post_init__(self) -> None:
-        if self.owners == self.ids:  # One copy of the strings, since a loader holds the whole manifest.
+        if self.owners == self.ids:  # One list, since a loader holds the whole manifest.
             object.__setattr__(self, "owners", self.ids)
 
 

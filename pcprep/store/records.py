@@ -31,7 +31,17 @@ def load_record(
 
 def read_record(path: Place, upgrade: Upgrade | None = None, version: int = FORMAT_VERSION) -> dict[str, Any]:
     """A record's table, less its format version. One of an earlier format goes through `upgrade`, with its folder."""
-    table = json.loads(path.read_bytes())
+    table = json.loads(path.read_bytes(), object_hook=_sharing_ids)
     if (written := table.pop("format_version")) > version:
         raise PcprepError(f"{path} has format version {written}, from a newer pcprep. Upgrade to read it")
     return upgrade(table, path.parent) if upgrade and written < version else table
+
+
+def _sharing_ids(table: dict[str, Any]) -> dict[str, Any]:
+    """Return a shard's table with one copy of its ids, where its owners are the same.
+
+    The copies go as each shard is parsed. Freed at the end, they would leave holes that the process never gives back.
+    """
+    if "owners" in table and table["owners"] == table.get("ids"):
+        table["owners"] = table["ids"]
+    return table
