@@ -16,7 +16,8 @@ class _Program(Group):
     """Under torchrun every rank runs the command. The first one prints, and the first to fail gives the error."""
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        self.add_command(fit_command(args))  # Models may have been registered since this module was imported.
+        if args[0] == "fit":  # Models may have been registered since this module was imported.
+            self.add_command(fit_command(args))
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
