@@ -99,7 +99,7 @@ def _choose_backend(device: Any) -> Backend:
         if device not in _GPU_BACKENDS:
             if fault := triton_fault(device):
                 log.warning(
-                    "Triton cannot be used on %s (%s). FPS, ball query and kNN will run there in plain torch, with "
+                    "Triton cannot be used on %s (%s). Its kernels' work will be done there in plain torch, with "
                     "the same results but more slowly. Triton needs its package, a C compiler and Python's headers",
                     device,
                     fault,

@@ -19,6 +19,7 @@ from pcprep.kernels.batches import (
 from pcprep.kernels.devices import backend_for, is_tensor
 from pcprep.kernels.fps_cpu import sample_clouds
 from pcprep.kernels.origin import about_origin, is_wide
+from pcprep.kernels.queries import lengths_on_device
 
 _SECONDS_A_POINT = 5e-8
 
@@ -72,7 +73,7 @@ def farthest_point_sample(
     if backend_for(clouds) == "numba":
         picks = _sample_on_cpu(clouds, lengths, npoint, start, jobs)
     else:
-        picks = _sample_on_device(clouds, lengths, npoint, start)
+        picks = _sample_on_device(clouds, None if counts is None else lengths, npoint, start)
     if shortest < npoint:
         picks = _repeat_short(picks, lengths)
     return picks if points.ndim == 3 else picks[0]
@@ -90,7 +91,7 @@ def _sample_on_cpu(clouds: Any, counts: np.ndarray, npoint: int, start: int, job
     return in_kind(picks, like=clouds)
 
 
-def _sample_on_device(clouds: Any, counts: np.ndarray, npoint: int, start: int) -> Any:
+def _sample_on_device(clouds: Any, counts: np.ndarray | None, npoint: int, start: int) -> Any:
     import torch
 
     if backend_for(clouds) == "triton":
@@ -100,7 +101,7 @@ def _sample_on_device(clouds: Any, counts: np.ndarray, npoint: int, start: int) 
 
     picks = clouds.new_empty((len(clouds), npoint), dtype=torch.int64)
     if picks.numel():
-        sample_clouds(clouds, beside(clouds, counts), picks, start)
+        sample_clouds(clouds, lengths_on_device(clouds, counts), picks, start)
     return picks
 
 

@@ -8,6 +8,7 @@ import pctrain
 from pcprep import InputError, PcprepError
 from pctrain import Training, graphs
 from pctrain.hardware import Machine
+from pctrain.models import MODELS
 from pctrain.network import Network
 from pctrain.ranks import Ranks
 from pctrain.tasks.classify import Classify
@@ -47,7 +48,7 @@ def assert_same(run, other):
     torch.testing.assert_close(outcome(run), outcome(other), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", ["pointnet", "dgcnn"])
+@pytest.mark.parametrize("name", [name for name, model in MODELS.items() if model.takes == "points"])
 def test_a_run_with_graphs_ends_with_the_weights_of_one_without(gpu, monkeypatch, boxes, tmp_path, name):
     monkeypatch.setattr(graphs, "WARM_UP_STEPS", 1)
     settings = {
