@@ -1,5 +1,7 @@
 """The edge maximum on the CPU. A center's running maxima and their winners stay in registers."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numba import uintp
@@ -37,7 +39,7 @@ def _edge_extreme(
     arrays = [as_array(tensor) for tensor in (per_point, per_center, neighbors, best, winner)]
     signs = None if sign is None else as_array(sign.float())[None]
     seconds = neighbors.numel() * width * _SECONDS_AN_EDGE_VALUE
-    if not all(split_on_threads(lambda part: _pool(*(one[part] for one in arrays), signs), clouds, seconds)):
+    if not all(split_on_threads(lambda part: _extremes(signs, *(one[part] for one in arrays)), clouds, seconds)):
         raise InputError(f"neighbors must be indices from 0 to {points - 1}")
     return best, winner
 
@@ -55,8 +57,8 @@ def _edge_extreme_backward(grad: Tensor, winner: Tensor, points: int) -> Tensor:
 
 
 @kernel
-def _pool(
-    per_point: Array, per_center: Array, neighbors: Array, best: Array, winner: Array, signs: Array | None
+def _extremes(
+    signs: Array | None, per_point: Array, per_center: Array, neighbors: Array, best: Array, winner: Array
 ) -> bool:
     """Fill `best` and `winner`, or return False if an index is out of range. The width is LANES or more."""
     points, width = per_point.shape[1:]
@@ -91,8 +93,12 @@ def _pool(
 
 @kernel
 def _scatter(grad: Array, winner: Array, sums: Array) -> None:
+    width: Any = uintp(grad.shape[2])
     for cloud in range(len(grad)):
-        sums[cloud] = 0  # Here, so that the cloud's sums are in cache for what follows.
+        flat = sums[cloud].reshape(-1)
+        for place in range(len(flat)):  # Here, so that the cloud's sums are in cache for what follows.
+            flat[place] = 0
         for center in range(grad.shape[1]):
-            for channel in range(grad.shape[2]):
-                sums[cloud, uintp(winner[cloud, center, channel]), channel] += grad[cloud, center, channel]
+            grads, holders = grad[cloud, center], winner[cloud, center]
+            for channel in range(width):
+                flat[uintp(holders[channel]) * width + channel] += grads[channel]
