@@ -4,9 +4,9 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from pctrain.ops import grouped_max, knn
+from pctrain.ops.cloud_pool import max_and_mean
 from pctrain.ops.linear import linear
 
 SLOPE = 0.2
@@ -66,9 +66,7 @@ class DGCNN(nn.Module):
         return self.head(self.embed(cloud))
 
     def embed(self, cloud: Tensor) -> Tensor:
-        rows = linear(self.backbone(cloud), self.linear.weight)
-        rows = functional.leaky_relu_(self.norm(rows.flatten(0, 1)), SLOPE).view_as(rows)
-        return torch.cat([rows.max(1).values, rows.mean(1)], 1)
+        return max_and_mean(linear(self.backbone(cloud), self.linear.weight), self.norm, SLOPE)
 
 
 def _dense(channels: int, width: int) -> nn.Sequential:

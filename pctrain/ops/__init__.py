@@ -3,6 +3,7 @@
 So `torch.compile` and `torch.export` can trace a model, and `torch.export.load` can open a saved one.
 """
 
+import pctrain.ops.cpu.cloud_pool
 import pctrain.ops.cpu.edge_pool
 import pctrain.ops.cpu.sweeps
 import pctrain.ops.cuda.dispatch

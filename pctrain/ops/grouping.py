@@ -9,7 +9,6 @@ its edges: it is an edge maximum, and a sweep for its statistics.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,11 +16,12 @@ from torch.nn import functional
 
 from pcprep import InputError
 from pctrain.ops import sweeps
+from pctrain.ops.affine import Norm, activate, batch_affine, rectify, running_affine
 from pctrain.ops.edge_pool import edge_extreme
 from pctrain.ops.linear import matmul
 from pctrain.ops.sweeps import Tensors
 
-Norms = Sequence[Any]  # Of BatchNorm1d, whose annotations allow for missing statistics, which these always have.
+Norms = Sequence[Norm]
 
 
 def grouped_max(
@@ -64,9 +64,9 @@ def plain_grouped_max(
 ) -> Tensor:
     """`grouped_max` in plain torch: the reference, and the form for all that is not fused."""
     rows = sweeps.gather_rows(per_point, per_center, neighbors).flatten(0, 2)  # (B * S * K, C)
-    rows = _rectify(norms[0](rows), slope)
+    rows = rectify(norms[0](rows), slope)
     for weight, norm in zip(weights, norms[1:], strict=True):
-        rows = _rectify(norm(functional.linear(rows, weight)), slope)
+        rows = rectify(norm(functional.linear(rows, weight)), slope)
     return rows.unflatten(0, neighbors.shape).max(2).values
 
 
@@ -84,18 +84,18 @@ def _can_fuse(per_point: Tensor, neighbors: Tensor, norms: Norms, slope: float) 
     )
 
 
-def _single_layer(per_point: Tensor, per_center: Tensor, neighbors: Tensor, norm: Any, slope: float) -> Tensor:
+def _single_layer(per_point: Tensor, per_center: Tensor, neighbors: Tensor, norm: Norm, slope: float) -> Tensor:
     """One layer, on any device: pool the differences, and normalize their extremes. It is worked in float32."""
     dtype = torch.promote_types(per_point.dtype, per_center.dtype)
     per_point, per_center = per_point.float(), per_center.float()
     pooled, _ = edge_extreme(per_point, per_center, neighbors, norm.weight.detach().sign())
     if norm.training:
         edges, _, terms, offset = _first_layer(_pad(per_point), _pad(per_center), neighbors)
-        scale, shift = _batch_affine(norm, sweeps.first_moments(edges, terms, torch.float32), neighbors.numel(), offset)
-        affine = torch.stack([scale, shift - offset * scale])  # The pooled rows were not lowered.
+        scale, shift = batch_affine(norm, sweeps.first_moments(edges, terms, torch.float32), neighbors.numel(), offset)
+        affine = torch.stack([scale, shift - offset[: norm.num_features] * scale])  # The pooled rows were not lowered.
     else:
-        affine = _affine(norm, norm.running_mean, norm.running_var)
-    return _normalize(pooled, affine[:, : norm.num_features], slope).to(dtype)
+        affine = running_affine(norm)
+    return activate(pooled, affine, slope).to(dtype)
 
 
 def _with_batch_statistics(
@@ -110,8 +110,8 @@ def _with_batch_statistics(
     edges, sample, terms, offset = _first_layer(per_point, per_center, neighbors)
     moments = sweeps.first_moments(edges, terms, dtype)
     for depth, weight in enumerate(weights):
-        affine = _batch_affine(norms[depth], moments, count, offset)
-        mean = _normalize(_rows_at(sample, edges, terms), affine.detach()).mean(0)
+        affine = _pad(batch_affine(norms[depth], moments, count, offset))
+        mean = activate(_rows_at(sample, edges, terms), affine.detach()).mean(0)
         offset = weight.detach() @ mean
         layer = edges, terms, affine, mean, weight, dtype
         if depth < len(weights) - 1:
@@ -121,16 +121,16 @@ def _with_batch_statistics(
     # The sum of (A w)^2 over the rows is w' (A' A) w.
     spread = matmul(weight, gram.T)
     moments = torch.stack([weight @ total, (spread * weight).sum(1)])
-    return _normalize(pooled, _batch_affine(norms[-1], moments, count, offset)).unflatten(0, (clouds, centers))
+    return activate(pooled, _pad(batch_affine(norms[-1], moments, count, offset))).unflatten(0, (clouds, centers))
 
 
 def _with_running_statistics(
     per_point: Tensor, per_center: Tensor, neighbors: Tensor, weights: Tensors, norms: Norms, dtype: torch.dtype
 ) -> Tensor:
     """Fold the running statistics into a scale and a shift, so that one sweep serves all layers."""
-    *affines, last = [_affine(norm, norm.running_mean, norm.running_var) for norm in norms]
+    *affines, last = [_pad(running_affine(norm)) for norm in norms]
     pooled = sweeps.frozen_layers(per_point, per_center, neighbors, affines, weights, _sign(norms[-1]), dtype)
-    return _normalize(pooled, last)
+    return activate(pooled, last)
 
 
 def _first_layer(per_point: Tensor, per_center: Tensor, neighbors: Tensor) -> tuple[Tensors, Tensor, Tensors, Tensor]:
@@ -158,34 +158,7 @@ def _rows_at(sample: Tensor, edges: Tensors, terms: Tensors) -> Tensor:
     return terms[0].detach().index_select(0, point) - terms[1].detach().index_select(0, group)
 
 
-def _batch_affine(norm: Any, moments: Tensor, count: int, offset: Tensor) -> Tensor:
-    """The affine map for `count` rows with these moments. The running statistics take them in, `offset` higher."""
-    mean, mean_square = moments[:, : norm.num_features] / count
-    variance = (mean_square - mean * mean).clamp_min(0)
-    norm.num_batches_tracked.add_(1)
-    momentum = 1 / norm.num_batches_tracked if norm.momentum is None else norm.momentum
-    norm.running_mean.lerp_(mean.detach() + offset[: norm.num_features], momentum)
-    norm.running_var.lerp_(variance.detach() * (count / (count - 1)), momentum)
-    return _affine(norm, mean, variance)
-
-
-def _affine(norm: Any, mean: Tensor, variance: Tensor) -> Tensor:
-    """Batch norm as a scale and a shift, (2, width)."""
-    scale = norm.weight * torch.rsqrt(variance + norm.eps)
-    return _pad(torch.stack([scale, norm.bias - mean * scale]))
-
-
-def _normalize(rows: Tensor, affine: Tensor, slope: float = 0.0) -> Tensor:
-    """`relu(rows * scale + shift)`."""
-    return _rectify(torch.addcmul(affine[1], rows, affine[0]), slope)
-
-
-def _rectify(rows: Tensor, slope: float) -> Tensor:
-    """ReLU in place, leaky if `slope` is above 0."""
-    return functional.leaky_relu_(rows, slope) if slope else rows.relu_()
-
-
-def _sign(norm: Any) -> Tensor:
+def _sign(norm: Norm) -> Tensor:
     return _pad(norm.weight.detach().sign())
 
 

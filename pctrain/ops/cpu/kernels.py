@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import uintp
 
-from pcprep.simd import LANES, inlined, kernel, splat, where
+from pcprep.simd import LANES, inlined, kernel, multiply_add, splat, where
 from pctrain.ops.cpu.precision import get, put
 
 Array = np.ndarray
@@ -33,7 +33,8 @@ class Terms(NamedTuple):
 
 
 @inlined
-def _add(array: Array, row: int, channel: int, vector: Any) -> None:
+def add(array: Array, row: int, channel: int, vector: Any) -> None:
+    """Add `vector` to what `get` reads there."""
     put(array, row, channel, get(array, row, channel) + vector)
 
 
@@ -60,16 +61,10 @@ def moments(terms: Terms, repeats: Array, start: int, stop: int) -> Array:
                 value = get(values, points[row], channel) - anchor
                 counted = splat(repeats[row]) * value
                 total, squares = total + counted, squares + counted * value
-            _add(sums, 0, channel, total)
-            _add(sums, 1, channel, squares)
+            add(sums, 0, channel, total)
+            add(sums, 1, channel, squares)
         first = end
     return sums
-
-
-@inlined
-def _moments_gradient(grad_sums: Any, value: Any, repeat: np.float32) -> Any:
-    """The gradient of a row's `value`, from those of the sum and the sum of squares."""
-    return splat(repeat) * (grad_sums[0] + (value + value) * grad_sums[1])
 
 
 @kernel
@@ -88,13 +83,16 @@ def gathered_moments_backward(
     while first < stop:
         group, end = groups[first], _end_of_block(groups, first, stop)
         for channel in range(0, values.shape[1], LANES):
-            anchor, grad_anchor = get(anchors, group, channel), get(grad_anchors, group, channel)
-            grads = get(grad_sums, 0, channel), get(grad_sums, 1, channel)
+            # A row's gradient is a line in its point's term. Two vectors describe it, and leave registers free.
+            slope = get(grad_sums, 1, channel) + get(grad_sums, 1, channel)
+            intercept = get(grad_sums, 0, channel) - slope * get(anchors, group, channel)
+            total = splat(np.float32(0))
             for row in range(uintp(first), uintp(end)):
-                grad = _moments_gradient(grads, get(values, points[row], channel) - anchor, repeats[row])
-                _add(grad_values, points[row], channel, grad)
-                grad_anchor = grad_anchor - grad
-            put(grad_anchors, group, channel, grad_anchor)
+                point = points[row]
+                grad = splat(repeats[row]) * multiply_add(get(values, point, channel), slope, intercept)
+                add(grad_values, point, channel, grad)
+                total = total + grad
+            put(grad_anchors, group, channel, get(grad_anchors, group, channel) - total)
         first = end
 
 
@@ -104,10 +102,10 @@ def stored_moments_backward(
 ) -> None:
     """The whole gradient of a tile of stored rows: `grad`, plus what reaches them through `moments`."""
     for row in range(start, start + len(out)):
-        repeat = repeats[row]
+        repeat = splat(repeats[row])
         for channel in range(0, out.shape[1], LANES):
-            grads = get(grad_sums, 0, channel), get(grad_sums, 1, channel)
-            more = _moments_gradient(grads, get(values, row, channel), repeat)
+            value = get(values, row, channel)
+            more = repeat * (get(grad_sums, 0, channel) + (value + value) * get(grad_sums, 1, channel))
             put(out, row - start, channel, get(grad, row, channel) + more)
 
 
@@ -152,11 +150,11 @@ def activate_backward(
                 if grad_anchors is None:
                     put(grad_values, points[row], channel, passed * scale)
                 else:
-                    _add(grad_values, points[row], channel, passed * scale)
-            _add(grad_affine, SCALE, channel, grad_scale)
-            _add(grad_affine, SHIFT, channel, grad_shift)
+                    add(grad_values, points[row], channel, passed * scale)
+            add(grad_affine, SCALE, channel, grad_scale)
+            add(grad_affine, SHIFT, channel, grad_shift)
             if grad_anchors is not None:
-                _add(grad_anchors, group, channel, zero - grad_shift * scale)
+                add(grad_anchors, group, channel, zero - grad_shift * scale)
         first = end
     return grad_affine
 
@@ -168,7 +166,7 @@ def weigh_rows(tile: Array, repeats: Array, start: int) -> Array:
     for row in range(len(tile)):
         repeat = repeats[start + row]
         for channel in range(0, tile.shape[1], LANES):
-            _add(total, 0, channel, splat(repeat) * get(tile, row, channel))
+            add(total, 0, channel, splat(repeat) * get(tile, row, channel))
             if repeat != 1:
                 put(tile, row, channel, splat(np.sqrt(repeat)) * get(tile, row, channel))
     return total
@@ -229,6 +227,6 @@ def pool_backward(
             if grad_best[group, output] != 0 and 0 <= row < len(tile):
                 grad = splat(grad_best[group, output])
                 for channel in range(0, tile.shape[1], LANES):
-                    _add(grad_weight, output, channel, grad * get(tile, row, channel))
-                    _add(grad_tile, row, channel, grad * get(weight, output, channel))
+                    add(grad_weight, output, channel, grad * get(tile, row, channel))
+                    add(grad_tile, row, channel, grad * get(weight, output, channel))
     return grad_weight

@@ -11,11 +11,14 @@ import torch
 from torch import nn
 
 from pctrain import build_model
+from pctrain.models.dgcnn import EdgeConv
 from pctrain.models.layers import Ball, SetAbstraction, farthest_centers
+from pctrain.ops import knn
+from pctrain.ops.cloud_pool import max_and_mean
 
 
 class OneLevel(nn.Module):
-    """Has every operator of the point models, and takes a fraction of their time to trace."""
+    """Has every operator of PointNet++, and takes a fraction of its time to trace."""
 
     def __init__(self):
         super().__init__()
@@ -23,6 +26,17 @@ class OneLevel(nn.Module):
 
     def forward(self, clouds):
         return self.level(clouds, farthest_centers(clouds, 30))
+
+
+class OneEdgeLayer(nn.Module):
+    """Has every operator of DGCNN."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.norm = EdgeConv(3, 32), nn.BatchNorm1d(32)
+
+    def forward(self, clouds):
+        return max_and_mean(self.layer(clouds, knn(clouds, clouds, 5)), self.norm, 0.2)
 
 
 @pytest.fixture(autouse=True)
@@ -76,9 +90,12 @@ def test_an_exported_program_has_the_eager_gradients(exported_with_gradients):
     torch.testing.assert_close(gradients(loaded), gradients(model), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("training", "bfloat16"), [(True, False), (True, True), (False, False)])
-def test_compiled_steps_give_the_eager_gradients_and_statistics(training, bfloat16):
-    model = OneLevel().train(training)
+@pytest.mark.parametrize(
+    ("small_model", "training", "bfloat16"),
+    [(OneLevel, True, False), (OneLevel, True, True), (OneLevel, False, False), (OneEdgeLayer, True, False)],
+)
+def test_compiled_steps_give_the_eager_gradients_and_statistics(small_model, training, bfloat16):
+    model = small_model().train(training)
     twin = copy.deepcopy(model)
     compiled = torch.compile(twin, fullgraph=True, backend="aot_eager")
     for size in 2, 5:
