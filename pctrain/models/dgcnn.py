@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from pctrain.ops import grouped_max, knn
 from pctrain.ops.cloud_pool import max_and_mean
-from pctrain.ops.linear import linear
 
 SLOPE = 0.2
 WIDTHS = (64, 64, 128, 256)
@@ -28,7 +27,7 @@ class EdgeConv(nn.Module):
         """(B, N, channels) and (B, N, K) indices -> (B, N, width)."""
         of_difference, of_center = self.linear.weight.chunk(2, 1)
         with torch.autocast(features.device.type, enabled=False):
-            per_point, per_center = linear(features, of_difference), linear(features, of_difference - of_center)
+            per_point, per_center = features @ of_difference.T, features @ (of_difference - of_center).T
         return grouped_max(per_point, per_center, neighbors, [], [self.norm], SLOPE)
 
 
@@ -66,7 +65,7 @@ class DGCNN(nn.Module):
         return self.head(self.embed(cloud))
 
     def embed(self, cloud: Tensor) -> Tensor:
-        return max_and_mean(linear(self.backbone(cloud), self.linear.weight), self.norm, SLOPE)
+        return max_and_mean(self.linear(self.backbone(cloud)), self.norm, SLOPE)
 
 
 def _dense(channels: int, width: int) -> nn.Sequential:
