@@ -1,7 +1,7 @@
 """The built-in models' settings. Each imports its module to build it, so `--help` loads no torch."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from pcprep import setting
 from pctrain.models.architecture import Architecture, Inputs
@@ -53,7 +53,6 @@ class PointNet2MRG(Architecture):
 @dataclass(frozen=True)
 class DGCNN(Architecture):
     name = "dgcnn"
-    defaults: ClassVar = {"learning_rate": 1e-3}
 
     neighbors: int = setting(20, "dgcnn: the k of each layer's k nearest neighbors.", minimum=1)
 

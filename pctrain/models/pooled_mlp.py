@@ -1,4 +1,4 @@
-"""The layer that every point model is made of: group, shared MLP, max-pool."""
+"""The layer that PointNet and PointNet++ are made of: group, shared MLP, max-pool."""
 
 from collections.abc import Sequence
 from itertools import pairwise

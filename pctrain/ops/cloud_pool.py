@@ -26,7 +26,7 @@ def max_and_mean(rows: Tensor, norm: Norm, slope: float) -> Tensor:
     A `BatchNorm1d` in training mode has its running statistics updated. A NaN in a cloud comes through.
     """
     clouds, points, width = rows.shape
-    if not has_kernel(rows) or (norm.training and clouds * points < 2):
+    if not has_kernel(rows) or norm.weight.dtype != torch.float32 or (norm.training and clouds * points < 2):
         return plain_max_and_mean(rows, norm, slope)
     if norm.training:
         # Lowered by a rough mean, the rows' squares keep a small variance beside a large mean.
@@ -37,7 +37,7 @@ def max_and_mean(rows: Tensor, norm: Norm, slope: float) -> Tensor:
         sums, _ = cloud_sums(rows, offset, gates, slope)
         affine = batch_affine(norm, sums[TOTAL:].sum(1), clouds * points, offset)
     else:
-        affine = running_affine(norm).float()
+        affine = running_affine(norm)
         sums, _ = cloud_sums(rows, affine.new_zeros(width), affine.detach(), slope)
     mean = (sums[GATED] * affine[0] + sums[GATES] * affine[1]) / points
     return torch.cat([activate(sums[EXTREME], affine, slope), mean], 1).to(rows.dtype)

@@ -73,7 +73,7 @@ def plain_grouped_max(
 def _can_fuse(per_point: Tensor, neighbors: Tensor, norms: Norms, slope: float) -> bool:
     """Whether a fused form applies. For several layers, frozen statistics have no backward sweep."""
     if len(norms) == 1:
-        return per_point.dtype != torch.float64 and neighbors.numel() > 1
+        return norms[0].weight.dtype == torch.float32 and neighbors.numel() > 1
     training = [norm.training for norm in norms]
     return (
         per_point.device.type in sweeps.DEVICES

@@ -22,10 +22,9 @@ def _cloud_sums(rows: Tensor, offset: Tensor, affine: Tensor, slope: float) -> t
         return declared.plain_cloud_sums(rows, offset, affine, slope)
     clouds, _, width = rows.shape
     sums, winner = np.zeros((clouds, 5, width), np.float32), np.zeros((clouds, width), np.int32)
-    arrays, constants = (as_array(rows), sums, winner), (as_array(offset)[None], as_array(affine), np.float32(slope))
-    split_on_threads(
-        lambda part: _sum(*(one[part] for one in arrays), *constants), clouds, rows.numel() * _SECONDS_A_VALUE
-    )
+    values, constants = as_array(rows), (as_array(offset)[None], as_array(affine), np.float32(slope))
+    seconds = rows.numel() * _SECONDS_A_VALUE
+    split_on_threads(lambda part: _sum(values[part], sums[part], winner[part], *constants), clouds, seconds)
     return as_tensor(sums.transpose(1, 0, 2).copy()), as_tensor(winner)
 
 
@@ -37,11 +36,13 @@ def _cloud_sums_backward(
         return declared.plain_cloud_sums_backward(grad_sums, winner, rows, offset, affine, slope)
     clouds, points, width = rows.shape
     grad_rows = empty(clouds * points, width, rows.dtype).reshape(rows.shape)
-    arrays = *map(as_array, (grad_sums.transpose(0, 1), winner, rows)), grad_rows
+    grads, winners, values = map(as_array, (grad_sums.transpose(0, 1), winner, rows))
     constants = as_array(offset)[None], as_array(affine), np.float32(slope)
-    split_on_threads(
-        lambda part: _spread(*(one[part] for one in arrays), *constants), clouds, rows.numel() * _SECONDS_A_VALUE
-    )
+
+    def work(part: slice) -> None:
+        _spread(grads[part], winners[part], values[part], grad_rows[part], *constants)
+
+    split_on_threads(work, clouds, rows.numel() * _SECONDS_A_VALUE)
     return as_tensor(grad_rows)
 
 

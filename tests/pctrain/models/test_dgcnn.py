@@ -81,6 +81,12 @@ def test_bfloat16_stays_near_float32(training):
     assert torch.cosine_similarity(*grads, 0) > 0.97
 
 
+def test_a_model_that_is_cast_to_bfloat16_trains():
+    model = build_model("dgcnn", 5).bfloat16()
+    model.embed(torch.rand(2, 8, 3).bfloat16()).sum().backward()
+    assert model.backbone.layers[0].linear.weight.grad.isfinite().all()
+
+
 def test_no_neighbors_is_refused():
     with pytest.raises(PcprepError, match="neighbors"):
         build_model("dgcnn", 5, neighbors=0)
