@@ -4,6 +4,8 @@ import io
 import os
 import struct
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from itertools import accumulate, pairwise
 
 import laspy
 import lazrs
@@ -55,7 +57,7 @@ def parse(data: bytes, wanted: Wanted = None) -> Shape:
         if not sources:
             return Shape(_joined([_scaled(block, header) for block in blocks]))
         records = _joined(list(blocks))
-        columns, zeros = _dimensions(records.reshape(-1), header.point_format, names, sources)
+        columns, zeros = _dimensions(records, header.point_format, names, sources)
     attributes, blank = attributes_of(columns, wanted)
     return Shape(_scaled(records, header), attributes=attributes, blank=(*zeros, *blank))
 
@@ -92,36 +94,49 @@ def _joined(blocks: list[np.ndarray]) -> np.ndarray:
 
 
 def _dimensions(
-    data: np.ndarray, point_format: laspy.PointFormat, names: list[str], sources: Mapping[str, tuple[int, ...]]
+    rows: np.ndarray, point_format: laspy.PointFormat, names: list[str], sources: Mapping[str, tuple[int, ...]]
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Return the columns that `sources` asks for, by name, and the attributes that are all zeros.
 
     A class of 0 means never classified, so `segment` can be among those. Extra bytes are scaled as in laspy.
     """
-    record = point_format.dtype()
-    records, used_bits = data.view(record), _used_bits(data, record.itemsize).view(record)
-    bit_fields = {
-        one.name: (field, one.mask) for field, ones in COMPOSED_FIELDS[point_format.id].items() for one in ones
-    }
-
-    def column_of(rows: np.ndarray, place: int) -> np.ndarray:
-        dimension = point_format.dimensions[place]
-        if dimension.name in bit_fields:
-            field, mask = bit_fields[dimension.name]
-            bits: np.ndarray = rows[field] & mask
-            return bits if mask & 1 else np.right_shift(bits, (mask & -mask).bit_length() - 1, out=bits)
-        if dimension.is_standard or not dimension.is_scaled:
-            return rows[dimension.name]
-        return np.asarray(rows[dimension.name] * dimension.scales + dimension.offsets)
-
-    columns, zeros = dict.fromkeys(names, UNREAD), []
+    data, masks = rows.reshape(-1), _standard_masks(point_format.id)
+    used_bits = int.from_bytes(_used_bits(data, rows.shape[1]).tobytes(), "little")
+    zeros, kept = [], list[int]()
     for name, places in sources.items():
-        is_standard = point_format.dimensions[places[0]].is_standard
-        if is_standard and not any(column_of(used_bits, place).tobytes().strip(b"\0") for place in places):
+        if max(places) < len(masks) and not used_bits & sum(masks[place] for place in places):
             zeros.append(name)
         else:
-            columns |= {names[place]: column_of(records, place) for place in places}
-    return columns, zeros
+            kept += places
+    if not kept:
+        return {}, zeros
+    records = data.view(point_format.dtype())
+    columns = {names[place]: _column(records, point_format, place) for place in kept}
+    return dict.fromkeys(names, UNREAD) | columns, zeros
+
+
+@cache
+def _standard_masks(point_format: int) -> tuple[int, ...]:
+    """The bits of each standard dimension, in a record that is read as one little-endian number."""
+    ends = accumulate((one.num_bits for one in laspy.PointFormat(point_format).dimensions), initial=0)
+    return tuple((1 << end) - (1 << start) for start, end in pairwise(ends))
+
+
+@cache
+def _bit_fields(point_format: int) -> dict[str, tuple[str, int]]:
+    """For each dimension that shares a byte with others: that byte's field, and its own bits there."""
+    return {one.name: (field, one.mask) for field, ones in COMPOSED_FIELDS[point_format].items() for one in ones}
+
+
+def _column(records: np.ndarray, point_format: laspy.PointFormat, place: int) -> np.ndarray:
+    dimension = point_format.dimensions[place]
+    if packed := _bit_fields(point_format.id).get(dimension.name):
+        field, mask = packed
+        bits: np.ndarray = records[field] & mask
+        return bits if mask & 1 else np.right_shift(bits, (mask & -mask).bit_length() - 1, out=bits)
+    if dimension.is_standard or not dimension.is_scaled:
+        return records[dimension.name]
+    return np.asarray(records[dimension.name] * dimension.scales + dimension.offsets)
 
 
 @kernel

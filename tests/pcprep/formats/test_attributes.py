@@ -1,3 +1,4 @@
+import laspy
 import numpy as np
 import pytest
 
@@ -151,6 +152,15 @@ def test_a_survey_gives_its_bit_fields_and_scaled_extra_bytes(suffix, point_form
     fields = {"return_number": LABELS % 3, "number_of_returns": LABELS % 7, "key_point": late, "height": CURVATURE}
     data = las_of(suffix == "laz", point_format, columns_of(colors={}, **fields), scales=1 / 64)
     assert_attributes(parse(data, f"a.{suffix}").attributes, fields)
+
+
+@pytest.mark.parametrize("point_format", [5, 10])
+def test_each_dimension_of_a_survey_is_told_from_its_blank_neighbours(point_format):
+    known = {"X", "Y", "Z", "withheld", "classification", "red", "green", "blue"}
+    for dimension in (one for one in laspy.PointFormat(point_format).dimensions if one.name not in known):
+        values = np.resize([0, 1, min(int(dimension.max), 127)], COUNT)
+        data = las_of(False, point_format, columns_of(colors={}, **{dimension.name: values}))
+        assert list(parse(data, "a.las").attributes) == [dimension.name]
 
 
 @pytest.mark.parametrize("cell", ["", "n/a", "#DIV/0!", "NaN"])
