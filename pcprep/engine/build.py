@@ -1,9 +1,8 @@
 """Bringing outputs up to date: one pass of tasks, on threads or on a cluster, and then publishing each output."""
 
-import re
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from itertools import zip_longest
@@ -14,7 +13,8 @@ from pcprep.cache import RECIPE
 from pcprep.engine.devices import thread_count
 from pcprep.engine.lineage import Lineage
 from pcprep.engine.plan import Node, nodes_for, tasks_for, tasks_of
-from pcprep.engine.task import Finished, Task, receipt_path
+from pcprep.engine.sweep import sweep
+from pcprep.engine.task import Finished, Task
 from pcprep.errors import InputError, PcprepError
 from pcprep.fields import LABEL, Schema
 from pcprep.items import merged_notes
@@ -23,14 +23,12 @@ from pcprep.parameters import Work
 from pcprep.progress import counted, progress_bar, some_of
 from pcprep.sources.record import Source
 from pcprep.stage import Chain, steps_of
-from pcprep.store.atomic import UNFINISHED, remove, write_json
+from pcprep.store.atomic import write_json
 from pcprep.store.manifest import Manifest, Shard, as_read, digest_of
-from pcprep.store.pins import pinned_manifests
 from pcprep.store.places import MANIFEST, SHARDS
 from pcprep.store.records import save_record
 from pcprep.threads import run_in_threads, usable_cores
 
-_SHARD_NAME = re.compile(r"\w+-[0-9a-f]{16}\.(zarr|h5|json)")
 _CAUSES_SHOWN = 20
 _IDS_SHOWN = 1000
 _BYTES_WORTH_A_SHAPE = 200_000  # Whatever its size, a shape takes about as long as reading this much more of its file.
@@ -98,20 +96,6 @@ def require_enough(chain: Chain) -> None:
     first = chain[0]
     for stage in chain[1:]:
         stage.require_enough(getattr(first, first.size_name()), first.output)
-
-
-def sweep(output: Path, manifest: Manifest | None) -> None:
-    """Remove what pcprep wrote into an output's folder and neither `manifest` nor a run's pin names."""
-    manifests = [*([manifest] if manifest else []), *pinned_manifests(output, tidy=True)]
-    named = [one.place_of(shard, output) for one in manifests for shard in one.all_shards]
-    kept = {*named, *map(receipt_path, named)}
-    written = [path for path in (output / SHARDS).glob("*") if _SHARD_NAME.fullmatch(path.name)]
-    for path in [*written, *output.glob(UNFINISHED), *(output / SHARDS).glob(UNFINISHED)]:
-        if path not in kept:
-            remove(path)
-    with suppress(OSError):  # Only empty folders can be removed.
-        (output / SHARDS).rmdir()
-        output.rmdir()
 
 
 def _run(tasks: list[Task], title: str, dataset: Path, work: Work) -> list[list[Finished]]:

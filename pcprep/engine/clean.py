@@ -17,8 +17,7 @@ from pcprep.cache import (
     locked,
     output_folders,
 )
-from pcprep.engine.build import sweep
-from pcprep.engine.status import dataset_status
+from pcprep.engine.sweep import sweep
 from pcprep.errors import InputError
 from pcprep.sources.record import find_source
 from pcprep.sources.register import last_import
@@ -34,21 +33,7 @@ def clean(dataset: Path, names: Sequence[str] = (), *, stale: bool = False) -> I
     An output that could not be made again, since its source or most of its shapes are gone, is removed only by name.
     """
     with locked(dataset):
-        _, *outputs = dataset_status(dataset)
-        present = [status.name for status in outputs]
-        if unknown := [name for name in names if name not in present]:
-            raise InputError(f"{dataset} has no output {unknown[0]!r}; it has {', '.join(present) or 'none'}")
-        remaining = remaining_ids(source) if not names and (source := find_source(dataset)) else set()
-        for status in outputs:
-            output = dataset / status.name
-            chosen = status.name in names if names else not stale or status.state in ("stale", "unfinished")
-            if chosen and not names and not _can_be_remade(output, remaining):
-                lost = "most of its shapes are gone from the source" if remaining else "its source is gone"
-                yield f"{output}: kept, since {lost}. Name it to remove it"
-            elif chosen:
-                yield _remove_output(output)
-            elif stale and (manifest := find_manifest(output)):
-                sweep(output, manifest)  # What a killed rebuild left beside it.
+        yield from _remove_named(dataset, names) if names else _remove_remakeable(dataset, stale)
 
 
 def forget(dataset: Path) -> Iterator[str]:
@@ -62,6 +47,30 @@ def forget(dataset: Path) -> Iterator[str]:
             for path in set(dataset.glob(pattern)) - set(users_own):
                 path.unlink()
     yield _remove_folder(dataset)
+
+
+def _remove_named(dataset: Path, names: Sequence[str]) -> Iterator[str]:
+    present = [folder.name for folder in output_folders(dataset)]
+    if unknown := [name for name in names if name not in present]:
+        raise InputError(f"{dataset} has no output {unknown[0]!r}; it has {', '.join(present) or 'none'}")
+    return (_remove_output(dataset / name) for name in present if name in names)
+
+
+def _remove_remakeable(dataset: Path, only_stale: bool) -> Iterator[str]:
+    from pcprep.engine.status import dataset_status
+
+    _, *outputs = dataset_status(dataset)
+    remaining = remaining_ids(source) if (source := find_source(dataset)) else set()
+    for status in outputs:
+        output = dataset / status.name
+        if only_stale and status.state not in ("stale", "unfinished"):
+            if manifest := find_manifest(output):
+                sweep(output, manifest)  # What a killed rebuild left beside it.
+        elif _can_be_remade(output, remaining):
+            yield _remove_output(output)
+        else:
+            lost = "most of its shapes are gone from the source" if remaining else "its source is gone"
+            yield f"{output}: kept, since {lost}. Name it to remove it"
 
 
 def _can_be_remade(output: Path, remaining: set[str]) -> bool:

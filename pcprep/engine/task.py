@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -26,6 +26,7 @@ from pcprep.sources.files import DamagedFileError, File, read_file, read_shape
 from pcprep.stage import Chain, Context
 from pcprep.stages import Resample
 from pcprep.store.manifest import Shard, digest_of
+from pcprep.store.places import receipt_path
 from pcprep.store.records import UNREADABLE, load_record, save_record
 from pcprep.store.shards import SUFFIXES, laid_out, read_items, read_shard, write_shard
 
@@ -189,18 +190,19 @@ class Task:
         owners, labels = [member.id for member in members], [member.label for member in members]
         labelled = replace(items, arrays=items.arrays | {LABEL.name: np.array(labels, LABEL.dtype)})
         arrays, specs = laid_out(labelled) if members else ({}, {})
-        origins = ["".join(f"{part.crc:08x}{part.size:x}" for part in member.file.parts) for member in members]
+        origins = [self._origins[owner] for owner in items.owners.tolist()]
         return Shard(key, file, _item_ids(owners), labels, specs, items.notes, owners, origins), arrays
+
+    @cached_property
+    def _origins(self) -> list[str]:
+        """The fingerprint of each member's files. The manifests of a pass share these strings."""
+        return ["".join(f"{part.crc:08x}{part.size:x}" for part in member.file.parts) for member in self.members]
 
 
 def _item_ids(owners: list[str]) -> list[str]:
     """An item has its owner's id. Several of one owner are numbered: `chair#0`, `chair#1`."""
     numbers = {owner: count() for owner, items in Counter(owners).items() if items > 1}
     return [f"{owner}#{next(numbers[owner])}" if owner in numbers else owner for owner in owners]
-
-
-def receipt_path(shard: Path) -> Path:
-    return shard.with_suffix(".json")
 
 
 def _parent_contents(target: Target, receipts: dict[Chain, Receipt]) -> str:

@@ -8,8 +8,6 @@ from typing import TypeVar
 
 from pcprep.advice import command
 from pcprep.cache import RECIPE, locked, output_folders
-from pcprep.engine.build import build
-from pcprep.engine.choose import chain_to
 from pcprep.engine.devices import thread_count
 from pcprep.engine.lineage import Lineage
 from pcprep.engine.status import Status, dataset_status
@@ -30,6 +28,8 @@ from pcprep.threads import run_in_threads
 
 Item = TypeVar("Item")
 
+_BATCHES_PER_THREAD = 32
+
 
 def verify(dataset: Path, work: Work) -> list[Status]:
     """A dataset's status once every byte of its source and shards has been hashed. Nothing is written."""
@@ -44,6 +44,9 @@ def verify(dataset: Path, work: Work) -> list[Status]:
 
 def repair(dataset: Path, found: list[Status], work: Work) -> Iterator[Output]:
     """Rebuild the shards that `verify` found damaged or stale, and no others."""
+    from pcprep.engine.build import build
+    from pcprep.engine.choose import chain_to
+
     with locked(dataset):
         source = load_source(dataset)
         if found[0].state == "damaged":
@@ -103,13 +106,18 @@ def _verify_output(output: Path, status: Status, work: Work) -> Status:
 
 
 def _faults(fault: Callable[[Item], str | None], items: Sequence[Item], title: str, work: Work) -> list[str]:
+    """Return what `fault` finds, in order. Threads get batches, since each handover costs as much as a small file."""
+    jobs = thread_count(work)
+    size = max(1, len(items) // (_BATCHES_PER_THREAD * jobs))
+    batches = [items[start : start + size] for start in range(0, len(items), size)]
     with progress_bar(f"verify {title}", len(items), " files") as bar:
 
-        def check(item: Item) -> str | None:
-            bar.update()
-            return fault(item)
+        def check(batch: Sequence[Item]) -> list[str]:
+            names = list(filter(None, map(fault, batch)))
+            bar.update(len(batch))
+            return names
 
-        return [name for name in run_in_threads(check, items, thread_count(work)) if name]
+        return [name for names in run_in_threads(check, batches, jobs) for name in names]
 
 
 def _distrust(source: Source) -> Source:

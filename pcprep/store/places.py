@@ -29,6 +29,10 @@ def place_of(location: Location) -> Place:
     return Address.parse(os.fspath(location)) or Path(location)
 
 
+def receipt_path(shard: Path) -> Path:
+    return shard.with_suffix(".json")
+
+
 def sizes_under(folder: Place) -> SizeOf | None:
     """Return a function for the sizes of the files below `folder`, or None if there is no listing."""
     if isinstance(folder, Path):
