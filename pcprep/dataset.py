@@ -316,7 +316,7 @@ def run(recipe: PathLike | Recipe, cache: PathLike = "cache", **options: Any) ->
         found = import_source(Path(origin.path), Path(cache).expanduser(), origin.name, origin.reading)
     results.info("%s", found)
     with locked(folder := found.source.dataset):
-        source = load_source(folder)
+        source = found.source if found.source.is_recorded else load_source(folder)  # The lock was free for a moment.
         _require_pinned(recipe, "source", source.digest)
         for output in build(source, recipe.chains, recipe.work):
             results.info("%s", output.summary)

@@ -88,9 +88,11 @@ def stored_name(name: str) -> str:
 
 def field_of(name: str, array: "np.ndarray") -> Field:
     """The field of a shape's attribute: the registered one, or else a value in a float type that holds it exactly."""
+    if name in ATTRIBUTES:
+        return ATTRIBUTES[name]
     is_wide = array.dtype.itemsize > (4 if array.dtype.kind == "f" else 2)
     width = array.shape[1] if array.ndim > 1 else None
-    return ATTRIBUTES.get(name) or Field(stored_name(name), dtype="float64" if is_wide else "float32", width=width)
+    return Field(stored_name(name), dtype="float64" if is_wide else "float32", width=width)
 
 
 @dataclass(frozen=True)

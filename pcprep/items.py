@@ -42,8 +42,8 @@ class Items:
 
     def shape(self, row: int) -> Shape:
         """One item's points and their attributes, as views."""
-        span = slice(*self._starts[row : row + 2])
-        arrays = {one.name: self.arrays[one.name][span] for one in self.schema.per("point")}
+        start, stop = self._starts[row : row + 2].tolist()
+        arrays = {one.name: self.arrays[one.name][start:stop] for one in self.schema.per("point")}
         return Shape(arrays.pop(POINTS.name), attributes=arrays)
 
     def padded(self, name: str, npoint: int) -> np.ndarray:

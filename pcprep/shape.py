@@ -44,9 +44,17 @@ class Shape:
         dropped_faces: int = 0,
     ) -> None:
         """`normals` is short for that entry of `attributes`."""
-        attributes = {**(attributes or {}), **({} if normals is None else {"normals": normals})}
-        vars(self).update(points=points, faces=faces, dropped=dropped, blank=blank, dropped_faces=dropped_faces)
-        vars(self).update(attributes=attributes, face_attributes=dict(face_attributes or {}))
+        vars(self).update(
+            points=points,
+            faces=faces,
+            dropped=dropped,
+            attributes=dict(attributes) if attributes else {},
+            face_attributes=dict(face_attributes) if face_attributes else {},
+            blank=blank,
+            dropped_faces=dropped_faces,
+        )
+        if normals is not None:
+            self.attributes["normals"] = normals
 
     def __repr__(self) -> str:
         faces = [] if self.faces is None else [counted(len(self.faces), "face")]

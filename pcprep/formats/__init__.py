@@ -95,7 +95,7 @@ def read(
     file = os.fspath(path)
     try:
         with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 (pathlib costs as much as parsing a small file)
-            _require_readable(file, os.fstat(stream.fileno()).st_size)
+            _require_readable(suffix_of(file), os.fstat(stream.fileno()).st_size)
             return parse(stream.readall(), file, columns, attributes, partial(_read_beside, file))
     except ShapeError as error:
         raise ShapeError(f"{file}: {error}") from None
@@ -113,10 +113,9 @@ def parse(
     `beside` gives the bytes of one of the file's `companions`, and raises FileNotFoundError or KeyError for one that
     is missing.
     """
-    _require_readable(name, len(data))
+    _require_readable(suffix := suffix_of(name), len(data))
     names = [] if columns is None else check_columns(columns).split(",")
     wanted = attributes.split(",") if isinstance(attributes, str) else attributes
-    suffix = suffix_of(name)
     more = [names] if suffix in _WITH_UNNAMED_COLUMNS else [beside] if suffix in HAS_COMPANIONS else []
     with np.errstate(all="ignore"):  # What overflows is refused below, with a better message.
         shape: Shape = _load(_reader_of(name, suffix))(_content(data, name), wanted, *more)
@@ -166,6 +165,8 @@ def companions(data: bytes, name: str) -> list[str]:
 
 def suffix_of(name: str) -> str:
     """Return a file's format, as in `VERSIONS` if it can be read: `.ply` for `scans/a.PLY.gz`."""
+    if (suffix := name[name.rfind(".") :]) in _READER_OF:  # The usual case is kept quick: it is asked of every file.
+        return suffix
     return _split(name)[1].lower()
 
 
@@ -225,8 +226,8 @@ def _read_beside(file: str, name: str) -> bytes:
     raise FileNotFoundError(name)
 
 
-def _require_readable(name: str, size: int) -> None:
-    if (suffix := suffix_of(name)) not in _READER_OF:
+def _require_readable(suffix: str, size: int) -> None:
+    if suffix not in _READER_OF:
         raise ShapeError(f"the suffix {suffix!r} is not one that can be read: {', '.join(_READER_OF)}")
     if size == 0:
         raise ShapeError("the file is empty")

@@ -55,7 +55,7 @@ def read_list_rows(text: Text, count: int, parts: Sequence[int], vertex_count: i
         _scan_list_rows(text.array, start, layout, vertex_count, *rows)
     if rows.numbers.size:
         text.finish_numbers(rows.numbers, required=0)
-    return rows._replace(corners=rows.corners[:needed])
+    return ListRows(rows.sizes, rows.corners[:needed], rows.numbers)
 
 
 @kernel

@@ -18,7 +18,7 @@ def triangulate(points: np.ndarray, sizes: np.ndarray, corners: np.ndarray) -> n
         sizes: The number of corners of each polygon, at least one polygon.
         corners: int32 indices into `points`, the polygons' one after another.
     """
-    if sizes.min() == sizes.max() == 3:
+    if len(corners) == 3 * len(sizes) and sizes.min() == 3:
         return corners.reshape(-1, 3)
     counts = np.maximum(sizes.astype(np.int64) - 2, 0)
     ends = np.cumsum(counts)

@@ -92,6 +92,12 @@ class Source(Provenance):
         return self.saved_in == str(self.dataset.resolve())
 
     @property
+    def is_recorded(self) -> bool:
+        """Whether the dataset still has this source, by the spare copy, which is far quicker to read."""
+        own = Provenance(**{field.name: getattr(self, field.name) for field in fields(Provenance)})
+        return find_provenance(self.dataset) == own and self.container.exists()
+
+    @property
     def is_present(self) -> bool:
         """Whether there are shapes at the source's place.
 

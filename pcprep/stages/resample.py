@@ -1,20 +1,19 @@
 """Source shapes -> clouds of up to a fixed number of points, in the unit sphere."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from pcprep.errors import ShapeError
 from pcprep.fields import CENTER, COUNT, MAX_CLASSES, POINTS, SCALE, Field, Schema, field_of
+from pcprep.lazy import np
 from pcprep.parameters import MAX_SAMPLE_POINTS
 from pcprep.progress import counted
 from pcprep.settings import setting
 from pcprep.stage import Context, Stage
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from pcprep.items import Items
     from pcprep.shape import Shape
 
@@ -43,12 +42,10 @@ class Resample(Stage):
         return None if self.attributes is None else tuple(name for name in names if name != "none")
 
     def apply(self, items: "Items", context: Context) -> "Items":
-        import numpy as np
-
         from pcprep.items import Items
         from pcprep.kernels.sampling import resample
 
-        clouds, frames, notes = _Clouds(len(items) * self.points), {}, Counter[str]()
+        clouds, frames, notes = _Clouds(len(items) * self.points), {}, defaultdict[str, int](int)
         rejected: dict[int, Exception] = {}
         for owner in items.owners.tolist():
             try:
@@ -57,8 +54,10 @@ class Resample(Stage):
             except ShapeError as error:
                 rejected[owner] = error.with_traceback(None)  # A traceback would keep the whole file in memory.
                 continue
-            notes.update(f"with:{name}" for name in clouds.append(sample.cloud))
-            notes.update(f"blank:{name}" for name in shape.blank)
+            for name in clouds.append(sample.cloud):
+                notes[f"with:{name}"] += 1
+            for name in shape.blank:
+                notes[f"blank:{name}"] += 1
             notes["meshes"] += shape.faces is not None
             notes["dropped"] += shape.dropped
             notes["dropped_faces"] += shape.dropped_faces
@@ -99,22 +98,21 @@ class _Clouds:
 
     def append(self, cloud: "Shape") -> list[str]:
         """Add a cloud, and return the names of its attributes' fields."""
-        import numpy as np
-
-        given = {POINTS: cloud.points} | {field_of(name, array): array for name, array in cloud.attributes.items()}
-        given = {one: array for one, array in given.items() if one.kind != "class" or array.max() < MAX_CLASSES}
-        fields = {one.name: one for one in given}
+        fields, arrays = {POINTS.name: POINTS}, {POINTS.name: cloud.points}
+        for name, array in cloud.attributes.items():
+            one = field_of(name, array)
+            if one.kind != "class" or array.max() < MAX_CLASSES:
+                fields[one.name] = one
+                arrays[one.name] = array.astype(np.int64).clip(-1) if one.kind == "class" else array
         if self.size == 0:
             self.fields = fields
-            self.buffers = {one.name: np.empty((self.capacity, *one.row_shape), one.dtype) for one in given}
+            self.buffers = {name: np.empty((self.capacity, *one.row_shape), one.dtype) for name, one in fields.items()}
         elif fields != self.fields:
             self.fields = Schema.common([Schema(self.fields), Schema(fields)]).fields
             self.buffers = {name: self.buffers[name].astype(one.dtype, copy=False) for name, one in self.fields.items()}
-        for one, array in given.items():
-            if one.name in self.buffers:
-                rows = self.buffers[one.name][self.size :][: len(array)]
-                rows[:] = array.astype(np.int64).clip(-1) if one.kind == "class" else array
-        self.size += len(cloud.points)
+        start, self.size = self.size, self.size + len(cloud.points)
+        for name, buffer in self.buffers.items():
+            buffer[start : self.size] = arrays[name]
         return list(fields)[1:]
 
     def arrays(self) -> dict[str, "np.ndarray"]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from pcprep.errors import ShapeError
 from pcprep.fields import CENTER, POINTS, SCALE, Field, Schema
+from pcprep.lazy import np
 from pcprep.parameters import MAX_GRID, Mode
 from pcprep.progress import counted
 from pcprep.settings import setting
@@ -84,8 +85,6 @@ class Voxelize(Stage):
         return [one._joined(items, views[one], rejected[one]) for one in variants]
 
     def _joined(self, items: "Items", shapes: list["Views"], rejected: dict[int, Exception]) -> "Items":
-        import numpy as np
-
         from pcprep.items import Items
 
         if rejected:
