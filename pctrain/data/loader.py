@@ -11,7 +11,17 @@ import torch
 from pcprep import InputError, Items, Output, Schema, Shards, open_shards
 from pcprep.toolkit import Location
 from pctrain.data.augment import BatchRng, augment
-from pctrain.data.order import Purpose, Step, batch_slices, seed_for, shared_steps, span_of, whole_steps, windows_of
+from pctrain.data.order import (
+    Purpose,
+    Step,
+    batch_slices,
+    distinct,
+    seed_for,
+    shared_steps,
+    span_of,
+    whole_steps,
+    windows_of,
+)
 from pctrain.data.prefetch import Prefetcher
 from pctrain.data.settings import DEFAULT_BUDGET, Augmentation, bytes_in
 from pctrain.data.tables import Batch, Table, empty_table, send, views_of
@@ -88,7 +98,7 @@ class ShardLoader:
         self.window = self._prefetcher.window_for(self.indices, batch_size // ranks) if window is None else window
         self._steps = self._own_steps(batch_size, smallest_batch)
         if not self.window:
-            self._held = np.unique(self.indices if self.shuffle else self.indices[span_of(self._steps)])
+            self._held = distinct(self.indices if self.shuffle else self.indices[span_of(self._steps)])
             self._table = self._prefetcher.load(self._held).to(self._table_device())
 
     def __len__(self) -> int:

@@ -24,6 +24,11 @@ def seed_for(seed: int, purpose: Purpose, epoch: int = 0, step: int = 0) -> int:
     return int(np.random.SeedSequence(seed, spawn_key=(purpose, epoch, step)).generate_state(1, np.uint64)[0])
 
 
+def distinct(indices: np.ndarray) -> np.ndarray:
+    """Return each index once, in ascending order. `np.unique` would import `numpy.ma`, which takes over 1 MB."""
+    return np.flatnonzero(np.bincount(indices))
+
+
 def batch_slices(count: int, batch_size: int, smallest: int = 1) -> list[slice]:
     """Cut an epoch into batches. A last one of fewer than `smallest` shapes joins the one before it."""
     starts = list(range(0, count, batch_size))

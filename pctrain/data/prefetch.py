@@ -11,6 +11,7 @@ from itertools import cycle, groupby, islice, pairwise
 import numpy as np
 
 from pcprep import Items, Schema, Shards
+from pctrain.data.order import distinct
 from pctrain.data.tables import Table, empty_table, row_bytes, table_bytes, views_of
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ class Prefetcher:
 
     def table_bytes(self, indices: np.ndarray) -> int:
         """Return the most that a table of these shapes takes. The manifest gives the entries of whole shards only."""
-        entries = self._entries[np.unique(self.shards.shard_index[indices])].sum()
+        entries = self._entries[distinct(self.shards.shard_index[indices])].sum()
         return table_bytes(self.schema, len(indices), int(entries))
 
     def window_for(self, indices: np.ndarray, batch: int) -> int:
