@@ -4,9 +4,9 @@ Importing it loads neither NumPy nor numba.
 """
 
 from pcprep.advice import for_caller
-from pcprep.cli.options import Group, options_from, set_up_process
 from pcprep.extras import optional
 from pcprep.kernels.devices import backend_for, device_fault, require_device
+from pcprep.options import Group, options_from, set_up_process
 from pcprep.progress import counted, printable, progress_bar, some_of
 from pcprep.settings import Settings, divide, from_table, setting
 from pcprep.store.atomic import replacing, write_bytes

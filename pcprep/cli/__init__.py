@@ -4,7 +4,7 @@ import click
 
 from pcprep import __version__
 from pcprep.cli.commands import COMMANDS, command_of
-from pcprep.cli.options import Group, set_up_process
+from pcprep.options import Group, set_up_process
 from pcprep.stages import STAGES
 
 

@@ -8,8 +8,8 @@ import click
 
 import pcprep
 from pcprep.cache import choose_dataset, dataset_folder, datasets, is_ours, require_datasets
-from pcprep.cli.options import Command, options_from
 from pcprep.errors import InputError, PcprepError
+from pcprep.options import Command, options_from
 from pcprep.parameters import Fetch, Reading, Work
 from pcprep.progress import printable
 from pcprep.sources.catalogue import CATALOGUE

@@ -8,8 +8,6 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-import msgspec
-
 from pcprep.advice import option_words
 from pcprep.cache import ARRAYS, SOURCE, SPARE
 from pcprep.errors import DamagedError, InputError
@@ -21,7 +19,7 @@ from pcprep.sources.files import File, identity_of, list_files, read_file
 from pcprep.sources.layouts import Entry
 from pcprep.sources.tree import Tree
 from pcprep.store.places import Place
-from pcprep.store.records import UNREADABLE, load_record, read_record, save_record
+from pcprep.store.records import UNREADABLE, as_record, load_record, read_record, save_record
 from pcprep.store.upgrade import upgraded_source
 
 
@@ -155,7 +153,7 @@ def find_source(dataset: Path) -> Source | None:
     if not (path := dataset / SOURCE).is_file():
         return None
     try:
-        source = msgspec.convert(read_record(path, upgraded_source) | {"dataset": dataset}, Source)
+        source = as_record(read_record(path, upgraded_source) | {"dataset": dataset}, Source)
     except UNREADABLE as error:
         raise DamagedError(
             f"{path} is damaged ({error}). If the source is gone for good, remove that file to use the outputs "

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
-
 from pcprep.errors import PcprepError
 from pcprep.store.atomic import write_json
 from pcprep.store.places import Place
@@ -15,18 +13,30 @@ Record = TypeVar("Record")
 Upgrade = Callable[[dict[str, Any], Any], dict[str, Any]]
 
 FORMAT_VERSION = 2
-UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, msgspec.ValidationError)
+UNREADABLE = (ValueError, LookupError, TypeError, AttributeError)
 """What reading a damaged record raises."""
 
 
 def save_record(path: Path, record: Any, version: int = FORMAT_VERSION, *, sync: bool = True) -> None:
+    import msgspec
+
     write_json(path, {"format_version": version, **msgspec.to_builtins(record)}, sync=sync)
 
 
 def load_record(
     path: Place, kind: type[Record], upgrade: Upgrade | None = None, version: int = FORMAT_VERSION
 ) -> Record:
-    return msgspec.convert(read_record(path, upgrade, version), kind)
+    return as_record(read_record(path, upgrade, version), kind)
+
+
+def as_record(table: dict[str, Any], kind: type[Record]) -> Record:
+    """Return a table as a dataclass, or raise a `ValueError` that names what does not fit."""
+    import msgspec
+
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
 
 
 def read_record(path: Place, upgrade: Upgrade | None = None, version: int = FORMAT_VERSION) -> dict[str, Any]:

@@ -6,8 +6,8 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from pcprep.cli.options import Group, options_from
 from pcprep.errors import InputError
+from pcprep.options import Group, options_from
 from pcprep.settings import Settings, from_table, setting
 
 
