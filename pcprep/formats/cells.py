@@ -1,4 +1,8 @@
-"""The kernel that reads chosen cells of rows of text. `Text` is its only caller."""
+"""The kernels that read chosen cells of rows of text. `Text` is their only caller.
+
+`scan_plain_rows` reads most files whole. `scan_rows` reads any row, but takes seconds to compile, so it is called only
+from the first row that is not plain.
+"""
 
 import numpy as np
 from numpy import uint64
@@ -35,27 +39,28 @@ def scan_rows(
     text: np.ndarray,
     position: int,
     table: np.ndarray,
+    row: int,
     slots: np.ndarray,
-    required: int,
     keyword: np.ndarray,
     separator: int,
     decimal_mark: int,
+    required: int,
     ragged: bool,
     holes: bool,
 ) -> tuple[int, int, bool]:
-    """Fill `table` up to the first bad row. A row's cell `i` goes to column `slots[i]`, or nowhere if that is -1.
+    """Fill `table` from `row` up to the first bad row.
 
-    Columns from `required` on take any cell; see `Columns.optional`.
-    Returns the rows done, the position, and whether numbers were left to Python.
+    A row's cell `i` goes to column `slots[i]`, or nowhere if that is -1. Columns from `required` on take any cell; see
+    `Columns.optional`. Returns the rows done, the position, and whether numbers were left to Python.
     """
     bits = table.view(np.int64)
     undecided = False
     usual_separator = _SPACE if separator == BLANKS else separator
-    row = misses = 0
+    misses = 0
     while True:
         if misses < _MAX_MISSES:
             first = row
-            row, position = _scan_plain_rows(text, position, table, row, slots, keyword, usual_separator, decimal_mark)
+            row, position = scan_plain_rows(text, position, table, row, slots, keyword, usual_separator, decimal_mark)
             misses = misses + 1 if row == first else 0
         if row == len(table):
             return row, position, undecided
@@ -113,8 +118,8 @@ def scan_rows(
         row, position = row + 1, skip_line(text, position)
 
 
-@scanning
-def _scan_plain_rows(
+@kernel
+def scan_plain_rows(
     text: np.ndarray,
     position: int,
     table: np.ndarray,
@@ -124,15 +129,16 @@ def _scan_plain_rows(
     separator: int,
     decimal_mark: int,
 ) -> tuple[int, int]:
-    """Read on from a line's end while rows are bare numbers with one separator between them, as nearly all are.
+    """Fill `table` from `row` while rows are bare numbers with one separator between them, as nearly all are.
 
-    This loop has few branches. Returns the next row, and the end of the line before it.
+    This loop has few branches. It starts at a row, or at the end of the line before it. Returns the next row, and the
+    position after the last that was read.
     """
     last = len(slots) - 1
     while row < len(table) and position + 2 < len(text) and last >= 0:
         end = position + (byte_at(text, position) == _RETURN)
         if byte_at(text, end) != _LINE_FEED:
-            break
+            end -= 1
         if len(keyword):
             if not spells(text, end + 1, keyword) or byte_at(text, end + 1 + len(keyword)) != separator:
                 break

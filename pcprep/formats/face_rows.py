@@ -24,7 +24,8 @@ from pcprep.kernels.jit import kernel
 # What a row is made of: a number to keep, a value or a list to pass over, and a list of indices. Those of a
 # strip may be -1.
 NUMBER, OTHER_VALUE, OTHER_LIST, POLYGON, STRIP = range(5)
-_MINUS, _POINT = b"-."
+_MINUS = ord("-")
+_POINT = np.int64(ord("."))  # For a plain int, numba would compile `scan_number` once more, for that very value.
 
 
 class ListRows(NamedTuple):
@@ -42,20 +43,22 @@ def read_list_rows(text: Text, count: int, parts: Sequence[int], vertex_count: i
     """Read the next `count` rows, each of which opens with `parts`. The rest of a row is passed over."""
     require_room(count, what, max(4, 2 * parts.count(NUMBER)), text.remaining)
     start, layout = text.position, np.array(parts)
-    rows = ListRows(np.zeros(count, np.int32), np.empty(3 * count, np.int32), np.empty((count, parts.count(NUMBER))))
-    done, text.position, needed = _scan_list_rows(text.array, start, layout, vertex_count, *rows)
+    sizes, corners = np.zeros(count, np.int32), np.empty(3 * count, np.int32)
+    numbers = np.empty((count, parts.count(NUMBER)))
+    kept = numbers if NUMBER in parts else None
+    done, text.position, needed = _scan_list_rows(text.array, start, layout, vertex_count, sizes, corners, kept)
     if done < count and not text.remaining:
         raise ShapeError(f"the file is cut off after {done:,} of its {count:,} {what}")
     if done < count and (POLYGON in parts or STRIP in parts):
         raise text.error(f"expected a face: a count, then that many indices from 0 to {vertex_count - 1}")
     if done < count:
         raise text.error("expected a list: a count, then that many values")
-    if needed > len(rows.corners):
-        rows = rows._replace(corners=np.empty(needed, np.int32))
-        _scan_list_rows(text.array, start, layout, vertex_count, *rows)
-    if rows.numbers.size:
-        text.finish_numbers(rows.numbers, required=0)
-    return ListRows(rows.sizes, rows.corners[:needed], rows.numbers)
+    if needed > len(corners):
+        corners = np.empty(needed, np.int32)
+        _scan_list_rows(text.array, start, layout, vertex_count, sizes, corners, kept)
+    if numbers.size:
+        text.finish_numbers(numbers, required=0)
+    return ListRows(sizes, corners[:needed], numbers)
 
 
 @kernel
@@ -66,13 +69,15 @@ def _scan_list_rows(
     vertex_count: int,
     sizes: np.ndarray,
     corners: np.ndarray,
-    numbers: np.ndarray,
+    numbers: np.ndarray | None,
 ) -> tuple[int, int, int]:
     """Store each row's numbers, and its indices as far as `corners` has room, up to the first bad row.
 
+    `numbers` is None if there are none to keep, so that numba does not compile the code for them.
     Returns the number of rows done, the position, and the number of corners.
     """
-    bits = numbers.view(np.int64)
+    if numbers is not None:
+        bits = numbers.view(np.int64)
     needed = 0
     for row in range(len(sizes)):
         position = find_row(text, position)
@@ -103,7 +108,7 @@ def _scan_list_rows(
                     return row, position, needed
             else:
                 start, position = position, skip_word(text, position)
-                if part == NUMBER:
+                if numbers is not None and part == NUMBER:
                     numbers[row, column], end = scan_number(text, start, _POINT)
                     if not start < end == position:
                         bits[row, column] = NAN_BITS

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from pcprep.errors import ShapeError
-from pcprep.formats.cells import BLANKS, NAN_BITS, scan_rows
+from pcprep.formats.cells import BLANKS, NAN_BITS, scan_plain_rows, scan_rows
 from pcprep.formats.limits import require_room
 from pcprep.formats.scanner import find_row
 from pcprep.kernels.jit import kernel
@@ -19,6 +19,7 @@ from pcprep.kernels.jit import kernel
 SEPARATOR_NAMES = {";": "semicolons", ",": "commas", "|": "bars", " ": "blanks", "\t": "tabs"}
 _ROW = re.compile(rb"[^\r\n#]*")
 _LINE = re.compile(rb"[^\r\n]*")
+_LAST_LINE_END = re.compile(rb"\r?\n\Z")
 _NUMBER = {".": re.compile(rb"[-+.\deE]+"), ",": re.compile(rb"[-+,\deE]+")}
 _THOUSANDS = re.compile(r"""(?:^|[\s;"])-?\d{1,3}(?:[.,'\xa0]\d{3})+[.,]\d+(?:$|[\s;"])""")
 _WORD = re.compile(r'"([^"]*)"|(\S+(?: [(\[][^\s()\[\]]*[)\]])?)')  # A unit stays with its name: `x (m)`.
@@ -170,10 +171,17 @@ class Text:
     def _read(self, rows: int, columns: Columns, strict: bool = True) -> np.ndarray:
         places = tuple(columns.places)
         table, slots = np.empty((rows, len(places))), _slots(places, columns.width)
-        separator = BLANKS if columns.separator == " " else ord(columns.separator)
-        keyword, mark = np.frombuffer(columns.keyword, np.uint8), ord(columns.decimal_mark)
-        layout = slots, len(columns.wanted), keyword, separator, mark, columns.ragged, columns.holes
-        done, self.position, undecided = scan_rows(self.array, self.position, table, *layout)
+        keyword = np.frombuffer(columns.keyword, np.uint8)
+        separator, mark = ord(columns.separator), ord(columns.decimal_mark)
+        done, self.position = scan_plain_rows(self.array, self.position, table, 0, slots, keyword, separator, mark)
+        if done == rows:
+            return table
+        if _LAST_LINE_END.match(self.data, self.position):
+            self.position = len(self.data)
+            return table[:done]
+        separator = BLANKS if columns.separator == " " else separator
+        layout = slots, keyword, separator, mark, len(columns.wanted), columns.ragged, columns.holes
+        done, self.position, undecided = scan_rows(self.array, self.position, table, done, *layout)
         if done < rows and self.remaining and (strict or done == 0):
             raise self.error(self._expectation(columns))
         if undecided:

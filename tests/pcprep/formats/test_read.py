@@ -91,3 +91,14 @@ def test_a_damaged_file_gives_a_valid_shape_or_a_shape_error(name):
         assert np.isfinite(shape.points).all()
         assert shape.faces is None or ((shape.faces >= 0) & (shape.faces < len(shape.points))).all()
     assert 100 < refused < len(copies)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", " \n"])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.off", "OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 -2e1\n3 0 1 2\n"), ("a.txt", "0,0,0\n1,0,0\n0,1,-2e1\n")],
+)
+def test_a_plain_file_is_read_without_compiling_the_general_row_kernel(monkeypatch, name, content, line_end):
+    monkeypatch.setattr("pcprep.formats.text.scan_rows", None)
+    shape = formats.parse(content.replace("\n", line_end).encode(), name)
+    assert shape.points.tolist() == [[0, 0, 0], [1, 0, 0], [0, 1, -20]]
