@@ -63,6 +63,7 @@ _READER_OF = {
 }
 _WRITER_OF = {".las": "las_writer:write", ".laz": "las_writer:write_compressed", ".ply": "ply_writer:write"}
 _WITH_UNNAMED_COLUMNS = {".asc", ".bin", ".csv", ".npy", ".npz", ".pts", ".txt", ".xyz", ".xyzn", ".xyzrgb"}
+_DROPPING_OWN_HOLES = {".las", ".laz"}  # Their reader knows whether there are any, without a pass over the points.
 _TABLE_ROW = re.compile(r"\.h5/\d+\.npy$")
 _NUSCENES = (".pcd.bin", ".pcd.bin.gz")
 _GZIP = ".gz"
@@ -121,7 +122,7 @@ def parse(
         shape: Shape = _load(_reader_of(name, suffix))(_content(data, name), wanted, *more)
     if len(shape.points) == 0:
         raise ShapeError("the file has no points")
-    return without_holes(shape)
+    return shape if suffix in _DROPPING_OWN_HOLES else without_holes(shape)
 
 
 def write(path: str | os.PathLike[str], shape: Shape, *, comments: Sequence[str] = ()) -> None:

@@ -1,6 +1,7 @@
 """LAS and LAZ surveys: whole numbers, which the header's scale and offset turn into float64 coordinates."""
 
 import io
+import math
 import os
 import struct
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,6 +16,7 @@ from laspy.point.dims import COMPOSED_FIELDS
 from pcprep.errors import ShapeError
 from pcprep.formats.attributes import Wanted, attributes_of, sources_of
 from pcprep.formats.columns import UNREAD
+from pcprep.formats.holes import without_holes
 from pcprep.formats.library import blaming_the_file
 from pcprep.formats.limits import require_modest_count, require_room
 from pcprep.kernels.jit import kernel
@@ -34,15 +36,24 @@ _USUAL_RATIO = 30  # Real surveys compress less than this.
 _FLAGS_BYTE = 15
 _UNCHUNKED = b"\1\0"
 _BLOCK_POINTS = 1 << 20
+_RECORDS_AT_ONCE = 64  # So many are ORed side by side, so that the loop is vectorized.
 # The threads of lazrs do not survive a fork, and a child that asked for them would wait for ever.
 PROCESS_WITH_THREADS = os.getpid()
 
 
+class _Header(laspy.LasHeader):
+    """A header to read into. laspy's own starts from a deep copy of a point format: half the time of a small file."""
+
+    def __init__(self) -> None:
+        super().__init__(point_format=0)
+
+
 def parse(data: bytes, wanted: Wanted = None) -> Shape:
+    """Read a survey, less its withheld points, which the specification counts as deleted."""
     with blaming_the_file("LAS"):
         if data.startswith(b"LASF"):  # laspy would loop over any number of records.
             require_room(_RECORD_COUNT.unpack_from(data)[0], "header records", _RECORD_HEADER_BYTES, len(data))
-        header = laspy.LasHeader.read_from(io.BytesIO(data), read_evlrs=False)
+        header = _Header.read_from(io.BytesIO(data), read_evlrs=False)
         require_modest_count(header.point_count, "points")
         if header.point_count == 0:
             raise ShapeError("the file has no points")
@@ -54,12 +65,13 @@ def parse(data: bytes, wanted: Wanted = None) -> Shape:
             start = header.offset_to_point_data
             require_room(header.point_count, "points", size, len(data) - start)
             blocks = [np.ndarray((header.point_count, size), np.uint8, data, start)]
-        if not sources:
-            return Shape(_joined([_scaled(block, header) for block in blocks]))
-        records = _joined(list(blocks))
-        columns, zeros = _dimensions(records, header.point_format, names, sources)
+        if sources:
+            blocks = [records := _joined(list(blocks))]
+        points, used_bits, is_finite = _scaled(blocks, header)
+        columns, zeros = _dimensions(records, used_bits, header.point_format, names, sources) if sources else ({}, [])
     attributes, blank = attributes_of(columns, wanted)
-    return Shape(_scaled(records, header), attributes=attributes, blank=(*zeros, *blank))
+    shape = Shape(points, attributes=attributes, blank=(*zeros, *blank))
+    return shape if is_finite else without_holes(shape)
 
 
 def _decompress(
@@ -94,14 +106,18 @@ def _joined(blocks: list[np.ndarray]) -> np.ndarray:
 
 
 def _dimensions(
-    rows: np.ndarray, point_format: laspy.PointFormat, names: list[str], sources: Mapping[str, tuple[int, ...]]
+    rows: np.ndarray,
+    used_bits: int,
+    point_format: laspy.PointFormat,
+    names: list[str],
+    sources: Mapping[str, tuple[int, ...]],
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Return the columns that `sources` asks for, by name, and the attributes that are all zeros.
 
     A class of 0 means never classified, so `segment` can be among those. Extra bytes are scaled as in laspy.
+    `used_bits` is the OR of all records, each read as one little-endian number.
     """
-    data, masks = rows.reshape(-1), _standard_masks(point_format.id)
-    used_bits = int.from_bytes(_used_bits(data, rows.shape[1]).tobytes(), "little")
+    masks = _standard_masks(point_format.id)
     zeros, kept = [], list[int]()
     for name, places in sources.items():
         if max(places) < len(masks) and not used_bits & sum(masks[place] for place in places):
@@ -110,7 +126,7 @@ def _dimensions(
             kept += places
     if not kept:
         return {}, zeros
-    records = data.view(point_format.dtype())
+    records = rows.reshape(-1).view(point_format.dtype())
     columns = {names[place]: _column(records, point_format, place) for place in kept}
     return dict.fromkeys(names, UNREAD) | columns, zeros
 
@@ -139,38 +155,44 @@ def _column(records: np.ndarray, point_format: laspy.PointFormat, place: int) ->
     return np.asarray(records[dimension.name] * dimension.scales + dimension.offsets)
 
 
-@kernel
-def _used_bits(data: np.ndarray, size: int) -> np.ndarray:
-    """The OR of all records of `size` bytes. One pass finds every blank field, where NumPy would take one for each."""
-    lanes = np.zeros(64 * size, np.uint8)  # Many records at once, so that the inner loop is vectorized.
-    for start in range(0, len(data), len(lanes)):
-        block = data[start : start + len(lanes)]
-        for byte in range(len(block)):
-            lanes[byte] |= block[byte]
-    for byte in range(size, len(lanes)):
-        lanes[byte % size] |= lanes[byte]
-    return lanes[:size]
+def _scaled(blocks: Iterable[np.ndarray], header: laspy.LasHeader) -> tuple[np.ndarray, int, bool]:
+    """Return the records' coordinates, NaN where withheld; the OR of all records; and whether all are surely finite.
 
-
-def _scaled(records: np.ndarray, header: laspy.LasHeader) -> np.ndarray:
-    """The records' coordinates, with NaN for withheld points, which the specification counts as deleted."""
-    steps, flags, count = records[:, :12].view("<i4"), records[:, _FLAGS_BYTE], len(records)
+    The three come from one pass, since a large survey's time goes in fetching memory.
+    """
     # LAS 1.0 has no such flag, and the point formats from 6 on keep it in another bit.
     withheld = 0 if header.version.minor == 0 else 0x80 if header.point_format.id < 6 else 0x04
-    points = np.empty((count, 3))
-    _scale(steps, flags, withheld, header.scales, header.offsets, points)
-    return points
+    parts, total, lanes = [], 0.0, np.zeros((_RECORDS_AT_ONCE, header.point_format.size), np.uint8)
+    for records in blocks:
+        parts.append(points := np.empty((len(records), 3)))
+        total += _scale(records, records[:, :12].view("<i4"), withheld, header.scales, header.offsets, points, lanes)
+    return _joined(parts), int.from_bytes(np.bitwise_or.reduce(lanes).tobytes(), "little"), math.isfinite(total)
 
 
 @kernel
 def _scale(
-    steps: np.ndarray, flags: np.ndarray, withheld: int, scales: np.ndarray, offsets: np.ndarray, points: np.ndarray
-) -> None:
+    records: np.ndarray,
+    steps: np.ndarray,
+    withheld: int,
+    scales: np.ndarray,
+    offsets: np.ndarray,
+    points: np.ndarray,
+    lanes: np.ndarray,
+) -> float:
+    """Fill `points`, OR each run of `len(lanes)` records into `lanes`, and return the sum of all coordinates."""
     (scale_x, scale_y, scale_z), (offset_x, offset_y, offset_z) = scales, offsets
-    for row in range(len(points)):
-        points[row, 0] = np.nan if flags[row] & withheld else steps[row, 0] * scale_x + offset_x
-        points[row, 1] = steps[row, 1] * scale_y + offset_y
-        points[row, 2] = steps[row, 2] * scale_z + offset_z
+    lane_bytes, total = lanes.ravel(), 0.0
+    for start in range(0, len(records), len(lanes)):
+        end = min(start + len(lanes), len(records))
+        run = records[start:end].ravel()
+        for byte in range(len(run)):
+            lane_bytes[byte] |= run[byte]
+        for row in range(np.uint64(start), np.uint64(end)):  # An unsigned index spares the test for a negative one.
+            x = np.nan if records[row, _FLAGS_BYTE] & withheld else steps[row, 0] * scale_x + offset_x
+            y, z = steps[row, 1] * scale_y + offset_y, steps[row, 2] * scale_z + offset_z
+            points[row, 0], points[row, 1], points[row, 2] = x, y, z
+            total += x + y + z
+    return total
 
 
 def _checked_chunks(data: bytes, header: laspy.LasHeader, settings: bytes) -> list[int]:

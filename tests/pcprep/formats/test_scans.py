@@ -1,3 +1,7 @@
+import io
+import struct
+
+import laspy
 import numpy as np
 import pytest
 
@@ -130,3 +134,22 @@ def test_withheld_points_are_left_out_and_counted(compressed, point_format):
     shape = parse(las(compressed, SURVEY, point_format, withheld), "a.laz" if compressed else "a.las")
     np.testing.assert_allclose(shape.points, SURVEY[~withheld], rtol=0, atol=1e-6)
     assert shape.dropped == 2
+
+
+@pytest.mark.parametrize("axis", range(3))
+@pytest.mark.parametrize("scale", [np.inf, np.nan])
+def test_a_survey_whose_scale_is_not_finite_is_refused(axis, scale):
+    data = bytearray(las(False))
+    struct.pack_into("<d", data, 131 + 8 * axis, scale)
+    with pytest.raises(ShapeError, match="all 5 points are NaN, infinite"):
+        parse(bytes(data), "a.las")
+
+
+@pytest.mark.parametrize("row", [0, 63, 64, 129])
+def test_one_value_anywhere_in_a_survey_keeps_its_field(row):
+    survey = laspy.read(las(False, np.tile(SURVEY, (26, 1))))
+    survey.user_data[row] = 1
+    survey.write(stream := io.BytesIO())
+    shape = parse(stream.getvalue(), "a.las")
+    assert np.flatnonzero(shape.attributes["user_data"]).tolist() == [row]
+    assert "point_source_id" in shape.blank
