@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from pcprep import InputError
@@ -68,6 +67,12 @@ def _row(run: Run) -> list[object]:
         f"{run.parameters:,}",
         len(history),
         *(f"{result[name]:.1%}" if result else "-" for name in ("accuracy", "class_accuracy")),
-        f"{median(metrics['samples_per_s'] for metrics in history):,.0f}" if history else "-",
+        f"{_median(metrics['samples_per_s'] for metrics in history):,.0f}" if history else "-",
         f"{max(metrics['peak_memory_bytes'] for metrics in history) / 1e9:.2f} GB" if history else "-",
     ]
+
+
+def _median(values: Iterable[float]) -> float:
+    """Return the median. Loading `statistics` for it would take 3% of the command's time."""
+    ordered = sorted(values)
+    return (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2

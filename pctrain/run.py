@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from itertools import count
 from pathlib import Path
-from statistics import NormalDist
 from typing import Any, Literal
 
 import pcprep
@@ -160,6 +159,8 @@ def beats_last(best: Metrics, history: list[Metrics]) -> bool:
 
     That is a one-sided test of two proportions, with Bonferroni's correction for the number of rivals.
     """
+    from statistics import NormalDist  # Only here, since `compare` would spend 3% of its time on loading it.
+
     if best is (last := history[-1]):
         return False
     mean = (best["val_accuracy"] + last["val_accuracy"]) / 2
