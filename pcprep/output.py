@@ -1,5 +1,6 @@
 """One output of a stage: where it is, what it holds, and how it was made."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -88,6 +89,28 @@ class Output:
         from pcprep.store.reader import Shards
 
         return Shards(self.path, self.manifest, split)
+
+    def groups(self, split: str = "train") -> list[list[str]]:
+        """Return the ids of each set of a split's shapes that must not be parted.
+
+        Those are the groups of a table, the frames of one object, and identical files. The dataset's record says
+        which they are now. A copy of the output alone has them as they were when it was made.
+        """
+        from pcprep.sources.groups import joined
+        from pcprep.sources.record import find_source
+        from pcprep.sources.scan import current_groups
+
+        source = find_source(self.path.resolve().parent) if isinstance(self.path, Path) else None
+        is_ours = source is not None and source.digest == self.manifest.source_digest
+        objects = current_groups(source) if source and is_ours else self.manifest.groups
+        shards = self.open(split)
+        origin_of = dict(zip(shards.owners, shards.origins or shards.owners, strict=True))
+        ids, object_of = list(origin_of), {name: group[0] for group in objects for name in group}
+        copies = defaultdict(list)
+        for index, origin in enumerate(origin_of.values()):
+            copies[origin].append(index)
+        groups = joined([object_of.get(name, name) for name in ids], copies.values())
+        return [[ids[index] for index in group] for group in groups if len(group) > 1]
 
     def pin(self, holder: Path) -> None:
         """Keep this version's shards through rebuilds, for as long as the file `holder`, which is made here, exists.

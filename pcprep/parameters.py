@@ -48,8 +48,9 @@ class Reading(Settings):
     seed: int | None = setting(None, "Seed of that split.  [default: 0]", minimum=0, maximum=2**32 - 1)
     group_by: str | None = setting(
         None,
-        "Which files that split keeps together as one object's: auto (by names such as chair0_frame001), none, "
-        "or a regular expression that finds the object in a file's name.  [default: auto]",
+        "Which files that split and validation keep together as one object's: auto (by names such as "
+        "chair0_frame001), none, or a regular expression "
+        "that finds the object in a file's name.  [default: auto]",
         metavar="auto|none|REGEX",
     )
     columns: str | None = setting(

@@ -133,7 +133,7 @@ def _trained_on(run: Run, tested: Shards) -> np.ndarray | None:
 
 def _hashes_by_split(run: Run, output: Output) -> dict[str, torch.Tensor]:
     """Return the hashes of each split's shapes, as `<split>/<kind>`, less those held out of "train"."""
-    kept, _ = train_and_held_out(output.open("train"), run.training)
+    kept, _ = train_and_held_out(output.open("train"), run.training, run.held_out)
     return {
         f"{split}/{kind}": torch.tensor(hashes[kept] if split == "train" else hashes)
         for split in output.splits

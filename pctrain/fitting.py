@@ -25,7 +25,7 @@ from pctrain.graphs import require_capturable
 from pctrain.hardware import Machine, advice_on_memory, keep_freed_memory
 from pctrain.models import Architecture, Takes, architecture_of
 from pctrain.network import Network, new_model
-from pctrain.outputs import own_output, train_and_held_out, training_output
+from pctrain.outputs import held_out_groups, own_output, train_and_held_out, training_output
 from pctrain.ranks import Ranks
 from pctrain.run import PIN, Data, Feature, Metrics, PathLike, Run, new_folder
 from pctrain.settings import Execution, Hardware, Testing, Training, defaults_of, refuse_rotated_voxels, training_for
@@ -82,9 +82,10 @@ def fit(
     session = _Session.start(execution, takes, observers, quiet)
 
     output = training_output(takes, shards, recipe)
-    training = _checked_against(output, training)
+    held_out = session.ranks.on_first(held_out_groups, output, training)
+    training = _checked_against(output, training, held_out)
     features = choose_features(training.feature_names, output.schema, output.path)
-    loader, data = session.first_loader(output, training, features, execution.memory_budget)
+    loader, data = session.first_loader(output, training, held_out, features, execution.memory_budget)
     features = session.ranks.on_first(_measured, features, loader, data)
     torch.manual_seed(seed_for(training.seed, Purpose.WEIGHTS))
     classes, grid = output.classes, output.schema.grid
@@ -103,6 +104,7 @@ def fit(
         data=data,
         precision=session.machine.precision,
         libraries={library: version(library) for library in ("pcprep", "torch", "numpy")},
+        held_out=held_out,
     )
     network = Network.of(run, module, session.machine)
     if run.is_custom and (width := network.logits(next(loader.batches())).shape[-1]) != len(run.classes):
@@ -189,14 +191,19 @@ class _Session:
         return TrainedRun(**vars(run), network=network)
 
     def first_loader(
-        self, output: Output, training: Training, features: list[Feature], budget: str | int | None
+        self,
+        output: Output,
+        training: Training,
+        held_out: list[str] | None,
+        features: list[Feature],
+        budget: str | int | None,
     ) -> tuple[ShardLoader, Data]:
         """Return the loader of a new run, and what the run must record of its data."""
         ranks, lineage = self.ranks, output.lineage
         if len(set(ranks.all_gather(output.digest))) > 1:
             raise InputError(f"{output.path} holds other data on another rank's machine. Give all the same shards")
         least = min(ranks.all_gather(bytes_in(budget) or DEFAULT_BUDGET))  # So that all choose one order.
-        loader = self._loader(output, training, features, ranks.count, memory_budget=least)
+        loader = self._loader(output, training, held_out, features, ranks.count, memory_budget=least)
         made = loader.shards.address, output.digest, output.schema, lineage.recipe, lineage.versions
         return loader, Data(*made, loader.order, loader.window, ranks.count)
 
@@ -209,7 +216,9 @@ class _Session:
                 f"Go on with {counted(data.ranks, 'rank')}, not {self.ranks.count}"
             )
         window = None if data.order == "global" and budget else data.window  # None asks whether the data still fits.
-        loader = self._loader(output, run.training, run.features, data.ranks, memory_budget=budget, window=window)
+        loader = self._loader(
+            output, run.training, run.held_out, run.features, data.ranks, memory_budget=budget, window=window
+        )
         if loader.order != data.order:
             raise InputError(
                 f"{run.folder} began with its data in memory, and streaming would change its batches. "
@@ -218,11 +227,17 @@ class _Session:
         return loader
 
     def _loader(
-        self, output: Output, training: Training, features: list[Feature], first_ranks: int, **memory: Any
+        self,
+        output: Output,
+        training: Training,
+        held_out: list[str] | None,
+        features: list[Feature],
+        first_ranks: int,
+        **memory: Any,
     ) -> ShardLoader:
         """Return a training loader. The number of ranks at the run's start decides how an epoch is cut."""
         shards, smallest = output.open("train"), SMALLEST_BATCH * first_ranks
-        kept, _ = train_and_held_out(shards, training)
+        kept, _ = train_and_held_out(shards, training, held_out)
         _require_enough(len(kept), training.batch_size, smallest, self.ranks.count)
         return ShardLoader(
             shards,
@@ -249,7 +264,8 @@ class _Session:
             self._say("validation: the val split. The last epoch is kept, unless another is better on it beyond chance")
             tester = self._tester(run, output, "val")
         else:
-            tester = self._tester(run, output, "train", train_and_held_out(output.open("train"), run.training)[1])
+            _, held = train_and_held_out(output.open("train"), run.training, run.held_out)
+            tester = self._tester(run, output, "train", held)
 
         def validate() -> Metrics:
             scores = tester.score(network, quiet=self.quiet)
@@ -273,17 +289,19 @@ def _training_in(recipe: Recipe | None) -> Training:
         raise InputError(f"{recipe and recipe.path}: [train]: {error}") from None
 
 
-def _checked_against(output: Output, training: Training) -> Training:
+def _checked_against(output: Output, training: Training, held_out: list[str] | None) -> Training:
     """Check the settings against the data, and return them with no validation if the data has none to offer."""
     if output.schema.grid:
         refuse_rotated_voxels(training.rotate)
     if training.val_fraction is None and "val" not in output.splits:
         training = replace(training, val_fraction=0.0)
-    kept, held = train_and_held_out(output.open("train"), training)
+    kept, held = train_and_held_out(output.open("train"), training, held_out)
     if len(kept) < 2:
         raise InputError(f"{output.path} has only one shape to train on, and batch norm needs two")
     if training.val_fraction and len(held) == 0:
-        raise InputError(f"a val_fraction of {training.val_fraction} holds out no shape of {output.path}. Raise it")
+        cause = f"a val_fraction of {training.val_fraction} holds out no shape of {output.path}. Raise it"
+        grouped = ". If each class is one group or one object's frames, import the data with another --group-by"
+        raise InputError(cause + grouped * (held_out is not None))
     return training
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pcprep
 from pcprep import Fps, InputError, Output, Recipe, Shards, Voxelize
 from pcprep.toolkit import Location, place_of, printable, some_of
-from pctrain.data.order import hold_out
+from pctrain.data.order import hold_out, hold_out_groups
 from pctrain.features import choose_features
 from pctrain.models import Takes
 from pctrain.run import Run
@@ -60,12 +60,29 @@ def owner_index(shards: Shards) -> np.ndarray:
     return np.array([numbers.setdefault(owner, len(numbers)) for owner in shards.owners])
 
 
-def train_and_held_out(shards: Shards, settings: Training) -> tuple[np.ndarray, np.ndarray]:
-    """Return the indices of the items to train on, and of those to validate on. A shape's items stay together."""
-    owners = owner_index(shards)
-    _, firsts = np.unique(owners, return_index=True)
-    _, held = hold_out(shards.labels[firsts], settings.val_fraction or 0, settings.seed)
-    is_held = np.isin(owners, held)
+def held_out_groups(output: Output, settings: Training) -> list[str] | None:
+    """Return the ids of the shapes that a new run holds out, or None if the data has no groups to keep whole."""
+    if not settings.val_fraction or not (groups := output.groups()):
+        return None
+    shards = output.open("train")
+    label_of = dict(zip(shards.owners, shards.labels.tolist(), strict=True))
+    ids, number_of = list(label_of), {name: number for number, name in enumerate(label_of)}
+    numbered = [[number_of[name] for name in group] for group in groups]
+    held = hold_out_groups(np.array(list(label_of.values())), numbered, settings.val_fraction, settings.seed)
+    return [ids[number] for number in held]
+
+
+def train_and_held_out(shards: Shards, settings: Training, held_out: list[str] | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices of the items to train on, and of those to validate on. A shape's items stay together.
+
+    `held_out` is that of the run. If it is None, the shapes are drawn one by one.
+    """
+    if held_out is None:
+        owners = owner_index(shards)
+        _, firsts = np.unique(owners, return_index=True)
+        is_held = np.isin(owners, hold_out(shards.labels[firsts], settings.val_fraction or 0, settings.seed)[1])
+    else:
+        is_held = np.fromiter(map(set(held_out).__contains__, shards.owners), bool)
     return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
 

@@ -84,6 +84,7 @@ class Record:
     precision: str  # What `execution` came to at the start.
     libraries: dict[str, str]
     keeps: Literal["last", "best"] = "last"  # See `Run.kept_epoch`.
+    held_out: list[str] | None = None  # The ids of the validation shapes, where whole groups were drawn.
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)

@@ -150,6 +150,7 @@ def _publish(node: Node, parent: Manifest | None, tasks: list[Task], results: Se
         partial=list({name: one[name] for one in schemas for name in one if name not in schema}.values()),
         skipped=parent.skipped if parent else dict(sorted(rejected.items())),
         shards=shards,
+        groups=node.source.groups,
     )
     # The spare recipe comes last, so its absence tells a rerun that a kill has left old shards to sweep.
     (node.folder / RECIPE).unlink(missing_ok=True)

@@ -84,6 +84,9 @@ class Node:
     def is_wanted(self) -> bool:
         if self.recheck or self.current is None or self.current.format != self.format:
             return True
+        reading, groups = self.source.reading, self.current.groups
+        if (groups or reading.labels or reading.group_by) and groups != self.source.groups:  # No digest holds these.
+            return True
         return not (self.folder / RECIPE).is_file() or bool(incomplete_shards(self.folder, self.current))
 
     @cached_property

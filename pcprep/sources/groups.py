@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from xxhash import xxh3_128_digest
@@ -53,8 +53,29 @@ def object_names(entries: list[Entry], stems: list[str], group_by: str | None) -
     return [objects[entry.label].get(stem, stem) for entry, stem in zip(entries, stems, strict=True)]
 
 
+def shared_objects(
+    entries: list[Entry], stems: list[str], group_by: str | None, table_groups: Mapping[str, str] | None
+) -> list[list[str]]:
+    """Return the ids of each object that has several files. Namesakes in different classes are different objects."""
+    if table_groups:
+        names = [table_groups.get(entry.id, stem) for entry, stem in zip(entries, stems, strict=True)]
+    else:
+        names = object_names(entries, stems, group_by)
+    if names == stems and len(set(stems)) == len(stems):
+        return []
+    named, objects = {name for name, stem in zip(names, stems, strict=True) if name != stem}, defaultdict(list)
+    for entry, name in zip(entries, names, strict=True):
+        objects[name, None if name in named else entry.label].append(entry.id)
+    return [ids for ids in objects.values() if len(ids) > 1]
+
+
 def groups_of(entries: list[Entry], names: list[str], tree: Tree) -> list[list[int]]:
     """Return the indices of the entries, in groups that are joined by an object's name or by identical content."""
+    return joined(names, _copies(entries, tree))
+
+
+def joined(names: list[str], links: Iterable[list[int]]) -> list[list[int]]:
+    """Return the indices of `names`, in groups that are joined by an equal name or by a list among `links`."""
     parent = {name: name for name in names}
 
     def root(name: str) -> str:
@@ -63,7 +84,7 @@ def groups_of(entries: list[Entry], names: list[str], tree: Tree) -> list[list[i
             name = parent[name]
         return name
 
-    for first, *others in _copies(entries, tree):
+    for first, *others in links:
         for other in others:
             parent[root(names[other])] = root(names[first])
     groups = defaultdict(list)

@@ -36,7 +36,7 @@ def hold_out(
         recorded: The splits that these settings gave before, by class and stem.
     """
     entries, seed = contents.entries, reading.seed or 0
-    names, notes = _objects(contents, stems, reading.group_by)
+    names, notes = objects_of(contents, stems, reading.group_by)
     split_of = splitter(reading.test_fraction or 0, seed)
     splits, members, drawn = {}, {}, set()
     for group in groups_of(entries, names, tree):
@@ -57,7 +57,7 @@ def hold_out(
     return replace(contents, entries=entries, notes=(*contents.notes, *notes))
 
 
-def _objects(contents: Contents, stems: list[str], group_by: str | None) -> tuple[list[str], list[str]]:
+def objects_of(contents: Contents, stems: list[str], group_by: str | None) -> tuple[list[str], list[str]]:
     """Return the object of each entry, from the source's groups or else from the stems, and a note on any."""
     if (groups := contents.groups) is not None:
         if group_by not in (None, "auto"):

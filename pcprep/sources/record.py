@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -16,7 +17,8 @@ from pcprep.formats import suffix_of, up_of
 from pcprep.parameters import Reading
 from pcprep.sources.catalogue import CATALOGUE
 from pcprep.sources.files import File, identity_of, list_files, read_file
-from pcprep.sources.layouts import Entry
+from pcprep.sources.groups import shared_objects
+from pcprep.sources.layouts import Entry, layout_named
 from pcprep.sources.tree import Tree
 from pcprep.store.places import Place
 from pcprep.store.records import UNREADABLE, as_record, load_record, read_record, save_record
@@ -75,6 +77,18 @@ class Source(Provenance):
     unused: list[str]  # The files that the layout passed over and, of a tar.gz, those that were not repacked.
     release: str  # The version of pcprep that scanned it. Another may recognise more.
     notes: tuple[str, ...]  # What the layout and the drawing of splits had to tell.
+    table_groups: dict[str, str] | None = None  # Those of --labels, by id. None in a record that did not keep them.
+
+    @cached_property
+    def groups(self) -> list[list[str]]:
+        """The ids of each object that has several files. The rows of an HDF5 table have no names to go by."""
+        files = [entry for entry in self.entries if ".h5/" not in entry.file]
+        stems = list(map(layout_named(self.layout).stem_of, files))
+        return shared_objects(files, stems, self.reading.group_by, self.table_groups) if files else []
+
+    @property
+    def lacks_table_groups(self) -> bool:
+        return bool(self.reading.labels) and self.table_groups is None
 
     @property
     def origin(self) -> Path:

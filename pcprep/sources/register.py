@@ -42,9 +42,8 @@ def import_source(path: Path, cache: Path, name: str | None, reading: Reading, *
         if remember and last:
             reading = _as_before(dataset, before, last, location, reading)
         reading = normalized(reading)
-        if reading.test_fraction is None and (reading.seed is not None or reading.group_by is not None):
-            option = "--group-by" if reading.seed is None else "--seed"
-            raise InputError(f"{option} chooses the split that --test-fraction makes, so give that too")
+        if reading.test_fraction is None and reading.seed is not None:
+            raise InputError("--seed chooses the split that --test-fraction makes, so give that too")
         refusal = "Choose another --name, or give this one to replace it" if name is None else None
         is_lost = remember and not last and ((dataset / SOURCE).exists() or bool(published_outputs(dataset)))
         return register(dataset, before, location, reading, refusal=refusal, started=started, is_lost=is_lost)

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from zipfile import ZipInfo
@@ -16,7 +17,7 @@ from pcprep.formats import SUFFIXES, suffix_of, up_of
 from pcprep.parameters import Reading
 from pcprep.progress import counted, printable, some_of
 from pcprep.sources.files import Listing, folder_of, is_tar, list_files, list_zip
-from pcprep.sources.holdout import hold_out
+from pcprep.sources.holdout import hold_out, objects_of
 from pcprep.sources.label_table import table_bytes
 from pcprep.sources.layouts import Contents, Entry, Layout, choose_layout, layout_named
 from pcprep.sources.record import Source
@@ -57,6 +58,8 @@ def scan(
             _require_unsplit(contents, layout, reading)
             stems = list(map(layout.stem_of, contents.entries))
             contents = hold_out(contents, stems, tree, reading, _drawn_splits(before, reading))
+        elif reading.group_by:  # It is for validation, and is checked now.
+            objects_of(contents, list(map(layout.stem_of, contents.entries)), reading.group_by)
     except InputError as error:
         raise InputError(printable(f"{origin}: {error}")) from None
     entries = sorted(contents.entries)
@@ -93,6 +96,7 @@ def scan(
         unused=sorted([*not_repacked, *contents.passed_over]),
         release=__version__,
         notes=contents.notes,
+        table_groups=contents.groups or {},
     )
 
 
@@ -118,7 +122,15 @@ def refresh(source: Source, *, rehash: bool = False) -> Source:
 
 def is_unchanged(source: Source, listing: Listing) -> bool:
     """Whether the listed files have the recorded content, and any repack of them is still there."""
-    return source.container.exists() and not _differences(source, listing)
+    return source.container.exists() and not source.lacks_table_groups and not _differences(source, listing)
+
+
+def current_groups(source: Source) -> list[list[str]]:
+    """Return `source.groups` as its table has them now. An edit of the groups alone leaves the outputs fresh."""
+    with suppress(InputError, OSError):
+        if source.lacks_table_groups or _labels_checksum(source.reading) != source.labels_checksum:
+            return (_as_it_is(source, _listed(source)) or source).groups
+    return source.groups
 
 
 def changes(source: Source, *, rehash: bool = False) -> str | None:

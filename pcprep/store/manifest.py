@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -81,6 +81,7 @@ class Manifest:
     partial: list[Field]  # Those that only some have, and that readers leave out.
     skipped: dict[str, str]  # The id of each shape that was left out, with its file and the cause.
     shards: dict[str, list[Shard]]  # By split.
+    groups: list[list[str]] = field(default_factory=list)  # The ids of each of the source's objects with several files.
 
     @property
     def splits(self) -> tuple[str, ...]:

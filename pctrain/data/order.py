@@ -1,5 +1,6 @@
 """Which shapes each step gets. All of it is a pure function of the seed, the epoch and the step."""
 
+from collections.abc import Iterator
 from enum import IntEnum
 from itertools import pairwise
 from typing import NamedTuple
@@ -84,9 +85,45 @@ def windows_of(steps: list[Step], shard_index: np.ndarray, window: int) -> list[
 
 def hold_out(labels: np.ndarray, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted indices that are kept and that are held out. Every class keeps at least one shape."""
-    random = np.random.default_rng(seed_for(seed, Purpose.VALIDATION))
     held = np.zeros(len(labels), bool)
+    for _, members, quota in _shuffled_classes(labels, fraction, seed):
+        held[members[:quota]] = True
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def hold_out_groups(labels: np.ndarray, groups: list[list[int]], fraction: float, seed: int) -> np.ndarray:
+    """Return the sorted indices that are held out, with each of `groups` whole. Every class keeps at least one shape.
+
+    Shapes are tried in the order of `hold_out`, each with its group, which is taken if that brings its classes nearer
+    to their quotas. A class whose groups are all too large for that gives its smallest.
+    """
+    classes, sizes = list(_shuffled_classes(labels, fraction, seed)), np.bincount(labels)
+    group_of = {shape: group for group in groups for shape in group}
+    held, taken, quotas = np.zeros(len(labels), bool), np.zeros_like(sizes), np.zeros_like(sizes)
+    quotas[[label for label, _, _ in classes]] = [quota for _, _, quota in classes]
+
+    def candidates(members: np.ndarray) -> Iterator[tuple[list[int], np.ndarray]]:
+        """Yield each group of these shapes that could be taken, with its count of each class."""
+        for group in {one[0]: one for one in (group_of.get(shape, [shape]) for shape in members.tolist())}.values():
+            counts = np.bincount(labels[group], minlength=len(sizes))
+            if not held[group[0]] and (taken + counts < sizes)[counts > 0].all():
+                yield group, counts
+
+    for label, members, quota in classes:
+        for group, counts in candidates(members):
+            if taken[label] >= quota:
+                break
+            if abs(taken + counts - quotas).sum() < abs(taken - quotas).sum():
+                held[group], taken = True, taken + counts
+    for label, members, quota in classes:
+        if quota and not taken[label] and (left := min(candidates(members), key=lambda one: len(one[0]), default=None)):
+            held[left[0]], taken = True, taken + left[1]
+    return np.flatnonzero(held)
+
+
+def _shuffled_classes(labels: np.ndarray, fraction: float, seed: int) -> Iterator[tuple[int, np.ndarray, int]]:
+    """Yield each class, its shapes in a random order, and its quota: how many of them to hold out."""
+    random = np.random.default_rng(seed_for(seed, Purpose.VALIDATION))
     for label in np.unique(labels):
         members = random.permutation(np.flatnonzero(labels == label))
-        held[members[: min(round(fraction * len(members)), len(members) - 1)]] = True
-    return np.flatnonzero(~held), np.flatnonzero(held)
+        yield label, members, min(round(fraction * len(members)), len(members) - 1)

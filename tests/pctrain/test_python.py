@@ -115,7 +115,7 @@ def test_the_items_of_one_shape_are_held_out_left_out_and_scored_together(mlp, c
         first, second = (pcprep.open_dataset(f"cache/{name}").slices(3) for name in ("first", "second"))
         run = pctrain.fit(mlp, first, val_fraction=0.25)
         owners = np.array(first.open().owners)
-        kept, held = (set(owners[part]) for part in train_and_held_out(first.open(), run.training))
+        kept, held = (set(owners[part]) for part in train_and_held_out(first.open(), run.training, run.held_out))
         assert (len(kept), len(held), run.history()[0]["val_shapes"]) == (9, 3, 3)
         scores = run.evaluate(second)
         assert scores.left_out == sum(name.endswith("0000") for name in kept) > 0
