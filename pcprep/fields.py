@@ -1,9 +1,14 @@
 """What an array is. Its field decides how it is turned, interpolated, pooled, padded and batched."""
 
 import re
-from collections.abc import Iterable, Iterator
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
+
+from xxhash import xxh32_hexdigest
 
 from pcprep.errors import InputError
 
@@ -15,7 +20,7 @@ Per = Literal["point", "item", "cell"]
 Kind = Literal["position", "direction", "value", "class"]
 
 MAX_CLASSES = 1 << 16
-"""Of a per-point field. Larger numbers are ids, and would each need a name."""
+"""Of a per-point field. Larger numbers are ids, which would each need a name, and are kept as `<name>_raw`."""
 
 
 @dataclass(frozen=True)
@@ -81,9 +86,36 @@ def register_field(declared: Field) -> None:
 
 
 def stored_name(name: str) -> str:
-    """An attribute's name in shards, where it names a file: lower case, no punctuation, and no built-in array's."""
+    """Return an attribute's name in shards, where it names a file: lower case, no punctuation, no built-in array's.
+
+    A name that is wholly in another script keeps its own letters.
+    """
     plain = re.sub(r"[^a-z0-9]+", "_", name.lower())[:64]
+    if not name.isascii() and not re.search("[a-z]", plain):
+        return _in_own_letters(name)
     return f"{plain}_" if plain in _RESERVED or not plain else plain
+
+
+@lru_cache(maxsize=256)  # The files of a dataset share their names.
+def stored_names(names: tuple[str, ...]) -> Mapping[str, str]:
+    """Return `stored_name` for each attribute of one shape. Those that would be alike are told apart."""
+    stored = {name: stored_name(name) for name in names}
+    for respelled in (_in_own_letters, _with_hash):
+        uses = Counter(stored.values())
+        stored |= {name: respelled(name) for name, one in stored.items() if uses[one] > 1 and name != one}
+    return stored
+
+
+def _in_own_letters(name: str) -> str:
+    """Return a name with the letters, accents and digits of any script, short enough for a file's name in UTF-8."""
+    if name.isascii():
+        return stored_name(name)
+    kept = (one if unicodedata.category(one)[0] in "LMN" else "_" for one in unicodedata.normalize("NFC", name.lower()))
+    return re.sub("_+", "_", "".join(kept))[:48]
+
+
+def _with_hash(name: str) -> str:
+    return f"{_in_own_letters(name)[:39].rstrip('_')}_{xxh32_hexdigest(name.encode(errors='surrogatepass'))}"
 
 
 def field_of(name: str, array: "np.ndarray") -> Field:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from pcprep.engine.lineage import Lineage
 from pcprep.errors import InputError
-from pcprep.fields import Schema
+from pcprep.fields import MAX_CLASSES, Schema
 from pcprep.items import Items
 from pcprep.progress import counted, printable, size_text, some_of
 from pcprep.store.manifest import Manifest, Shard, load_manifest
@@ -135,8 +135,11 @@ class Output:
         notes, skipped, lineage = self.manifest.notes, self.manifest.skipped, self.lineage
         found = lineage.chain[-1].remarks(notes) if lineage.is_known else []
         counts = {(kind, name): count for note, count in notes.items() for kind, _, name in [note.partition(":")]}
-        for name in dict.fromkeys(name for kind, name in counts if kind in ("with", "blank")):
-            if name not in self.schema:
+        for name in dict.fromkeys(name for kind, name in counts if kind in ("with", "blank", "ids")):
+            if large := counts.get(("ids", name)):
+                kept = f" (see {name}_raw)" * (f"{name}_raw" in self.schema)
+                found.append(f"no {name}, since {large:,} of the shapes have a class of {MAX_CLASSES:,} or more{kept}")
+            elif name not in self.schema:
                 found.append(self._why_without(name, counts.get(("with", name), 0), counts.get(("blank", name), 0)))
         if skipped:
             found.append(f"{counted(len(skipped), 'bad file')} skipped ({some_of(list(skipped))})")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import zip_longest
 from pathlib import Path
+from typing import cast
 
 from pcprep import __version__
 from pcprep.cache import RECIPE
@@ -20,9 +21,10 @@ from pcprep.fields import LABEL, Schema
 from pcprep.items import merged_notes
 from pcprep.output import Output
 from pcprep.parameters import Work
-from pcprep.progress import counted, progress_bar, some_of
+from pcprep.progress import counted, printable, progress_bar, some_of
 from pcprep.sources.record import Source
 from pcprep.stage import Chain, steps_of
+from pcprep.stages import Resample
 from pcprep.store.atomic import write_json
 from pcprep.store.manifest import Manifest, Shard, as_read, digest_of
 from pcprep.store.places import MANIFEST, SHARDS
@@ -60,6 +62,8 @@ def build(source: Source, chains: Iterable[Chain], work: Work, *, recheck: bool 
         (node.folder / SHARDS).mkdir(parents=True, exist_ok=True)
     tasks = tasks_for(nodes) if wanted else []
     results = _run(tasks, ", ".join(node.stage.output for node in wanted), source.dataset, work) if wanted else []
+    if nodes[0].is_wanted and not nodes[0].current:
+        _require_attributes(wanted, tasks, [result[0].receipt.shard for result in results])
     manifests: dict[Node | None, Manifest | None] = {None: None}
     for place, node in enumerate(nodes):
         if node.is_wanted:
@@ -165,6 +169,18 @@ def _libraries() -> dict[str, str]:
     from importlib.metadata import version
 
     return {"pcprep": __version__} | {name: version(name) for name in ("numpy", "numba", "zarr", "h5py")}
+
+
+def _require_attributes(nodes: list[Node], tasks: list[Task], shards: list[Shard]) -> None:
+    """Raise, and drop the pass's new shards, if the first node's --attributes names one that no file has."""
+    absent = cast(Resample, nodes[0].stage).absent_attributes(merged_notes(shard.notes for shard in shards))
+    example = next(((task, shard.ids[0]) for task, shard in zip(tasks, shards, strict=True) if shard.ids), None)
+    if absent and example:
+        for node in nodes:
+            sweep(node.folder, node.before)
+        task, name = example
+        cause = f"--attributes names {absent[0]!r}, which no file of {nodes[0].source.origin} has"
+        raise InputError(printable(f"{cause}. {name} has {', '.join(task.attributes_of(name)) or 'no attributes'}"))
 
 
 def _require_long_enough(node: Node, parent: Manifest | None) -> None:

@@ -147,6 +147,11 @@ class Task:
             advice = "Put it back, or fetch or import the dataset again"
             raise InputError(f"this stage reads the source, but {error.filename} is gone. {advice}") from None
 
+    def attributes_of(self, name: str) -> list[str]:
+        """Return the names of all the attributes in the file of the member with this id."""
+        shape = self._shape(None, [member.id for member in self.members].index(name))
+        return [*shape.attributes, *shape.face_attributes]
+
     def _named_shape(self, attributes: Collection[str] | None, owner: int) -> Shape:
         """For a later stage, to which a bad file is an error: only the first may leave a shape out."""
         try:

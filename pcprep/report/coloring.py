@@ -76,7 +76,8 @@ def choose_coloring(panels: Sequence[Mapping[str, np.ndarray]], color_by: str | 
 
     The first panel that has the attribute sets the ends of a ramp.
     """
-    name = stored_name(OWN_COLORS.name if color_by is None else color_by)
+    name = OWN_COLORS.name if color_by is None else color_by.lower()
+    name = name if any(name in arrays for arrays in panels) else stored_name(name)
     array = next((arrays[name] for arrays in panels if name in arrays), None)
     if name == "none" or (array is None and color_by is None):
         return None

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pcprep.fields import stored_name
+from pcprep.fields import stored_names
 from pcprep.shape import Shape
 
 _AZIMUTH, _ELEVATION = math.radians(-56), math.radians(26)
@@ -61,14 +61,16 @@ Subject = Shape | Cubes
 def attributes_of(subject: Subject) -> dict[str, np.ndarray]:
     """Return the arrays of its points, faces or cells, under the names that shards give them."""
     of_faces = {} if isinstance(subject, Cubes) else subject.face_attributes
-    return {stored_name(name): array for name, array in (subject.attributes | of_faces).items()}
+    arrays = subject.attributes | of_faces
+    return {stored: arrays[name] for name, stored in stored_names(tuple(arrays)).items()}
 
 
 def with_only(subject: Subject, name: str | None) -> Subject:
     """Return the subject with no attribute but that which shards call `name`, if it has it."""
+    stored = stored_names(tuple(subject.attributes | ({} if isinstance(subject, Cubes) else subject.face_attributes)))
 
     def kept(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {stored_name(key): array for key, array in arrays.items() if stored_name(key) == name}
+        return {stored[key]: array for key, array in arrays.items() if stored[key] == name}
 
     if isinstance(subject, Cubes):
         return replace(subject, attributes=kept(subject.attributes))

@@ -119,9 +119,18 @@ def npy_bytes(array: np.ndarray) -> bytes:
     return _npy_header(array.dtype, array.shape) + array.tobytes()
 
 
+class _Escaped(list[Any]):
+    """A list that NumPy writes in ASCII. A header of version 1 cannot hold a field's name in UTF-8."""
+
+    def __repr__(self) -> str:
+        return ascii(list(self))
+
+
 @lru_cache(maxsize=4096)
 def _npy_header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
     header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    if dtype.names:
+        header["descr"] = _Escaped(header["descr"])
     np.lib.format.write_array_header_1_0(stream := io.BytesIO(), header)
     return stream.getvalue()
 

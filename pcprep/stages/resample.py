@@ -1,12 +1,12 @@
 """Source shapes -> clouds of up to a fixed number of points, in the unit sphere."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from pcprep.errors import ShapeError
-from pcprep.fields import CENTER, COUNT, MAX_CLASSES, POINTS, SCALE, Field, Schema, field_of
+from pcprep.fields import CENTER, COUNT, MAX_CLASSES, POINTS, SCALE, Field, Schema, field_of, stored_names
 from pcprep.lazy import np
 from pcprep.parameters import MAX_SAMPLE_POINTS
 from pcprep.progress import counted
@@ -41,6 +41,12 @@ class Resample(Stage):
         names = (self.attributes or "").lower().replace(",", " ").split()
         return None if self.attributes is None else tuple(name for name in names if name != "none")
 
+    def absent_attributes(self, notes: Mapping[str, int]) -> list[str]:
+        """Return those of `attributes` that no shape had, by the notes of a whole output."""
+        found = {note.partition(":")[2] for note in notes}
+        names = stored_names(self.kept_attributes or ())
+        return [name for name, stored in names.items() if found.isdisjoint((name, stored, f"face_{name}"))]
+
     def apply(self, items: "Items", context: Context) -> "Items":
         from pcprep.items import Items
         from pcprep.kernels.sampling import resample
@@ -54,8 +60,8 @@ class Resample(Stage):
             except ShapeError as error:
                 rejected[owner] = error.with_traceback(None)  # A traceback would keep the whole file in memory.
                 continue
-            for name in clouds.append(sample.cloud):
-                notes[f"with:{name}"] += 1
+            for note in clouds.append(sample.cloud):
+                notes[note] += 1
             for name in shape.blank:
                 notes[f"blank:{name}"] += 1
             notes["meshes"] += shape.faces is not None
@@ -85,6 +91,19 @@ class Resample(Stage):
         ]
 
 
+def _stored_attributes(cloud: "Shape") -> Iterator[tuple[Field, "np.ndarray", str]]:
+    """Yield each attribute's field, its array as that holds it, and the note that counts it."""
+    for name, stored in stored_names(tuple(cloud.attributes)).items():
+        one = field_of(name, array := cloud.attributes[name])
+        if one.kind != "class":
+            yield one if one.name == stored else replace(one, name=stored), array, f"with:{stored}"
+        elif array.max() < MAX_CLASSES:
+            yield one, array.astype(np.int64).clip(-1), f"with:{stored}"
+        else:
+            *_, raw = stored_names((*cloud.attributes, f"{name} raw")).values()
+            yield Field(raw, dtype="float64", width=one.width), array, f"ids:{stored}"
+
+
 class _Clouds:
     """Clouds one after another, with the fields that all of them have.
 
@@ -97,13 +116,11 @@ class _Clouds:
         self.buffers: dict[str, np.ndarray] = {}
 
     def append(self, cloud: "Shape") -> list[str]:
-        """Add a cloud, and return the names of its attributes' fields."""
-        fields, arrays = {POINTS.name: POINTS}, {POINTS.name: cloud.points}
-        for name, array in cloud.attributes.items():
-            one = field_of(name, array)
-            if one.kind != "class" or array.max() < MAX_CLASSES:
-                fields[one.name] = one
-                arrays[one.name] = array.astype(np.int64).clip(-1) if one.kind == "class" else array
+        """Add a cloud, and return the notes on its attributes."""
+        fields, arrays, notes = {POINTS.name: POINTS}, {POINTS.name: cloud.points}, []
+        for one, array, note in _stored_attributes(cloud):
+            fields[one.name], arrays[one.name] = one, array
+            notes.append(note)
         if self.size == 0:
             self.fields = fields
             self.buffers = {name: np.empty((self.capacity, *one.row_shape), one.dtype) for name, one in fields.items()}
@@ -113,7 +130,7 @@ class _Clouds:
         start, self.size = self.size, self.size + len(cloud.points)
         for name, buffer in self.buffers.items():
             buffer[start : self.size] = arrays[name]
-        return list(fields)[1:]
+        return notes
 
     def arrays(self) -> dict[str, "np.ndarray"]:
         return {name: buffer[: self.size] for name, buffer in self.buffers.items()}

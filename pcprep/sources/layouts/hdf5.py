@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from pcprep.errors import InputError
@@ -23,8 +23,13 @@ if TYPE_CHECKING:
     import h5py
 
 
-def rows_of(tree: Tree, tables: list[tuple[str, str]], class_count: int) -> Iterator[tuple[Entry, bytes]]:
-    """Yield each row of `tables`, which are paths with their splits. The limits hold for all of them together."""
+def rows_of(
+    tree: Tree, tables: list[tuple[str, str]], class_count: int, unused: Collection[str] | None = None
+) -> Iterator[tuple[Entry, bytes]]:
+    """Yield each row of `tables`, which are paths with their splits. The limits hold for all of them together.
+
+    With `unused`, every other array that has a number or a row for each point is an attribute.
+    """
     import h5py
 
     if repeated := [table for table, count in Counter(table for table, _ in tables).items() if count > 1]:
@@ -35,17 +40,42 @@ def rows_of(tree: Tree, tables: list[tuple[str, str]], class_count: int) -> Iter
         try:
             with h5py.File(io.BytesIO(image), "r") as file:
                 arrays = [file[name] for name in ("label", "data", "normal") if name != "normal" or name in file]
+                names = [] if unused is None else _attribute_names(file, unused)
+                arrays += [file[name] for name in names]
                 packed, unpacked = packed + len(image), unpacked + sum(map(_declared_bytes, arrays))
                 rows += max(arrays[0].size, len(arrays[1]))
                 require_modest_tables(table, rows, unpacked, packed)
                 labels, *columns = (array[...] for array in arrays)
+            attributes = {name: columns.pop() for name in reversed(names)}
             clouds = np.concatenate(columns, axis=2)
+            if attributes and clouds.shape[2] in (3, 6):
+                clouds = _as_records(clouds, dict(sorted(attributes.items())))
         except InputError:
             raise
         except (OSError, KeyError, ValueError, TypeError, AttributeError) as error:
             raise InputError(f"{table} is not an HDF5 file with `data` (n, N, 3) and `label`: {error}") from None
         entries = _entries(table, split, len(clouds), labels.reshape(-1).tolist(), _row_ids(tree, table), class_count)
         yield from zip(entries, map(npy_bytes, clouds), strict=True)
+
+
+def _attribute_names(file: "h5py.File", unused: Collection[str]) -> list[str]:
+    """Return the names of the further arrays that have numbers for each point of `data`."""
+    import h5py
+
+    names = [name for name in file if name not in ("label", "data", "normal", *unused)]
+    arrays = {name: file[name] for name in names if isinstance(file.get(name, getlink=True), h5py.HardLink)}
+    numeric = {name: one for name, one in arrays.items() if isinstance(one, h5py.Dataset) and one.dtype.kind in "fiub"}
+    return [name for name, one in numeric.items() if one.ndim in (2, 3) and one.shape[:2] == file["data"].shape[:2]]
+
+
+def _as_records(clouds: "np.ndarray", attributes: dict[str, "np.ndarray"]) -> "np.ndarray":
+    """Return (n, N) records of (n, N, 3 or 6) clouds, and of attributes that are (n, N) or (n, N, width)."""
+    arrays = dict(zip(("x", "y", "z", "nx", "ny", "nz")[: clouds.shape[2]], clouds.transpose(2, 0, 1), strict=True))
+    arrays |= {name + "_" * (name in arrays): array for name, array in attributes.items()}
+    records = np.empty(clouds.shape[:2], [(name, one.dtype.str, one.shape[2:]) for name, one in arrays.items()])
+    for name, array in arrays.items():
+        records[name] = array
+    return records
 
 
 def _declared_bytes(array: "h5py.Dataset") -> int:

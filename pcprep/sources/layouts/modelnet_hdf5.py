@@ -27,4 +27,4 @@ class ModelNetHdf5(Layout):
             if (listed := f"{top}{split}_files.txt") in tree.files or split != "val":
                 # The lists give a path on their authors' machine.
                 tables += [(top + line.rpartition("/")[2], split) for line in tree.lines(listed)]
-        return Contents(classes, repacked=rows_of(tree, tables, len(classes)))
+        return Contents(classes, repacked=rows_of(tree, tables, len(classes), unused=["faceId"]))

@@ -63,6 +63,52 @@ def test_a_name_in_a_file_cannot_leave_its_shard_or_take_a_built_in_arrays_place
     assert [one.name for one in items.schema.per("point")] == ["points", "_up_there", "scale_"]
 
 
+@pytest.mark.parametrize("format", ["zarr", "hdf5"])
+def test_names_that_would_be_stored_alike_stay_apart(cli, format):
+    names = ["温度", "湿度", "कि", "का", "größe", "grüße", "höhe", "a b", "a-b", "a_b", "scale", "scale_"]
+    names += ["x" * 70, "x" * 71]
+    data = dataset({"a": {"points": cloud(0)} | {name: np.full(64, 1.0 + n) for n, name in enumerate(names)}})
+    output = data.fps(8, points=16, format=format)
+    values = {one.name: output.open()[0][one.name][0] for one in output.schema.attributes}
+    assert sorted(values.values()) == list(range(1, len(names) + 1))
+    assert [values[name] for name in ("温度", "का", "größe", "h_he", "a_b", "scale_")] == [1, 4, 5, 7, 10, 12]
+    data.show("a", color_by="Größe")
+    assert [one.name for one in data.resample(16, attributes="湿度,höhe").schema.attributes] == ["湿度", "h_he"]
+
+
+def test_two_files_with_different_names_in_another_script_share_no_field(cli):
+    output = dataset({name: {"points": cloud(0), name: np.ones(64)} for name in ("温度", "湿度")}).resample(16)
+    assert not output.schema.attributes
+
+
+def test_an_attribute_that_no_file_has_is_refused_and_the_old_output_stays(cli):
+    data = dataset({"a": scan(0), "b": scan(1) | {"rare": np.ones(200), "nil": np.zeros(200)}})
+    before = data.resample(16, attributes="colors,rare,nil")
+    with pytest.raises(pcprep.InputError, match=r"names 'colours', which no file of .* has\. . has colors, segment"):
+        data.make(pcprep.Resample(16, attributes="time,colours"), pcprep.Fps(8))
+    assert [(row.name, row.digest) for row in data.status()[1:]] == [("points-16", before.digest)]
+
+
+def test_a_segment_of_large_ids_is_kept_as_a_value_with_a_remark(cli):
+    large = {"segment": np.arange(200) + (1 << 30)}
+    output = dataset({"a": scan(0) | large}).resample(200)
+    assert sorted(output.open()[0]["segment_raw"]) == large["segment"].tolist()
+    assert output.remarks == ["no segment, since 1 of the shapes have a class of 65,536 or more (see segment_raw)"]
+    assert dataset({"b": scan(1)}).resample(200).remarks == [output.remarks[0].partition(" (")[0]]
+
+
+def test_an_export_is_imported_with_every_field(cli):
+    more = {"温度": np.arange(200.0), "pair": np.ones((200, 2)), "normals": np.tile([0.0, 0, 1], (200, 1))}
+    data = dataset({"a": scan(0) | more})
+    first = data.resample(200)
+    again = pcprep.import_dataset(data.export(out="tables")).resample(200)
+    assert again.schema == first.schema
+    ours, theirs = (output.open()[0] for output in (first, again))
+    for one in first.schema.per("point"):
+        rows = [arrays[one.name][arrays["温度"].argsort()] for arrays in (ours, theirs)]
+        np.testing.assert_allclose(*rows, atol=1e-6)
+
+
 def test_a_mesh_gives_interpolated_values_nearest_classes_and_its_faces_own():
     corners = np.array([[0.0, 0, 0], [1, 0, 0], [0, 1, 0], [1, 1, 0]])
     attributes, sides = {"colors": corners, "segment": np.array([5, 7, 7, 9])}, {"side": np.array([1.0, 2.0])}
