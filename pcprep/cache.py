@@ -1,13 +1,15 @@
 """Where things are in a cache, and who may write there."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from pcprep.errors import InputError
+from pcprep.settings import from_table
 from pcprep.stage import Stage
 from pcprep.stages import STAGES
 from pcprep.store.atomic import UNFINISHED, remove
@@ -54,6 +56,36 @@ def output_folders(dataset: SamePlace, of: type[Stage] | None = None) -> list[Sa
         if of in (None, stage) and (match := re.fullmatch(stage.output_pattern(), path.name))
     }
     return [path for _, path in sorted(named.items()) if (path / MANIFEST).is_file() or (path / SHARDS).is_dir()]
+
+
+def all_output_folders(dataset: Path) -> list[Path]:
+    """Return `output_folders`, and then those of stages that are not registered here, known by their own records."""
+    known = output_folders(dataset)
+    return [*known, *(path for path in _children(dataset) if path not in known and _is_unregistered_output(path))]
+
+
+def _is_unregistered_output(folder: Path) -> bool:
+    """Whether a folder holds such an output under the name that it was given. A user's copy has another."""
+    from pcprep.store.manifest import find_manifest
+    from pcprep.store.records import UNREADABLE
+
+    with suppress(OSError, *UNREADABLE):
+        recipe = json.loads((folder / RECIPE).read_bytes())
+        if list(recipe)[-1] not in STAGES:
+            manifest = find_manifest(folder)
+            return folder.name == ((manifest and manifest.outputs) or output_names(recipe))[-1]
+    return False
+
+
+def output_names(recipe: dict[str, dict[str, Any]]) -> list[str]:
+    """Return the name of each output of a recipe. A stage that is not registered is taken to use its name and size."""
+
+    def output_of(name: str, table: dict[str, Any]) -> str:
+        if name in STAGES:
+            return from_table(STAGES[name], table, f"the recipe's {name}").output
+        return "-".join(map(str, [name, *table.values()][:2]))
+
+    return [output_of(name, table) for name, table in recipe.items() if name != "source"]
 
 
 def published_outputs(dataset: SamePlace, of: type[Stage] | None = None) -> list[SamePlace]:

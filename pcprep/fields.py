@@ -71,6 +71,7 @@ ATTRIBUTES = {
 }
 """The attributes of a `Shape` that are known by name. Any other is a plain value."""
 
+_BUILT_IN = dict(ATTRIBUTES)
 _GEOMETRY = {"points", "count", "cells", "runs", "lengths", "values"}
 # The arrays of shards, the keys of batches and the features that a trainer derives.
 _RESERVED = _GEOMETRY | {"center", "scale", "label", "voxels", "index", "size", "height"}
@@ -83,6 +84,19 @@ def register_field(declared: Field) -> None:
     if declared.kind in ("position", "direction") and not declared.is_vector:
         raise InputError(f"{declared.name!r} is a {declared.kind}, so its width must be 3")
     ATTRIBUTES[declared.name] = replace(declared, dtype="int32") if declared.kind == "class" else declared
+
+
+def declared_fields() -> list[Field]:
+    """Return the fields that `register_field` has added or changed, in the order of their names."""
+    return [one for name, one in sorted(ATTRIBUTES.items()) if one != _BUILT_IN.get(name)]
+
+
+def declare_only(declared: Iterable[Field]) -> None:
+    """Make these the `declared_fields`, as a worker must for its client."""
+    wanted = _BUILT_IN | {one.name: one for one in declared}
+    ATTRIBUTES.update(wanted)
+    for name in ATTRIBUTES.keys() - wanted.keys():
+        ATTRIBUTES.pop(name, None)
 
 
 def stored_name(name: str) -> str:

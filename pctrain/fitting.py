@@ -32,6 +32,7 @@ from pctrain.settings import Execution, Hardware, Testing, Training, defaults_of
 from pctrain.tasks import TASKS
 from pctrain.train import Trainer, train
 from pctrain.trained import TrainedRun
+from pctrain.upgrade import with_up_axes
 
 log = logging.getLogger(__name__)
 
@@ -136,6 +137,7 @@ def resume(
         raise InputError(f"a resumed run goes on with its own settings, so leave out {', '.join(sorted(fixed))}")
     execution = replace(execution or record.execution, **divide(settings, Execution)[0])
     session, output = _Session.start(execution, record.takes, observers, quiet), own_output(record, shards)
+    record = replace(record, data=replace(record.data, recipe=with_up_axes(record.data.recipe, output)))
     loader = session.resumed_loader(output, record, execution.memory_budget)
     torch.manual_seed(seed_for(record.training.seed, Purpose.WEIGHTS))  # For a run that has no checkpoint yet.
     network = Network.of(record, model, session.machine)

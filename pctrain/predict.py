@@ -93,6 +93,8 @@ class Predictor:
                 lack = "has it in another width" if name in items.schema else "has none, or only zeros"
                 cause = f"the run was trained with the feature {feature.name}, and this shape {lack}"
                 raise ShapeError(f"{os.fspath(shape)}: {cause}" if _is_path(shape) else cause)
+            if items.schema[name].is_vector != feature.is_vector:
+                raise PcprepError(f"the field {name!r} was of another kind in training. Register it as it was then")
         return items
 
     def apply(self, function: Callable[[Batch], Tensor], shapes: list[Items]) -> list[Tensor]:

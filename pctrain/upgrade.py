@@ -22,9 +22,9 @@ def upgraded_run(record: Table, folder: Path) -> Table:
     grid = recipe.get("voxelize", {}).get("grid")
     data["schema"] = {"grid": grid} if grid else {"fields": fields, "npoint": training["npoint"]}
     if "formats" not in recipe["source"] and isinstance(place_of(data["path"]), Path):
-        with suppress(pcprep.PcprepError, OSError):  # The files' up axes are only in the cache.
+        with suppress(pcprep.PcprepError, OSError):
             if output := pcprep.open_version(data["path"], data["digest"]):
-                recipe["source"] = output.lineage.recipe["source"]
+                data["recipe"] = with_up_axes(recipe, output)
     data["versions"] = data.get("versions") or dict.fromkeys(recipe.keys() - {"source"}, 1)
 
     # A run that did not count its validation shapes kept the best epoch by any margin.
@@ -37,3 +37,8 @@ def upgraded_run(record: Table, folder: Path) -> Table:
         "data": data,
         "keeps": "best" if b"val_accuracy" in last and b"val_shapes" not in last else "last",
     }
+
+
+def with_up_axes(recipe: Table, output: "pcprep.Output") -> Table:
+    """Return a run's recipe with the up axis of each format. Format 1 has those only in the run's own `output`."""
+    return recipe if "formats" in recipe["source"] else recipe | {"source": output.lineage.recipe["source"]}

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import cast
 
 from pcprep import __version__
+from pcprep.advice import command
 from pcprep.cache import RECIPE
 from pcprep.engine.devices import thread_count
 from pcprep.engine.lineage import Lineage
@@ -17,7 +18,7 @@ from pcprep.engine.plan import Node, nodes_for, tasks_for, tasks_of
 from pcprep.engine.sweep import sweep
 from pcprep.engine.task import Finished, Task
 from pcprep.errors import InputError, PcprepError
-from pcprep.fields import LABEL, Schema
+from pcprep.fields import LABEL, Schema, declared_fields
 from pcprep.items import merged_notes
 from pcprep.output import Output
 from pcprep.parameters import Work
@@ -56,6 +57,7 @@ def build(source: Source, chains: Iterable[Chain], work: Work, *, recheck: bool 
     start, nodes = time.perf_counter(), nodes_for(source, chains, work, recheck=recheck)
     wanted = [node for node in nodes if node.is_wanted]
     for node in wanted:
+        _require_registered(node)
         require_enough(node.chain)
         _require_long_enough(node, node.parent.current if node.parent else None)
     for node in wanted:
@@ -137,7 +139,13 @@ def _publish(node: Node, parent: Manifest | None, tasks: list[Task], results: Se
         _require_accepted(node, rejected, bool(shards))
     schemas = [receipt.schema for receipt, _ in results if receipt.shard.ids]
     schema = Schema.common(schemas).adding(replace(LABEL, classes=tuple(node.source.classes)))
-    lineage = Lineage.of(node.current) if node.current else node.lineage
+    partial = list({name: one[name] for one in schemas for name in one if name not in schema}.values())
+    if node.current:
+        lineage = Lineage.of(node.current)
+    elif parent:
+        lineage = Lineage.of(parent).then(node.stage)
+    else:
+        lineage = node.lineage.declaring([*schema.fields.values(), *partial])
     manifest = Manifest(
         stage=node.stage.name,
         digest=digest_of(node.source.classes, shards),
@@ -151,10 +159,11 @@ def _publish(node: Node, parent: Manifest | None, tasks: list[Task], results: Se
         folder=SHARDS,
         classes=node.source.classes,
         schema=schema,
-        partial=list({name: one[name] for one in schemas for name in one if name not in schema}.values()),
+        partial=partial,
         skipped=parent.skipped if parent else dict(sorted(rejected.items())),
         shards=shards,
         groups=node.source.groups,
+        outputs=[stage.output for stage in node.chain],
     )
     # The spare recipe comes last, so its absence tells a rerun that a kill has left old shards to sweep.
     (node.folder / RECIPE).unlink(missing_ok=True)
@@ -169,6 +178,18 @@ def _libraries() -> dict[str, str]:
     from importlib.metadata import version
 
     return {"pcprep": __version__} | {name: version(name) for name in ("numpy", "numba", "zarr", "h5py")}
+
+
+def _require_registered(node: Node) -> None:
+    """Raise if building would turn a field that was registered into a plain value."""
+    if made := node.parent.current if node.parent else node.before:
+        try:
+            Lineage.of(made).require_declared(
+                Lineage.of(made).declared.keys() - {one.name for one in declared_fields()}
+            )
+        except PcprepError as error:
+            remove = command(node.source.dataset, "clean", node.chain[0].output)
+            raise PcprepError(f"{node.folder}: {error}, or do without it after: {remove}") from None
 
 
 def _require_attributes(nodes: list[Node], tasks: list[Task], shards: list[Shard]) -> None:

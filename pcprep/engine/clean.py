@@ -14,8 +14,8 @@ from pcprep.cache import (
     REPACKS,
     SOURCE,
     SPARE,
+    all_output_folders,
     locked,
-    output_folders,
 )
 from pcprep.engine.sweep import sweep
 from pcprep.errors import InputError
@@ -39,7 +39,7 @@ def clean(dataset: Path, names: Sequence[str] = (), *, stale: bool = False) -> I
 def forget(dataset: Path) -> Iterator[str]:
     """Remove all that pcprep made for a dataset: the outputs, the download and the record of its source."""
     with locked(dataset):
-        yield from map(_remove_output, output_folders(dataset))
+        yield from map(_remove_output, all_output_folders(dataset))
         _, said = last_import(dataset)
         downloads = [dataset / name for name in (*DOWNLOADS, ARRAYS) if (dataset / name).is_file()]
         users_own = [path for path in downloads if said and (said.is_import or said.location == str(path.resolve()))]
@@ -50,7 +50,7 @@ def forget(dataset: Path) -> Iterator[str]:
 
 
 def _remove_named(dataset: Path, names: Sequence[str]) -> Iterator[str]:
-    present = [folder.name for folder in output_folders(dataset)]
+    present = [folder.name for folder in all_output_folders(dataset)]
     if unknown := [name for name in names if name not in present]:
         raise InputError(f"{dataset} has no output {unknown[0]!r}; it has {', '.join(present) or 'none'}")
     return (_remove_output(dataset / name) for name in present if name in names)

@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from pcprep.advice import command, for_caller
-from pcprep.cache import published_outputs
+from pcprep.cache import output_names, published_outputs
+from pcprep.engine.lineage import redeclared_field
 from pcprep.errors import PcprepError
 from pcprep.output import Output
 from pcprep.sources.record import Source, find_source
@@ -41,7 +42,7 @@ class Freshness:
         return (
             self._source_changed(output)
             or output.lineage.why_irreproducible()
-            or self._parent_changed(output)
+            or self._chain_changed(output)
             or self._mended_since(output)
         )
 
@@ -63,23 +64,28 @@ class Freshness:
             return "the source has changed"
         return None
 
-    def _parent_changed(self, output: Output) -> str | None:
-        lineage = output.lineage
-        if not lineage.is_known or len(lineage.chain) == 1:
-            return None
-        name = lineage.chain[-2].output
-        if (parent := find_manifest(self.dataset / name)) is None:
-            return None
-        is_changed = parent.digest != output.manifest.parent_digest
-        return f"{name} has changed" if is_changed else self._parent_changed(Output(self.dataset / name, parent))
+    def _parent_of(self, output: Output) -> Output | None:
+        names = output.manifest.outputs or output_names(output.manifest.recipe)
+        parent = find_manifest(self.dataset / names[-2]) if len(names) > 1 else None
+        return Output(self.dataset / names[-2], parent) if parent else None
+
+    def _chain_changed(self, output: Output) -> str | None:
+        """Return how an output above it, or the declaration of one of its fields, has changed."""
+        if (parent := self._parent_of(output)) is None:
+            name = redeclared_field(output.manifest)
+            return name and f"the field {name!r} is now registered differently"
+        if (parent.digest, parent.lineage.declared) != (output.manifest.parent_digest, output.lineage.declared):
+            return f"{parent.path.name} has changed"
+        return self._chain_changed(parent)
 
     def _mended_since(self, output: Output) -> str | None:
         """Whether a reader or a stage that has been mended since an output was made gives other arrays for it."""
         source, lineage = self.source, output.lineage
-        if not (
-            lineage.is_outdated and lineage.is_known and source and source.is_present and source.container.exists()
-        ):
+        if not (lineage.is_outdated and source and source.is_present and source.container.exists()):
             return None
+        if not lineage.is_known:
+            parent = self._parent_of(output)
+            return None if parent is None else self._mended_since(parent)
         from pcprep.engine.build import would_make
 
         note = f"Checking {output.path}, which an earlier release made. To spare this, run: {rebuild_command(output)}"

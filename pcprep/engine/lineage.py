@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -10,7 +10,7 @@ from typing import Any, cast
 from pcprep import formats
 from pcprep.engine.execute import execute
 from pcprep.errors import PcprepError, ShapeError
-from pcprep.fields import Up
+from pcprep.fields import Field, Up, declared_fields
 from pcprep.formats.memory import as_shape
 from pcprep.items import Items
 from pcprep.lazy import np
@@ -53,6 +53,28 @@ class Lineage:
     def settings(self) -> dict[str, dict[str, Any]]:
         """Return each stage's settings, by its name."""
         return {name: table for name, table in self.recipe.items() if name != "source"}
+
+    @property
+    def declared(self) -> dict[str, dict[str, Any]]:
+        """The registered fields that the source's files had, by name."""
+        return self.recipe["source"].get("fields", {})
+
+    def declaring(self, stored: Iterable[Field]) -> "Lineage":
+        """Return it with a record of the registered fields that have the name of one of `stored`."""
+        names = {one.name for one in stored}
+        tables = {one.name: _table_of(one) for one in declared_fields() if one.name in names}
+        source = self.recipe["source"] | {"fields": tables}
+        return replace(self, recipe=self.recipe | {"source": source}) if tables else self
+
+    def require_declared(self, names: Iterable[str]) -> None:
+        """Raise if one of these fields was registered when the output was made, and is not registered so now."""
+        now = {one.name: _table_of(one) for one in declared_fields()}
+        for name in names:
+            if (then := self.declared.get(name)) and then != now.get(name):
+                raise PcprepError(
+                    f"the data was made with the field {name!r} registered as a {then['kind']}, and it is not so now. "
+                    "Import the module that registers it"
+                )
 
     @property
     def is_known(self) -> bool:
@@ -99,6 +121,7 @@ class Lineage:
         chain = self.chain
         attributes = cast(Resample, chain[0]).kept_attributes if attributes is None else attributes
         shape = formats.read(given, columns, attributes) if is_file else as_shape(given, columns)
+        self.require_declared([*shape.attributes, *shape.face_attributes])
         try:
             return _accepted(replay([chain], z_up(shape, up or self.up_of(given)))[chain])
         except ShapeError as error:
@@ -124,6 +147,21 @@ class Lineage:
     def _suffix_in_source(self, given: Any) -> str | None:
         suffixes = [formats.suffix_of(os.fspath(given))] if isinstance(given, str | os.PathLike) else _ARRAY_SUFFIXES
         return next((suffix for suffix in suffixes if suffix in self.recipe["source"].get("formats", {})), None)
+
+
+def redeclared_field(manifest: Manifest) -> str | None:
+    """Return the name of a field of the first stage's output that is registered otherwise than it was stored."""
+    stored = {one.name: one for one in manifest.fields} if manifest.stage == Resample.name else {}
+    for now in declared_fields():
+        if then := stored.get(now.name):
+            numbers = tuple(map(str, range(len(then.classes))))
+            if then != replace(now, classes=tuple(now.classes) or numbers):
+                return now.name
+    return None
+
+
+def _table_of(field: Field) -> dict[str, Any]:
+    return {"kind": field.kind, "dtype": field.dtype, "width": field.width, "classes": list(field.classes)}
 
 
 def replay(chains: Iterable[Chain], shape: Shape) -> dict[Chain, Items]:

@@ -2,19 +2,23 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from xxhash import xxh3_64_intdigest
 
 from pcprep import formats
 from pcprep.cache import RECIPE
-from pcprep.engine.lineage import Lineage
+from pcprep.engine.lineage import Lineage, redeclared_field
 from pcprep.engine.task import Member, Receipt, Target, Task
 from pcprep.errors import InputError
-from pcprep.fields import LABEL
+from pcprep.fields import LABEL, declared_fields
+from pcprep.formats.off_colors import may_have_colors
 from pcprep.parameters import Format, Work
+from pcprep.sources.files import read_file
 from pcprep.sources.layouts import SPLITS, Entry
 from pcprep.sources.record import Source
 from pcprep.stage import Chain, Stage, steps_of
@@ -76,6 +80,10 @@ class Node:
         if not self.parent and before.skipped and self.work.skip_bad is False:
             return None
         made = Lineage.of(before)
+        if parent and Lineage.of(parent).declared != made.declared:  # A field's kind is no part of a digest.
+            return None
+        if not parent and (redeclared_field(before) or (before.has_unread_colors and _may_be_colored(self.source))):
+            return None
         # What an earlier release made of a source that is gone cannot be made again, and is kept.
         is_kept = made.versions == self.lineage.versions or not (made.why_irreproducible() or self.source.is_present)
         return before if is_kept and made.settings == self.lineage.settings else None
@@ -138,7 +146,9 @@ def tasks_for(nodes: list[Node]) -> list[Task]:
         targets: dict[Chain, Target] = {}
         for node in nodes:
             targets[node.chain] = node.target(task, targets.get(node.chain[:-1]))
-        tasks.append(replace(task, targets=tuple(targets.values()), device=root.work.device))
+        tasks.append(
+            replace(task, targets=tuple(targets.values()), device=root.work.device, declared=tuple(declared_fields()))
+        )
     return tasks
 
 
@@ -179,7 +189,16 @@ def _inputs(task: Task) -> str:
     """The hash of all that the first stage reads, and of how it reads it."""
     suffixes = [formats.suffix_of(member.file.name) for member in task.members]
     contents = [(name, label, *file.content, up) for name, label, file, up in task.members]
-    return fingerprint(task.columns, suffixes, [formats.VERSIONS[suffix] for suffix in suffixes], contents)
+    declared = map(vars, declared_fields())
+    return fingerprint(task.columns, suffixes, [formats.VERSIONS[suffix] for suffix in suffixes], contents, *declared)
+
+
+def _may_be_colored(source: Source) -> bool:
+    """Whether one small OFF file of a source has colours. An output has them only if every file does."""
+    files = (source.file_of(entry) for entry in source.entries if entry.file.lower().endswith(".off"))
+    with suppress(InputError, OSError):  # What cannot be read cannot be made again, and is kept.
+        return may_have_colors(read_file(source.container, min(islice(files, 64), key=lambda file: file.size)))
+    return False
 
 
 def _lineage_of(source: Source) -> Lineage:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pcprep.advice import command, for_caller
-from pcprep.cache import RECIPE, output_folders
+from pcprep.cache import RECIPE, all_output_folders
 from pcprep.engine.freshness import Freshness, rebuild_command
 from pcprep.output import Output
 from pcprep.progress import printable, size_text
@@ -45,7 +45,7 @@ def dataset_status(dataset: Path, *, rehash: bool = False) -> list[Status]:
     freshness = Freshness(dataset, rehash)
     return [
         _source_status(freshness),
-        *(_output_status(folder, freshness) for folder in output_folders(dataset)),
+        *(_output_status(folder, freshness) for folder in all_output_folders(dataset)),
     ]
 
 

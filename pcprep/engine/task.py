@@ -18,7 +18,7 @@ from typing import NamedTuple, cast
 
 from pcprep.engine.execute import execute
 from pcprep.errors import DamagedError, InputError, PcprepError, ShapeError
-from pcprep.fields import LABEL, Schema, Up
+from pcprep.fields import LABEL, Field, Schema, Up
 from pcprep.items import Items
 from pcprep.lazy import np
 from pcprep.shape import Shape
@@ -80,6 +80,7 @@ class Task:
     columns: str | None
     targets: tuple[Target, ...] = ()  # Each after its parent.
     device: str = "cpu"
+    declared: tuple[Field, ...] = ()  # The fields that the client has registered, which its keys hold.
     lease: Path | None = None  # On a cluster: a file in the cache, which is there while the client waits for this.
 
     def run(self) -> list[Finished]:

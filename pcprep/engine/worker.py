@@ -8,6 +8,7 @@ from pcprep.advice import leave_as_written
 from pcprep.engine.devices import own_device
 from pcprep.errors import PcprepError
 from pcprep.extras import optional
+from pcprep.fields import declare_only
 from pcprep.stages import STAGES
 
 
@@ -28,6 +29,7 @@ def serve(expected: str, pickled: bytes) -> bytes:
         if release() != expected:
             raise ClusterError(f"it has {release()}, not {expected}. Install the same release on every machine")
         task = pickle.loads(pickled)
+        declare_only(task.declared)
         return pickle.dumps(replace(task, device=own_device(task.device)).run())
     except (PcprepError, OSError) as error:
         kind = type(error) if isinstance(error, PcprepError) else ClusterError

@@ -112,6 +112,8 @@ def refresh(source: Source, *, rehash: bool = False) -> Source:
         return source
     with tidying_repacks(source.dataset):
         now = _rescanned(source, listing)
+        if not _differences(source, listing):  # Only its repack was lost, so it is still the archive that was fetched.
+            now = replace(now, archive_check=source.archive_check)
         mention_moves(source, now)
         for note in now.notes:
             if note not in source.notes:

@@ -82,6 +82,8 @@ class Manifest:
     skipped: dict[str, str]  # The id of each shape that was left out, with its file and the cause.
     shards: dict[str, list[Shard]]  # By split.
     groups: list[list[str]] = field(default_factory=list)  # The ids of each of the source's objects with several files.
+    outputs: list[str] = field(default_factory=list)  # The name of each output down to this one, if recorded.
+    has_unread_colors: bool = False  # Whether an earlier reader passed over any colours of its OFF files.
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -90,6 +92,11 @@ class Manifest:
     @property
     def all_shards(self) -> list[Shard]:
         return [shard for shards in self.shards.values() for shard in shards]
+
+    @property
+    def fields(self) -> list[Field]:
+        """Those of the schema, and the partial ones."""
+        return [*self.schema.fields.values(), *self.partial]
 
     @property
     def item_count(self) -> int:

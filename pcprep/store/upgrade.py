@@ -39,6 +39,7 @@ def upgraded_manifest(manifest: Table, output: Place) -> Table:
         manifest["versions"]["resample"] = 2  # Its first two versions differ only for clouds.
         if ".off" in manifest["versions"] and not manifest["skipped"]:
             manifest["versions"][".off"] = 2  # It accepts more files, and gives the same triangles for the rest.
+            manifest["has_unread_colors"] = True
     return manifest | {"schema": {"fields": fields, "npoint": npoint, "grid": settings.get("grid")}, "partial": partial}
 
 

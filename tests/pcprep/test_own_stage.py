@@ -72,6 +72,22 @@ def test_fit_trains_on_it_and_predict_replays_it(prepared):
     np.testing.assert_allclose(pctrain.load("run").logits(file), scores.logits[rows].mean(0), atol=1e-5)
 
 
+@pytest.mark.parametrize("has_names", [True, False])
+def test_where_it_is_not_registered_its_output_turns_stale_and_is_cleaned_but_a_copy_is_not(cli, prepared, has_names):
+    path = pcprep.open_dataset(prepared).slices().path
+    if not has_names:
+        (path / "manifest.json").write_text((path / "manifest.json").read_text().replace('"outputs"', '"other"'))
+    copy = shutil.copytree(path, prepared / "slices-2-old")
+    del STAGES["slices"]
+    assert "slices-2 " in cli("verify")
+    cli("resample --points 128 --seed 1")
+    with pytest.raises(pcprep.PcprepError, match="points-128 has changed"):
+        pcprep.require_fresh(path)
+    assert f"{path.name}: removed" in cli("clean --stale")
+    cli("clean --all")
+    assert list(prepared.glob("[!.]*")) == [copy]
+
+
 def test_its_shards_are_read_where_it_is_not_registered_and_files_are_not_prepared(prepared):
     path = shutil.copytree(pcprep.open_dataset(prepared).slices(), "copy")
     del STAGES["slices"]

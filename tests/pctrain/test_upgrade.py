@@ -42,6 +42,15 @@ def test_a_pointnet_keeps_its_switches_its_normals_and_its_files_up_axis():
     torch.testing.assert_close(pctrain.load(run).logits(FILE), run.logits(FILE), atol=0, rtol=0)
 
 
+def test_a_run_that_is_resumed_on_a_cache_that_has_moved_keeps_its_up_axes():
+    with pytest.raises(InterruptedError):
+        pctrain.fit(Mean(), "cache", epochs=2, test=False, out="run", observers=[power_cut])
+    write_as_format_1(Path("run"))
+    Path("cache").rename("moved")
+    for run in pctrain.resume("run", Mean(), shards="moved"), Run.open("run"):
+        assert run.data.lineage.up_of(FILE) == "y"
+
+
 def test_a_run_that_kept_its_best_epoch_by_any_margin_goes_on_doing_so(monkeypatch):
     accuracies = iter([0.51, 0.5, 0.5])
     monkeypatch.setattr(Scores, "accuracy", property(lambda _: next(accuracies)))

@@ -16,6 +16,7 @@ import pytest
 
 from pcprep.sources import download
 from pcprep.sources.catalogue import CATALOGUE, Mirror
+from pcprep.sources.record import load_source
 from tests.datasets import flip_a_byte, mesh_files, resampled_files, write_tar, write_zip
 
 
@@ -217,6 +218,16 @@ def test_a_download_that_has_rotted_is_fetched_again(cli, server):
     assert "fetch it again" in cli("verify --repair", fails=True)
     cli(fetch_from(server, "whole"))
     cli("verify")
+
+
+def test_a_download_is_still_known_as_fetched_once_its_lost_repack_is_made_again(cli, server):
+    server.body = write_tar(Path("served.tar.gz"), mesh_files()).read_bytes()
+    cli(fetch_from(server, "whole"))
+    [repack] = Path("cache").glob("*/repacked-*.zip")
+    check = load_source(repack.parent).archive_check
+    repack.unlink()
+    cli("resample --points 8")
+    assert load_source(repack.parent).archive_check == check is not None
 
 
 def test_a_subset_comes_from_a_tar(cli, server):
