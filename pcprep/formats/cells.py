@@ -35,6 +35,21 @@ _INITY = np.frombuffer(b"inity", np.uint8)
 
 
 @kernel
+def scan_plain_rows(
+    text: np.ndarray,
+    position: int,
+    table: np.ndarray,
+    row: int,
+    slots: np.ndarray,
+    keyword: np.ndarray,
+    separator: int,
+    decimal_mark: int,
+) -> tuple[int, int]:
+    """`_scan_plain_rows` for a caller in Python. `scan_rows` inlines that one, since a call would slow its loop."""
+    return _scan_plain_rows(text, position, table, row, slots, keyword, separator, decimal_mark)
+
+
+@kernel
 def scan_rows(
     text: np.ndarray,
     position: int,
@@ -60,7 +75,7 @@ def scan_rows(
     while True:
         if misses < _MAX_MISSES:
             first = row
-            row, position = scan_plain_rows(text, position, table, row, slots, keyword, usual_separator, decimal_mark)
+            row, position = _scan_plain_rows(text, position, table, row, slots, keyword, usual_separator, decimal_mark)
             misses = misses + 1 if row == first else 0
         if row == len(table):
             return row, position, undecided
@@ -118,8 +133,8 @@ def scan_rows(
         row, position = row + 1, skip_line(text, position)
 
 
-@kernel
-def scan_plain_rows(
+@scanning
+def _scan_plain_rows(
     text: np.ndarray,
     position: int,
     table: np.ndarray,
@@ -134,10 +149,12 @@ def scan_plain_rows(
     This loop has few branches. It starts at a row, or at the end of the line before it. Returns the next row, and the
     position after the last that was read.
     """
-    last = len(slots) - 1
+    first, last = row, len(slots) - 1
     while row < len(table) and position + 2 < len(text) and last >= 0:
         end = position + (byte_at(text, position) == _RETURN)
         if byte_at(text, end) != _LINE_FEED:
+            if row > first:
+                break
             end -= 1
         if len(keyword):
             if not spells(text, end + 1, keyword) or byte_at(text, end + 1 + len(keyword)) != separator:
