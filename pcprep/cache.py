@@ -130,12 +130,12 @@ def require_datasets(cache: Path, name: str | None) -> list[Path]:
     raise InputError(f"{cache} has no dataset. Start with `pcprep fetch NAME` or `pcprep import PATH`")
 
 
-def choose_dataset(cache: Path, name: str | None) -> Path:
-    """The dataset that is named, or else the only one."""
+def choose_dataset(cache: Path, name: str | None, option: str = "--dataset") -> Path:
+    """Return the dataset that is named, or else the only one. `option` is how the caller takes a name."""
     found = require_datasets(cache, name)
     if len(found) > 1:
         names = ", ".join(folder.name for folder in found)
-        raise InputError(f"{cache} has several datasets. Choose one with --dataset: {names}")
+        raise InputError(f"{cache} has several datasets. Choose one with {option}: {names}")
     return found[0]
 
 

@@ -234,7 +234,7 @@ class Dataset:
 def open_dataset(path: PathLike = "cache", name: str | None = None) -> Dataset:
     """Return the dataset in a folder such as `cache/demo` or, in a cache, the only one or that with `name`."""
     folder = Path(path).expanduser()
-    return Dataset(folder if name is None and is_dataset(folder) else choose_dataset(folder, name))
+    return Dataset(folder if name is None and is_dataset(folder) else choose_dataset(folder, name, "--name"))
 
 
 def fetch(name: str, cache: PathLike = "cache", **options: Any) -> Dataset:
@@ -256,7 +256,8 @@ def import_dataset(path: PathLike, cache: PathLike = "cache", name: str | None =
 
     reading = Reading(**divide(options, Reading)[0])
     found = import_source(Path(path).expanduser(), Path(cache).expanduser(), name, reading, remember=True)
-    results.info("%s\n\n%s", found.table, found)
+    results.info("%s\n", found.table)
+    found.log_to(results)
     return Dataset(found.source.dataset)
 
 
@@ -312,14 +313,15 @@ def run(recipe: PathLike | Recipe, cache: PathLike = "cache", **options: Any) ->
     if origin.path is None:
         download = Fetch(origin.url, origin.sha256, origin.archive)
         found = fetching.fetch(str(origin.fetch), dataset_folder(Path(cache).expanduser(), recipe.dataset), download)
+        results.info("%s", found)
     else:
         found = import_source(Path(origin.path), Path(cache).expanduser(), origin.name, origin.reading)
-    results.info("%s", found)
+        found.log_to(results)
     with locked(folder := found.source.dataset):
         source = found.source if found.source.is_recorded else load_source(folder)  # The lock was free for a moment.
         _require_pinned(recipe, "source", source.digest)
         for output in build(source, recipe.chains, recipe.work):
-            results.info("%s", output.summary)
+            _reported([output], results)
             _require_pinned(recipe, output.path.name, output.digest)
     return Dataset(folder)
 
@@ -353,7 +355,7 @@ def _made_from(points: int | None, outputs: list[Output]) -> list[Output]:
 def _reported(outputs: Iterable[Output], logger: logging.Logger) -> list[Output]:
     made = []
     for output in outputs:
-        logger.info("%s", output.summary)
+        logger.log(logging.WARNING if output.manifest.skipped else logging.INFO, "%s", output.summary)
         made.append(output)
     return made
 

@@ -100,7 +100,7 @@ def fit(
         parameters=sum(parameter.numel() for parameter in module.parameters()),
         classes=classes,
         features=features,
-        training=replace(training, npoint=loader.schema.npoint),
+        training=replace(training, npoint=loader.schema.npoint, unstated=()),
         execution=execution,
         data=data,
         precision=session.machine.precision,
@@ -116,7 +116,7 @@ def fit(
     return session.finish(run, network, output, loader)
 
 
-@advice_on_memory()
+@advice_on_memory("Free some, or give another --device. The size of its batches can change only in a new run")
 def resume(
     run: PathLike,
     model: nn.Module | None = None,

@@ -90,14 +90,14 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 @contextmanager
-def advice_on_memory() -> Iterator[None]:
-    """Turn running out of memory, on a GPU or on the host, into one message."""
+def advice_on_memory(advice: str = "Lower --batch-size or --npoint") -> Iterator[None]:
+    """Turn running out of memory, on a GPU or on the host, into one message, with advice that the caller can take."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
         if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error))):
             raise
-        raise PcprepError("the device ran out of memory. Lower --batch-size or --npoint") from error
+        raise PcprepError(f"the device ran out of memory. {advice}") from error
 
 
 def keep_freed_memory() -> None:

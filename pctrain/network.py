@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pcprep import InputError
 from pctrain.data.tables import Batch
 from pctrain.features import Encoder
-from pctrain.hardware import Machine, advice_on_memory
+from pctrain.hardware import Machine
 from pctrain.models import Inputs, Takes, architecture_of
 from pctrain.run import Feature, Run
 from pctrain.settings import Training
@@ -49,7 +49,6 @@ class Network(nn.Module):
         """Return (B, D) float32: what the model's `embed` gives or, if it has none, its last linear layer takes."""
         return self._infer(getattr(self.model, "embed", self._last_linear_input), batch)
 
-    @advice_on_memory()
     def _infer(self, function: Callable[..., Tensor], batch: Batch) -> Tensor:
         self.model.eval()
         inputs = self.encode(batch)

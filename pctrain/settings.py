@@ -1,6 +1,6 @@
 """Every setting of training and testing. Options, keywords, recipe keys and a run's record all come from here."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal
@@ -40,12 +40,18 @@ class Training(Augmentation):
         maximum=0.9,
     )
     model_settings: dict[str, Any] = field(default_factory=dict, hash=False)
+    # `dataclasses.replace` passes every field on. This tells the copy which of them were only defaults.
+    unstated: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
-    def __init__(self, *, model_settings: Mapping[str, Any] | None = None, **settings: Any) -> None:
-        stated, own = {**(model_settings or {}), **settings}, defaults_of(Training)
+    def __init__(
+        self, *, model_settings: Mapping[str, Any] | None = None, unstated: Collection[str] = (), **settings: Any
+    ) -> None:
+        given, own = {**(model_settings or {}), **settings}, defaults_of(Training)
+        stated = {name: value for name, value in given.items() if name not in unstated or value != own[name]}
         require_known(stated, defaults_of(Training, *MODELS.values()))
         vars(self).update({name: stated.get(name, default) for name, default in own.items()})
         vars(self).update(model_settings={name: stated[name] for name in stated if name not in own})
+        vars(self).update(unstated=tuple(name for name in own if name not in stated))
         self.__post_init__()
         vars(self).update(stated={name: value for name, value in self.stated.items() if name in stated})
 
@@ -111,7 +117,8 @@ class Testing(Settings):
 
 def defaults_of(*classes: type[Settings]) -> dict[str, Any]:
     """Return the default of each setting that these classes declare."""
-    return {one.name: one.default for cls in classes for one in fields(cls) if one.name != "model_settings"}
+    others = ("model_settings", "unstated")
+    return {one.name: one.default for cls in classes for one in fields(cls) if one.name not in others}
 
 
 def require_known(given: Mapping[str, Any], known: Mapping[str, Any]) -> None:

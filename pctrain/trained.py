@@ -22,6 +22,8 @@ from pctrain.tasks.class_scores import Scores
 from pctrain.tasks.classify import Prediction
 from pctrain.tasks.task import require_finite
 
+_ELSEWHERE = "Free some, or load the run with another --device"
+
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class TrainedRun(Run):
@@ -37,7 +39,7 @@ class TrainedRun(Run):
     def model(self) -> nn.Module:
         return self.network.model
 
-    @advice_on_memory()
+    @advice_on_memory(_ELSEWHERE)
     def predict(self, *shapes: Any, up: Up | None = None, columns: str | None = None) -> list[Prediction]:
         """Return a prediction for each shape, in order.
 
@@ -49,7 +51,7 @@ class TrainedRun(Run):
         predictor.require_no_failures(answers)
         return answers
 
-    @advice_on_memory()
+    @advice_on_memory(_ELSEWHERE)
     def embed(self, *shapes: Any, up: Up | None = None, columns: str | None = None) -> np.ndarray:
         """Return (n, D) float32: each shape's vector before the classifier's head, in the order of `predict`."""
         predictor = self._predictor(up, columns)
@@ -59,6 +61,7 @@ class TrainedRun(Run):
             raise InputError("there are no shapes to embed")
         return torch.stack(vectors).numpy()
 
+    @advice_on_memory(_ELSEWHERE)
     def logits(self, file: Any, up: Up | None = None, columns: str | None = None) -> Tensor:
         """Return (classes,) for one shape: the mean over its items and stored rotations, if it has several."""
         predictor = self._predictor(up, columns)
@@ -86,7 +89,7 @@ class TrainedRun(Run):
         return Predictor(self, Reading(up=up, columns=columns), self.network.machine.device)
 
 
-@advice_on_memory()
+@advice_on_memory(_ELSEWHERE)
 def load(
     run: PathLike, model: nn.Module | None = None, hardware: Hardware | None = None, **settings: Any
 ) -> TrainedRun:

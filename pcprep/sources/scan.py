@@ -198,7 +198,7 @@ def _mention_newly_readable(source: Source, listing: Listing) -> None:
         folders = {folder_of(entry.file) for entry in source.entries}
         if names := [name for name in readable if folder_of(name) in folders and not is_doubtful(name)]:
             files = f"{counted(len(names), 'file')} ({printable(some_of(names))})"
-            log.info("%s can now be read too. To add them, import %s again", files, source.origin)
+            log.warning("%s can now be read too. To add them, import %s again", files, source.origin)
 
 
 def _listed(source: Source, *, rehash: bool = False) -> Listing:

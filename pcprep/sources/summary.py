@@ -1,5 +1,6 @@
 """What `import` and `fetch` found, as they tell it."""
 
+import logging
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -21,7 +22,15 @@ class Registered:
     seconds: float
 
     def __str__(self) -> str:
-        """Return the notes on anything that a user would not expect, and then the closing line."""
+        return "\n".join(line for _, line in self._lines())
+
+    def log_to(self, logger: logging.Logger) -> None:
+        """Log each line. Those on files that were left out are warnings, which Python shows with no set-up."""
+        for level, line in self._lines():
+            logger.log(level, "%s", line)
+
+    def _lines(self) -> list[tuple[int, str]]:
+        """Return the notes on anything that a user would not expect, and then the closing line, each with its level."""
         source = self.source
         splits = ", ".join(f"{size:,} {split}" for split, size in _split_sizes(source).items())
         found = f"{counted(len(source.entries), 'shape')} ({splits})"
@@ -29,14 +38,15 @@ class Registered:
         columns = [f"the columns are {source.reading.columns}"] if source.reading.columns else []
         facts = [found, _up_axes(source), *columns, f"took {self.seconds:.1f} s"]
         closing = f"{source.dataset}: {'' if self.changed else 'nothing to do; '}{'; '.join(facts)}"
-        notes = [
-            _passed_over(self.passed_over),
-            _namesakes(source),
-            for_caller(_holdout(source)),
-            *source.notes,
-            *_gaps(source),
+        lines = [
+            (logging.WARNING, _passed_over(self.passed_over)),
+            (logging.INFO, _namesakes(source)),
+            (logging.INFO, for_caller(_holdout(source))),
+            *((logging.WARNING, for_caller(note)) for note in source.notes),
+            *((logging.INFO, for_caller(note)) for note in _gaps(source)),
+            (logging.INFO, closing),
         ]
-        return "\n".join(map(printable, filter(None, [*notes, closing])))
+        return [(level, printable(line)) for level, line in lines if line]
 
     @property
     def table(self) -> str:

@@ -1,3 +1,4 @@
+import logging
 import re
 import shlex
 from pathlib import Path
@@ -6,7 +7,7 @@ import pytest
 
 import pcprep
 from pcprep.advice import for_caller
-from tests.datasets import box_off
+from tests.datasets import box_off, mesh_files, write_folder
 
 
 @pytest.fixture(autouse=True)
@@ -53,3 +54,22 @@ def test_the_remedy_of_a_stale_output_runs_as_python_and_as_a_command(cli, prepa
     assert re.search(
         "Rebuild it with: pcprep fps --npoint 32", cli("pctrain fit pointnet --shards cache/shapes", fails=True)
     )
+
+
+def test_open_dataset_names_its_own_argument(cli, prepared):
+    cli("import shapes --name other")
+    with pytest.raises(pcprep.InputError, match=re.escape("Choose one with name=...: other, shapes")):
+        pcprep.open_dataset()
+
+
+def test_files_that_are_left_out_are_warnings_and_nothing_else_is(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("pcprep"), "propagate", True)  # An earlier test's command may have set it.
+    caplog.set_level("WARNING", "pcprep")
+    folder = write_folder(tmp_path / "shapes", mesh_files())
+    pcprep.import_dataset(folder, tmp_path / "cache").resample(8)
+    assert not caplog.messages
+    write_folder(folder, {"bed/train/a.fbx": b"1", "bed/train/b.off": b"OFF"})
+    pcprep.import_dataset(folder, tmp_path / "cache").resample(8, skip_bad=True)
+    passed_over, skipped = dict.fromkeys(caplog.messages)
+    assert "a.fbx" in passed_over
+    assert "1 bad file skipped" in skipped

@@ -1,5 +1,6 @@
 """A model that is one file and one line of registration gets all that the built-in ones have."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -73,3 +74,22 @@ def test_a_model_cannot_take_the_name_of_a_built_in_one_or_of_a_general_setting(
     monkeypatch.setitem(MODELS, "clash", Clash)
     with pytest.raises(PcprepError, match="epochs is a setting of every model"):
         pctrain.fit("clash", boxes)
+
+
+def test_a_replaced_training_states_only_what_was_stated_or_changed(mlp, boxes, tmp_path):
+    training = replace(replace(Training(batch_size=32), seed=1), width=4)
+    assert training.stated == {"batch_size": 32, "seed": 1, "width": 4}
+    run = pctrain.fit(mlp, boxes, training, out=tmp_path)
+    assert (run.training.epochs, run.training.learning_rate) == (2, 0.02)
+    for stored in run.training, pctrain.Run.open(run).training:
+        assert replace(stored, seed=2).stated == stored.stated | {"seed": 2}
+        assert "weight_decay" in stored.stated
+
+
+def test_out_of_memory_in_predict_and_resume_names_only_options_that_they_have(mlp, boxes, tmp_path, monkeypatch):
+    run = pctrain.fit(mlp, boxes, out=tmp_path)
+    monkeypatch.setattr("pctrain.features.Encoder.points", lambda *_: torch.empty(2**58))
+    for call in lambda: pctrain.load(run).predict(torch.rand(40, 3)), lambda: pctrain.resume(run):
+        with pytest.raises(PcprepError, match="out of memory") as refusal:
+            call()
+        assert re.findall(r"--[\w-]+", str(refusal.value)) == ["--device"]
