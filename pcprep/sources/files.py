@@ -128,9 +128,8 @@ class _Escaped(list[Any]):
 
 @lru_cache(maxsize=4096)
 def _npy_header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
-    header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
-    if dtype.names:
-        header["descr"] = _Escaped(header["descr"])
+    descr = np.lib.format.dtype_to_descr(dtype)
+    header = {"descr": _Escaped(descr) if dtype.names else descr, "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(stream := io.BytesIO(), header)
     return stream.getvalue()
 
