@@ -10,7 +10,6 @@ So private names are random, a folder that is in place never goes missing, and n
 import errno
 import json
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +21,7 @@ UNFINISHED = ".unfinished-*"
 
 def private_path(folder: Path) -> Path:
     """A name in `folder` that no other writer has, on any machine."""
-    return folder / UNFINISHED.replace("*", secrets.token_hex(8))
+    return folder / UNFINISHED.replace("*", os.urandom(8).hex())
 
 
 @contextmanager
