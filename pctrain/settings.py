@@ -143,9 +143,14 @@ def training_for(
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in refused)
         raise InputError(f"{flags} would have no effect on {getattr(model, 'name', 'this module')}. Leave that out")
     require_known(keywords, own | defaults_of(Execution))
-    stated = {**model.defaults, **recipe.stated, **training.stated, **keywords}
-    stated = {name: value for name, value in stated.items() if name not in idle}
-    return Training(**stated | vars(model(**{name: stated[name] for name in defaults_of(model) if name in stated})))
+    stated = {**recipe.stated, **training.stated, **keywords}
+    architecture = model(**{name: stated[name] for name in defaults_of(model) if name in stated})
+    stated = {name: value for name, value in {**architecture.defaults, **stated}.items() if name not in idle}
+    training = Training(**stated | vars(architecture))
+    for name in training.feature_names:
+        if reason := model.refused_features.get(name):
+            raise InputError(f"{model.name} cannot take the feature {name}: {reason}. Leave that out")
+    return training
 
 
 def refuse_rotated_voxels(rotate: Rotation) -> None:

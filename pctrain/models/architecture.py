@@ -37,7 +37,12 @@ class Architecture(Settings):
 
     name: ClassVar[str]
     takes: ClassVar[Takes] = "points"
-    defaults: ClassVar[Mapping[str, Any]] = {}  # Its own values for settings of `Training`, such as epochs.
+    refused_features: ClassVar[Mapping[str, str]] = {}  # Those that would defeat the model, each with the reason.
+
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        """Its own values for settings of `Training`, such as epochs. A subclass may give a plain dict instead."""
+        return {}
 
     def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
         """Return a module with fresh weights, which turns what the model `takes` into (B, num_classes) logits."""

@@ -1,7 +1,8 @@
 """The built-in models' settings. Each imports its module to build it, so `--help` loads no torch."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal
 
 from pcprep import setting
 from pctrain.models.architecture import Architecture, Inputs
@@ -62,6 +63,43 @@ class DGCNN(Architecture):
         return DGCNN(num_classes, inputs.channels, self.neighbors)
 
 
+@dataclass(frozen=True)
+class DeLA(Architecture):
+    name = "dela"
+
+    size: Literal["small", "medium", "large"] = setting(
+        "small", "dela, equivariant: small is for minutes on a CPU, and large has the paper's dimensions, for a GPU."
+    )
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        if self.size == "large":
+            return {"epochs": 600, "scale": (0.667, 1.5), "shift": 0.0}
+        epochs, scale = (36, (0.85, 1.18)) if self.size == "small" else (70, (0.8, 1.25))
+        return {"epochs": epochs, "scale": scale, "shift": 0.0, "learning_rate": 3e-3, "weight_decay": 0.1}
+
+    def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
+        from pctrain.models.dela import SIZES, DeLA
+
+        return DeLA(num_classes, inputs, SIZES[self.size])
+
+
+class Equivariant(DeLA):
+    name = "equivariant"
+    refused_features = MappingProxyType({"height": "it changes when a shape is turned"})
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """Scaling comes before the principal frame, and moves it, so it is kept mild. The task takes more epochs."""
+        return super().defaults | {"scale": (0.9, 1.1)} | ({} if self.size == "large" else {"epochs": 80})
+
+    def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
+        from pctrain.models.dela import SIZES
+        from pctrain.models.equivariant import Equivariant
+
+        return Equivariant(num_classes, inputs, SIZES[self.size])
+
+
 class VoxNet(Architecture):
     name, takes = "voxnet", "voxels"
 
@@ -80,4 +118,4 @@ class SparseVoxNet(Architecture):
         return SparseVoxNet(num_classes, inputs.grid, inputs.channels)
 
 
-BUILTIN = (PointNet, PointNet2, PointNet2MSG, PointNet2MRG, DGCNN, VoxNet, SparseVoxNet)
+BUILTIN = (PointNet, PointNet2, PointNet2MSG, PointNet2MRG, DGCNN, DeLA, Equivariant, VoxNet, SparseVoxNet)

@@ -37,11 +37,15 @@ class SetAbstraction(nn.Module):
         return torch.cat(described, 2)
 
 
+def farthest_rows(cloud: Tensor, count: int) -> Tensor:
+    """(B, N, channels) -> (B, min(count, N), channels), in the order picked: a later level takes a prefix of them."""
+    picks = farthest_point_sample(cloud[..., :3], torch.sym_min(count, cloud.shape[1]))
+    return cloud.gather(1, picks[..., None].expand(-1, -1, cloud.shape[2]))
+
+
 def farthest_centers(cloud: Tensor, count: int) -> Tensor:
-    """(B, N, channels) -> (B, min(count, N), 3), in the order picked: a later level takes a prefix of them."""
-    points = cloud[..., :3]
-    picks = farthest_point_sample(points, torch.sym_min(count, points.shape[1]))
-    return points.gather(1, picks[..., None].expand(-1, -1, 3))
+    """Return the coordinates of `farthest_rows`."""
+    return farthest_rows(cloud[..., :3], count)
 
 
 def dense(channels: int, width: int) -> nn.Sequential:

@@ -52,7 +52,7 @@ def edge_extreme_backward(grad: Tensor, winner: Tensor, points: int) -> Tensor:
 
 def require_edges(per_point: Tensor, per_center: Tensor, neighbors: Tensor, sign: Tensor | None) -> None:
     """Raise unless the arguments of `edge_extreme` fit together. Its kernels address memory by these shapes."""
-    fit = per_point.ndim == neighbors.ndim == 3 and len(per_point) == len(neighbors) and neighbors.shape[2] > 0
+    fit = per_point.ndim == neighbors.ndim == 3 and per_point.shape[0] == neighbors.shape[0] and neighbors.shape[2] > 0
     if not fit or per_center.shape != (*neighbors.shape[:2], per_point.shape[2]):
         shapes = ", ".join(str(tuple(tensor.shape)) for tensor in (per_point, per_center, neighbors))
         raise InputError(f"an edge maximum takes (B, N, C), (B, S, C) and (B, S, K) with K above 0, not {shapes}")

@@ -55,7 +55,7 @@ def test_a_run_with_graphs_ends_with_the_weights_of_one_without(gpu, monkeypatch
         "epochs": 1,
         "batch_size": 6,
         "npoint": 16,
-        "features": "normals,height",
+        "features": "normals,size" if "height" in MODELS[name].refused_features else "normals,height",
         "device": "cuda",
         "test": False,
     }

@@ -59,9 +59,9 @@ def steps(gpu, monkeypatch):
 
 def settings(name):
     for_points = {"jitter": 0.01, "point_dropout": 0.5, "rotate": "z", "normals": True}
-    return Training(
-        epochs=1, batch_size=24 // STEPS, features="size,height", **for_points if MODELS[name].takes == "points" else {}
-    )
+    features = [feature for feature in ("size", "height") if feature not in MODELS[name].refused_features]
+    own = for_points if MODELS[name].takes == "points" else {}
+    return Training(epochs=1, batch_size=24 // STEPS, features=tuple(features), **own)
 
 
 @pytest.mark.parametrize(("name", "output"), CASES)

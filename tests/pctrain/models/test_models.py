@@ -61,7 +61,7 @@ def test_a_shape_has_the_same_logits_alone_and_in_a_batch(name):
 
 
 @pytest.mark.parametrize("gradients", [False, True])
-@pytest.mark.parametrize("name", ["pointnet", "pointnet2", "dgcnn"])
+@pytest.mark.parametrize("name", ["pointnet", "pointnet2", "dgcnn", "dela", "equivariant"])
 def test_a_nan_point_gives_its_cloud_nan_logits(name, gradients):
     torch.manual_seed(0)
     clouds = torch.rand(2, 600, 3)  # More points than centers.

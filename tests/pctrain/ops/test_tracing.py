@@ -62,7 +62,7 @@ def gradients(model):
 
 
 @pytest.mark.filterwarnings("ignore:No complete tensor")  # Torch's remark on voxnet's channels-last weights.
-@pytest.mark.parametrize("name", ["pointnet", "pointnet2", "pointnet2-mrg", "dgcnn", "voxnet"])
+@pytest.mark.parametrize("name", ["pointnet", "pointnet2", "pointnet2-mrg", "dgcnn", "equivariant", "voxnet"])
 def test_a_model_is_exported_saved_and_loaded(name):
     model = build_model(name, 5, grid=12).eval()
     with torch.no_grad():
@@ -71,7 +71,7 @@ def test_a_model_is_exported_saved_and_loaded(name):
             torch.testing.assert_close(loaded(inputs), model(inputs))
 
 
-@pytest.mark.parametrize("name", ["pointnet", "pointnet2-msg", "dgcnn", "voxnet"])
+@pytest.mark.parametrize("name", ["pointnet", "pointnet2-msg", "dgcnn", "dela", "voxnet"])
 def test_a_model_compiles_to_one_graph(name):
     model, inputs = build_model(name, 5, grid=12).eval(), batch(name, 2)
     with torch.no_grad():

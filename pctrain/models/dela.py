@@ -1,0 +1,191 @@
+"""DeLA (Chen et al., "Decoupled Local Aggregation for Point Cloud Learning", 2023), with no product for a neighbor.
+
+Each level first writes its local geometry into its points' features. After that, neighbors meet only in edge maxima.
+Features are flat rows, (B * S, C), as batch norm takes them.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pctrain.models.architecture import Inputs
+from pctrain.models.layers import dense, farthest_rows
+from pctrain.ops import edge_max, knn
+
+DIRECTIONS = 32
+FIRST_PATCHES = (8, 24, 64)
+"""The sizes of the neighborhoods of raw points whose extents describe a center of the first level."""
+LATER_PATCH = 16
+"""How many points of the level below describe a center of a later level."""
+LATER_GEOMETRY_WIDTH = 32
+
+
+@dataclass(frozen=True)
+class Size:
+    """The dimensions of a network. The first three have one entry for each level.
+
+    Attributes:
+        centers: A level's points, which are the first so many of a farthest point sample.
+        depths: Its residual edge maxima, an even number. An MLP follows every second one.
+        neighbors: How many of a level's points meet in an edge maximum.
+        expansion: An MLP's hidden width over the level's.
+        pooled: The width at which the classifier takes its maximum over the cloud.
+        head: The widths of the classifier's hidden layers, the last of which has `dropout`.
+        drop_path: The chance that a cloud skips a residual branch of the last level, in training. Earlier levels
+            have their share of it.
+    """
+
+    centers: Sequence[int]
+    widths: Sequence[int]
+    depths: Sequence[int]
+    neighbors: int
+    expansion: int
+    pooled: int
+    head: Sequence[int]
+    dropout: float
+    drop_path: float = 0.0
+
+
+SIZES = {
+    "small": Size((160, 64), (64, 128), (2, 2), 8, 1, 256, (256,), dropout=0.3),
+    "medium": Size((256, 64), (96, 160), (2, 2), 10, 1, 384, (256,), dropout=0.4, drop_path=0.1),
+    "large": Size((1024, 256, 64), (96, 192, 384), (4, 4, 4), 20, 2, 2048, (512, 256), dropout=0.5, drop_path=0.15),
+}
+
+
+class Geometry(nn.Module):
+    """Describes a center by its own channels, its height, and the extents of its patches in fixed directions.
+
+    An extent, `max over j of d . (p_j - c)`, is an edge maximum of the projected points. Each further channel, such
+    as a color, gets two directions of its own, up and down.
+    """
+
+    derived_channels = 1
+    """How many channels `describe` adds to the extents and the center's own."""
+    directions: Tensor
+
+    def __init__(self, inputs: Inputs, patches: Sequence[int], hidden: int, width: int) -> None:
+        super().__init__()
+        features = torch.eye(inputs.channels - 3)
+        self.register_buffer("directions", torch.block_diag(self.unit_vectors().T, torch.cat([features, -features], 1)))
+        self.patches = patches
+        channels = self.directions.shape[1] * len(patches) + inputs.channels + self.derived_channels
+        self.mlp = nn.Sequential(nn.BatchNorm1d(channels), dense(channels, hidden), _normed_linear(hidden, width))
+
+    def forward(self, cloud: Tensor, centers: Tensor, neighbors: Tensor) -> Tensor:
+        """(B, N, channels), (B, S, channels) and (B, S, K) indices, nearest first -> (B * S, width)."""
+        with torch.autocast(cloud.device.type, enabled=False):  # bfloat16 would lose a small patch's extent.
+            per_point, per_center = cloud @ self.directions, centers @ self.directions
+        extents = [edge_max(per_point, per_center, neighbors[..., :size]) for size in self.patches]
+        return self.mlp(torch.cat(self.describe(cloud, centers, extents), 2).flatten(0, 1))
+
+    def describe(self, cloud: Tensor, centers: Tensor, extents: list[Tensor]) -> list[Tensor]:
+        """Return the parts of the MLP's input, each (B, S, channels)."""
+        return [*extents, centers, centers[..., 2:3] - cloud[..., 2:3].amin(1, keepdim=True)]
+
+    @staticmethod
+    def unit_vectors() -> Tensor:
+        """Return (DIRECTIONS, 3), spread evenly over the sphere as a Fibonacci lattice."""
+        steps = torch.arange(DIRECTIONS) + 0.5
+        z, angle = 1 - 2 * steps / DIRECTIONS, steps * math.pi * (3 - math.sqrt(5))
+        radius = (1 - z * z).sqrt()
+        return torch.stack([radius * angle.cos(), radius * angle.sin(), z], 1)
+
+
+class Block(nn.Module):
+    """Two residual edge maxima and a residual MLP. Each branch ends in a batch norm whose scale starts at zero."""
+
+    def __init__(self, width: int, expansion: int, drop_path: float) -> None:
+        super().__init__()
+        self.drop_path, hidden = drop_path, width * expansion
+        self.linears = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(2))
+        self.norms = nn.ModuleList(_zeroed_norm(width) for _ in range(2))
+        self.mlp = nn.Sequential(
+            nn.Linear(width, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, width, bias=False), _zeroed_norm(width)
+        )
+
+    def forward(self, features: Tensor, neighbors: Tensor) -> Tensor:
+        """(B * S, width) and (B, S, K) indices -> (B * S, width)."""
+        clouds = neighbors.shape[:2]
+        for linear, norm in zip(self.linears, self.norms, strict=True):
+            rows = linear(features).unflatten(0, clouds)
+            features = features + self._dropped(norm(edge_max(rows, rows, neighbors).flatten(0, 1)), clouds)
+        return features + self._dropped(self.mlp(features), clouds)
+
+    def _dropped(self, branch: Tensor, clouds: Sequence[int]) -> Tensor:
+        if not (self.training and self.drop_path):
+            return branch
+        kept = functional.dropout(branch.new_ones(clouds[0], 1, 1), self.drop_path)
+        return (branch.unflatten(0, clouds) * kept).flatten(0, 1)
+
+
+class Level(nn.Module):
+    """Gives features to fewer points: their geometry, plus a linear map of what they and their patches held below."""
+
+    def __init__(self, inputs: Inputs, size: Size, number: int, geometry: type[Geometry]) -> None:
+        super().__init__()
+        width, drop_path = size.widths[number], size.drop_path * (number + 1) / len(size.widths)
+        patches, hidden = ((LATER_PATCH,), LATER_GEOMETRY_WIDTH) if number else (FIRST_PATCHES, width)
+        self.neighbors, self.patch = size.neighbors, max(patches)
+        self.geometry = geometry(inputs, patches, hidden, width)
+        self.down = _normed_linear(2 * size.widths[number - 1], width) if number else None
+        self.blocks = nn.ModuleList(Block(width, size.expansion, drop_path) for _ in range(size.depths[number] // 2))
+
+    def forward(self, cloud: Tensor, centers: Tensor, below: Tensor | None) -> Tensor:
+        """Return the centers' features, (B, S, width).
+
+        Args:
+            cloud: (B, N, channels), the input or the centers of the level below.
+            centers: (B, S, channels).
+            below: (B, N, its width), the features of the level below, whose first S points the centers then are.
+        """
+        positions = centers[..., :3]
+        patches = knn(cloud[..., :3], positions, torch.sym_min(self.patch, cloud.shape[1]))
+        features = self.geometry(cloud, centers, patches)
+        if self.down and below is not None:
+            own = below[:, : centers.shape[1]]
+            features = features + self.down(torch.cat([edge_max(below, own, patches), own], 2).flatten(0, 1))
+        neighbors = knn(positions, positions, torch.sym_min(self.neighbors, centers.shape[1]))
+        for block in self.blocks:
+            features = block(features, neighbors)
+        return features.unflatten(0, centers.shape[:2])
+
+
+class DeLA(nn.Module):
+    """The levels, a wide layer with its maximum over the last one's points, and a head. (B, N, channels) -> logits."""
+
+    def __init__(self, num_classes: int, inputs: Inputs, size: Size, geometry: type[Geometry] = Geometry) -> None:
+        super().__init__()
+        self.levels = nn.ModuleList(Level(inputs, size, number, geometry) for number in range(len(size.widths)))
+        self.size, width = size, size.widths[-1]
+        self.wide = nn.Sequential(nn.BatchNorm1d(width), nn.ReLU(inplace=True), nn.Linear(width, size.pooled, False))
+        self.pooled = nn.Sequential(nn.BatchNorm1d(size.pooled), nn.ReLU(inplace=True))
+        hidden = [dense(*pair) for pair in pairwise([size.pooled, *size.head])]
+        self.head = nn.Sequential(*hidden, nn.Dropout(size.dropout), nn.Linear(size.head[-1], num_classes))
+
+    def forward(self, cloud: Tensor) -> Tensor:
+        return self.head(self.embed(cloud))
+
+    def embed(self, cloud: Tensor) -> Tensor:
+        ordered, features = farthest_rows(cloud, self.size.centers[0]), None
+        for level, count in zip(self.levels, self.size.centers, strict=True):
+            centers = ordered[:, :count]  # A prefix of a farthest point sample is one too.
+            cloud, features = centers, level(cloud, centers, features)
+        assert features is not None
+        rows = self.wide(features.flatten(0, 1)).unflatten(0, features.shape[:2])
+        return self.pooled(rows.max(1).values)
+
+
+def _normed_linear(channels: int, width: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(channels, width, bias=False), nn.BatchNorm1d(width))
+
+
+def _zeroed_norm(width: int) -> nn.BatchNorm1d:
+    norm = nn.BatchNorm1d(width)
+    nn.init.zeros_(norm.weight)
+    return norm
