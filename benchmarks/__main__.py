@@ -23,10 +23,10 @@ ON_THE_CPU = {
     "more_formats": "Other formats, and writing",
     "loader": "The loader",
     "training": "PointNet++ and VoxNet",
-    "models": "PointNet and multi-scale PointNet++",
+    "models": "PointNet, multi-scale PointNet++ and DGCNN",
     "sparse": "Sparse convolution",
 }
-TITLES = ON_THE_CPU | {"strays": "Stray points", "cuda": "CUDA"}
+TITLES = ON_THE_CPU | {"minutes": "Minutes on ModelNet40", "strays": "Stray points", "cuda": "CUDA"}
 
 
 @click.command()
@@ -34,7 +34,7 @@ TITLES = ON_THE_CPU | {"strays": "Stray points", "cuda": "CUDA"}
 @click.argument("names", nargs=-1, type=click.Choice(list(TITLES)))
 @click.option("--rows-only", is_flag=True, hidden=True)
 def main(data: Path, names: tuple[str, ...], rows_only: bool) -> None:
-    """Print one Markdown table, with the parts in NAMES: by default all but strays and cuda.
+    """Print one Markdown table, with the parts in NAMES: by default all but minutes, strays and cuda.
 
     DATA holds the unpacked folders ModelNet10/ and modelnet40_normal_resampled/. Keep the machine quiet meanwhile.
     """

@@ -68,13 +68,13 @@ class Duel:
     def training(self) -> Iterator[Row]:
         model, batches = self._textbook()
         trainer = textbook.Trainer(model)
-        return self._rows("Train", self._our_step, lambda: trainer.step(*next(batches)))
+        return self._rows("Train", self.our_step, lambda: trainer.step(*next(batches)))
 
     def graphs(self) -> Iterator[Row]:
         """Training with CUDA graphs, beside our own steps without. The warm-up round must take in the capture."""
         assert self.steps > WARM_UP_STEPS
         for precision in precisions(self.device):
-            rates = self._rates({"with": self._our_step(precision, graphs=True), "without": self._our_step(precision)})
+            rates = self._rates({"with": self.our_step(precision, graphs=True), "without": self.our_step(precision)})
             task = f"{self._task('Train', precision)}, CUDA graphs"
             yield Row(task, "shapes/s", rates["with"], "without graphs", rates["without"])
 
@@ -97,7 +97,7 @@ class Duel:
             yield Row(self._task(verb, precision), "shapes/s", rates[precision], "textbook form", rates["textbook"])
 
     def _rates(self, sides) -> dict[str, float]:
-        seconds = race({name: partial(self._repeat, step) for name, step in sides.items()}, self.rounds)
+        seconds = race({name: partial(self.repeat, step) for name, step in sides.items()}, self.rounds)
         return {name: self.steps * self.batch_size / time for name, time in seconds.items()}
 
     def _task(self, verb: str, precision: str) -> str:
@@ -105,13 +105,13 @@ class Duel:
         size = f"{self.npoint:,} points" if self.npoint else self.output.name
         return f"{verb} {model}, {size}, batch {self.batch_size}, {self.device}, {precision}"
 
-    def _repeat(self, step) -> None:
+    def repeat(self, step) -> None:
         for _ in range(self.steps):
             step()
         if self.device == "cuda":
             torch.cuda.synchronize()
 
-    def _our_step(self, precision: str, graphs: bool = False):
+    def our_step(self, precision: str, graphs: bool = False):
         network, batches = self._ours(precision)
         trainer = Trainer(network, Classify([]), Training(), 10**6, graphs=graphs)
         return lambda: trainer.step(next(batches), 10**5, self.batch_size)
