@@ -1,6 +1,6 @@
 """The models by name. A new one is a file with an `nn.Module`, and an `Architecture` that builds it."""
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from pcprep import InputError
 from pcprep.toolkit import divide
@@ -37,14 +37,24 @@ def architecture_of(name: str) -> type[Architecture]:
 
 
 def build_model(
-    name: str, num_classes: int, *, normals: bool = False, features: int = 0, grid: int = 32, **settings: Any
+    name: str,
+    num_classes: int,
+    *,
+    task: Literal["classify", "segment"] = "classify",
+    categories: int = 0,
+    normals: bool = False,
+    features: int = 0,
+    grid: int = 32,
+    **settings: Any,
 ) -> "nn.Module":
-    """Return a model with fresh weights, which gives (B, num_classes) logits.
+    """Return a model with fresh weights, which gives (B, num_classes) logits or, to segment, (B, N, num_classes).
 
     Point models take (B, N, 3), and voxel models (B, grid, grid, grid). `normals` adds three channels to points,
-    and `features` that many to either. `settings` are the model's own.
+    and `features` that many to either. A segmenter also takes (B, categories). `settings` are the model's own.
     """
     model = architecture_of(name)
     normals = normals and model.takes == "points"
     channels = (3 if model.takes == "points" else 1) + 3 * normals + features
-    return model(**divide(settings, model)[0]).build(num_classes, Inputs(channels, 1 + normals, grid))
+    architecture = model(**divide(settings, model)[0])
+    build = architecture.build_segmenter if task == "segment" else architecture.build
+    return build(num_classes, Inputs(channels, 1 + normals, grid, categories))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from pcprep import InputError
 from pcprep.toolkit import Settings
 
 if TYPE_CHECKING:
@@ -21,11 +22,13 @@ class Inputs:
         vectors: How many triples, at the start of a point's channels, turn with the shape: its position, and such
             features as normals.
         grid: For voxels, the cells along each axis.
+        categories: For a segmenter, how many kinds of object it can be told that a cloud is. It may be 0.
     """
 
     channels: int
     vectors: int = 1
     grid: int = 0
+    categories: int = 0
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,18 @@ class Architecture(Settings):
         """Its own values for settings of `Training`, such as epochs. A subclass may give a plain dict instead."""
         return {}
 
+    @property
+    def segment_defaults(self) -> Mapping[str, Any]:
+        """Its `defaults` when it segments."""
+        return self.defaults
+
     def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
         """Return a module with fresh weights, which turns what the model `takes` into (B, num_classes) logits."""
         raise NotImplementedError
+
+    def build_segmenter(self, num_classes: int, inputs: Inputs) -> "nn.Module":
+        """Return a module with fresh weights, which gives each point its logits: (B, N, num_classes).
+
+        It takes (B, N, channels) clouds, and (B, categories) floats: one-hot, or zeros where the kind is not known.
+        """
+        raise InputError(f"{self.name} classifies whole shapes, and cannot label points")
