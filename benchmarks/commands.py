@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-Command = Sequence[str | Path]
+type Command = Sequence[str | Path]
 PEERS = Path(__file__).parent / "peers"
 
 # A child's peak memory starts at that of the process that spawns it, so a small process stands in between.

@@ -17,8 +17,8 @@ import trimesh
 from benchmarks.harness import Row, race
 from pcprep.formats import read
 
-Reader = Callable[[Path], object]
-Peers = dict[str, Reader]
+type Reader = Callable[[Path], object]
+type Peers = dict[str, Reader]
 
 SMALL, LARGE, HUGE = 2_000, 200_000, 2_000_000
 # The peak of the resident set is a process's own in /proc. `getrusage` starts from its parent's.

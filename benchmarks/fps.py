@@ -14,7 +14,7 @@ from benchmarks.mesh_clouds import mesh_clouds
 from pcprep import ball_query, farthest_point_sample
 from pcprep.threads import usable_cores
 
-Sampler = Callable[[np.ndarray, int], np.ndarray]
+type Sampler = Callable[[np.ndarray, int], np.ndarray]
 
 # Points, picks, and the number of meshes that are averaged.
 SIZES = [(32, 8, 10), (1_024, 512, 10), (10_000, 1_024, 10), (100_000, 4_096, 4), (1_000_000, 16_384, 2)]

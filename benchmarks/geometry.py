@@ -16,7 +16,7 @@ from pcprep.shape import Shape
 from pcprep.threads import usable_cores
 
 FRAME = (np.full(3, -1.0), np.full(3, 1.0))
-Contenders = Mapping[str, Callable[[], object]]
+type Contenders = Mapping[str, Callable[[], object]]
 
 
 def run(data: Path) -> Iterator[Row]:

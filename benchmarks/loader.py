@@ -30,7 +30,7 @@ from pctrain import ShardLoader
 SMALL, LARGE, BATCH = 12_311, 123_000, 32
 POINTS, VOXELS = Fps(npoint=1024), Voxelize(grid=32)
 
-Epoch = Callable[[], None]
+type Epoch = Callable[[], None]
 
 
 def run(data: Path) -> Iterator[Row]:

@@ -19,7 +19,7 @@ from benchmarks.harness import Row, race
 from pcprep.formats import read, write
 from pcprep.shape import Shape
 
-Jobs = dict[str, Callable[[], object]]
+type Jobs = dict[str, Callable[[], object]]
 
 
 def run(data: Path) -> Iterator[Row]:

@@ -14,7 +14,7 @@ from pcprep.stage import Stage
 from pcprep.stages import STAGES
 from pcprep.store.atomic import UNFINISHED, remove
 from pcprep.store.lock import holding
-from pcprep.store.places import MANIFEST, SHARDS, Place, SamePlace
+from pcprep.store.places import MANIFEST, SHARDS, Place
 from pcprep.store.upgrade import is_unmarked_dataset
 
 SOURCE = "source.json"
@@ -44,7 +44,7 @@ def default_name(source: Path) -> str:
     return re.sub(r"\.(zip|tar\.gz|tgz)$", "", source.resolve().name, flags=re.IGNORECASE)
 
 
-def output_folders(dataset: SamePlace, of: type[Stage] | None = None) -> list[SamePlace]:
+def output_folders[SamePlace: Place](dataset: SamePlace, of: type[Stage] | None = None) -> list[SamePlace]:
     """The folders of a dataset's outputs, or of one stage's, finished or not, by stage and then by size.
 
     Only a name that a stage would write counts, so a user's copy, such as `fps-1024-old`, is never cleaned or used.
@@ -88,7 +88,7 @@ def output_names(recipe: dict[str, dict[str, Any]]) -> list[str]:
     return [output_of(name, table) for name, table in recipe.items() if name != "source"]
 
 
-def published_outputs(dataset: SamePlace, of: type[Stage] | None = None) -> list[SamePlace]:
+def published_outputs[SamePlace: Place](dataset: SamePlace, of: type[Stage] | None = None) -> list[SamePlace]:
     return [folder for folder in output_folders(dataset, of) if (folder / MANIFEST).is_file()]
 
 
@@ -110,7 +110,7 @@ def _is_record(path: Path) -> bool:
     return False
 
 
-def datasets(cache: SamePlace, name: str | None = None) -> list[SamePlace]:
+def datasets[SamePlace: Place](cache: SamePlace, name: str | None = None) -> list[SamePlace]:
     """The folders of all datasets in a cache, or of the one named, which must exist."""
     found = [folder for folder in _children(cache) if is_dataset(folder)]
     if name is None:
@@ -120,7 +120,7 @@ def datasets(cache: SamePlace, name: str | None = None) -> list[SamePlace]:
     return [found[names.index(name)]]
 
 
-def _children(folder: SamePlace) -> list[SamePlace]:
+def _children[SamePlace: Place](folder: SamePlace) -> list[SamePlace]:
     return cast(list[SamePlace], sorted(folder.glob("*"), key=str))
 
 

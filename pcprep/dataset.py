@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from pcprep.report.page import Report
     from pcprep.report.picture import Picture
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 log = logging.getLogger(__name__)
 results = logging.getLogger("pcprep.results")

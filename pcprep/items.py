@@ -11,8 +11,8 @@ from pcprep.fields import COUNT, POINTS, Field, Schema
 from pcprep.lazy import np
 from pcprep.shape import Shape
 
-Arrays = dict[str, "np.ndarray"]
-Notes = dict[str, int]
+type Arrays = dict[str, np.ndarray]
+type Notes = dict[str, int]
 
 
 @dataclass(frozen=True, eq=False)

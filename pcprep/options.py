@@ -19,7 +19,7 @@ from pcprep.errors import PcprepError
 from pcprep.progress import printable
 from pcprep.settings import alternatives
 
-Command = Callable[..., Any]
+type Command = Callable[..., Any]
 
 
 class Group(click.Group):

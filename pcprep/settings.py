@@ -8,11 +8,10 @@ import math
 from collections.abc import Callable, Mapping
 from functools import cache
 from types import UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from pcprep.errors import InputError
 
-Declared = TypeVar("Declared")
 _types_of: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
@@ -38,7 +37,7 @@ class Settings:
             object.__setattr__(self, field.name, value)
 
 
-def from_table(cls: type[Declared], table: Mapping[str, Any], where: str) -> Declared:
+def from_table[Declared](cls: type[Declared], table: Mapping[str, Any], where: str) -> Declared:
     """Build a dataclass from a TOML or JSON table. Every error starts with `where` and names the key."""
     try:
         return cls(**_arguments(cls, table))

@@ -121,7 +121,7 @@ class Stage(Settings):
         return [from_table(cls, one, where or cls.name) for one in tables]
 
 
-Chain = tuple[Stage, ...]
+type Chain = tuple[Stage, ...]
 """A stage after all those that lead to it, from the first on."""
 
 

@@ -3,10 +3,6 @@
 import threading
 from collections.abc import Callable, Generator, Iterable
 from functools import cache
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @cache
@@ -17,7 +13,7 @@ def usable_cores() -> int:
     return cpu_count()
 
 
-def run_in_threads(
+def run_in_threads[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], jobs: int
 ) -> Generator[Result, None, None]:
     """Yield `function(item)` for each item in order, from up to `jobs` threads; inline for one job or one item.

@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 SMALLEST_BATCH = 8
 """Batch norm's statistics of fewer shapes are mostly noise, and of one shape undefined. Each rank has its own."""
 
-Observer = Callable[[Run, Metrics], None]
+type Observer = Callable[[Run, Metrics], None]
 
 
 @advice_on_memory()

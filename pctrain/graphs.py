@@ -20,7 +20,7 @@ from pctrain.models import Takes
 WARM_UP_STEPS = 2
 """Ordinary steps before a capture. They create the optimizer's state, compile Triton's kernels and set up cuBLAS."""
 
-Step = Callable[[Batch], tuple[Tensor, ...]]
+type Step = Callable[[Batch], tuple[Tensor, ...]]
 
 
 def require_capturable(takes: Takes, device: torch.device, ranks: int) -> None:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import batched
 from numbers import Real
 from typing import Any
 
@@ -66,8 +67,7 @@ class Predictor:
                 return None
 
         with ALONE.progress_bar("predict", len(shapes), quiet=len(shapes) <= _SHAPES_AT_A_TIME) as bar:
-            for start in range(0, len(shapes), _SHAPES_AT_A_TIME):
-                numbers = range(len(shapes))[start : start + _SHAPES_AT_A_TIME]
+            for numbers in batched(range(len(shapes)), _SHAPES_AT_A_TIME):
                 prepared = zip(numbers, run_in_threads(attempt, numbers, usable_cores()), strict=True)
                 usable = {number: items for number, items in prepared if items is not None}
                 for number, outputs in zip(usable, self.apply(function, list(usable.values())), strict=True):

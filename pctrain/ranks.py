@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from joblib import cpu_count
@@ -19,8 +19,6 @@ from tqdm import tqdm
 
 from pcprep import InputError, PcprepError
 from pcprep.toolkit import progress_bar
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -78,14 +76,14 @@ class Ranks:
     def any(self, condition: bool) -> bool:
         return self.sum(condition) > 0
 
-    def all_gather(self, value: Value) -> list[Value]:
+    def all_gather[Value](self, value: Value) -> list[Value]:
         """Return every rank's value, in order."""
         values = [value] * self.count
         if self.count > 1:
             distributed.all_gather_object(values, value, _group("gloo"))
         return values
 
-    def on_first(self, function: Callable[..., Value], *arguments: Any) -> Value:
+    def on_first[Value](self, function: Callable[..., Value], *arguments: Any) -> Value:
         """Call on the first rank alone. Every rank waits, and gets the result or an error that the user can mend."""
         if self.count == 1:
             return function(*arguments)

@@ -25,8 +25,8 @@ SHAPES, PIN = "shapes.safetensors", ".unfinished"
 SIGNIFICANCE = 0.05
 """The largest chance of keeping an earlier epoch when none is truly better than the last."""
 
-PathLike = str | os.PathLike[str]
-Metrics = dict[str, float]
+type PathLike = str | os.PathLike[str]
+type Metrics = dict[str, float]
 
 
 @dataclass(frozen=True)

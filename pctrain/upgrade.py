@@ -7,7 +7,7 @@ from typing import Any
 import pcprep
 from pcprep.toolkit import place_of
 
-Table = dict[str, Any]
+type Table = dict[str, Any]
 
 
 def upgraded_run(record: Table, folder: Path) -> Table:

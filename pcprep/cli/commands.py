@@ -16,7 +16,7 @@ from pcprep.sources.catalogue import CATALOGUE
 from pcprep.stage import Stage
 from pcprep.stages import Fps, Voxelize
 
-Given = dict[str, Any]
+type Given = dict[str, Any]
 
 _file = click.Path(dir_okay=False, path_type=Path)
 _cache = click.option(

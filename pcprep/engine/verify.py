@@ -3,8 +3,8 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
-from typing import TypeVar
 
 from pcprep.advice import command
 from pcprep.cache import RECIPE, locked, output_folders
@@ -25,8 +25,6 @@ from pcprep.store.places import MANIFEST
 from pcprep.store.records import UNREADABLE
 from pcprep.store.shards import read_shard
 from pcprep.threads import run_in_threads
-
-Item = TypeVar("Item")
 
 _BATCHES_PER_THREAD = 32
 
@@ -105,11 +103,10 @@ def _verify_output(output: Path, status: Status, work: Work) -> Status:
     return replace(status, state="damaged", reason=reason, remedy=command(output.parent, "verify", repair=True))
 
 
-def _faults(fault: Callable[[Item], str | None], items: Sequence[Item], title: str, work: Work) -> list[str]:
+def _faults[Item](fault: Callable[[Item], str | None], items: Sequence[Item], title: str, work: Work) -> list[str]:
     """Return what `fault` finds, in order. Threads get batches, since each handover costs as much as a small file."""
     jobs = thread_count(work)
     size = max(1, len(items) // (_BATCHES_PER_THREAD * jobs))
-    batches = [items[start : start + size] for start in range(0, len(items), size)]
     with progress_bar(f"verify {title}", len(items), " files") as bar:
 
         def check(batch: Sequence[Item]) -> list[str]:
@@ -117,7 +114,7 @@ def _faults(fault: Callable[[Item], str | None], items: Sequence[Item], title: s
             bar.update(len(batch))
             return names
 
-        return [name for names in run_in_threads(check, batches, jobs) for name in names]
+        return [name for names in run_in_threads(check, batched(items, size), jobs) for name in names]
 
 
 def _distrust(source: Source) -> Source:

@@ -10,7 +10,7 @@ from pcprep.formats.names import plain_name, roles_of
 from pcprep.kernels.jit import kernel
 from pcprep.shape import Shape
 
-Wanted = Collection[str] | None
+type Wanted = Collection[str] | None
 """The names of the attributes to read, or None for all. Normals are always read."""
 
 # Each attribute's usual spellings, as `plain_name` gives them. Of several in one file, the first here is taken.

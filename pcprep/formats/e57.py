@@ -33,7 +33,7 @@ _NORMALS = ("nor:normalX", "nor:normalY", "nor:normalZ")
 _FLAG_OF = {"colors": "isColorInvalid", "intensity": "isIntensityInvalid", "timestamp": "isTimeStampInvalid"}
 _SPECIAL = {*_CARTESIAN, *_SPHERICAL, *_STATE_OF.values(), *_COLORS, *_NORMALS, *_FLAG_OF.values()}
 
-Node = Any
+type Node = Any
 
 
 def parse(data: bytes, wanted: Wanted = None) -> Shape:

@@ -15,7 +15,7 @@ from pcprep.errors import ShapeError
 from pcprep.formats.library import blaming_the_file
 from pcprep.formats.limits import require_modest_expansion, require_room, require_within_limit
 
-Table = dict[str, Any]
+type Table = dict[str, Any]
 
 _START = struct.Struct("<4sIII4s")  # The magic word, the version, the length, and the first chunk's length and type.
 _CHUNK_HEADER_BYTES = 8

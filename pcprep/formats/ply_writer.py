@@ -9,7 +9,7 @@ from pcprep.errors import ShapeError
 from pcprep.formats.writable import columns_of, comment_lines, whole_colors
 from pcprep.shape import Shape
 
-Columns = dict[str, np.ndarray]
+type Columns = dict[str, np.ndarray]
 
 _TYPE_NAMES = {"i1": "char", "u1": "uchar", "i2": "short", "u2": "ushort", "i4": "int", "u4": "uint"}
 _TYPE_NAMES |= {"f4": "float", "f8": "double"}

@@ -5,7 +5,7 @@ import numpy as np
 from pcprep.errors import ShapeError
 from pcprep.kernels.intrinsics import inlined
 
-Vector = tuple[float, float, float]
+type Vector = tuple[float, float, float]
 
 
 def checked_faces(faces: np.ndarray, vertex_count: int) -> np.ndarray:

@@ -4,16 +4,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.extending import is_jitted
 from xxhash import xxh32_hexdigest
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use and cache on disk, with IEEE arithmetic, so results are the same on every CPU.
 
     Kernels release the GIL and get their parallelism from plain threads. Numba's own `parallel=True` does not

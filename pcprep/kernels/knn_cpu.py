@@ -10,7 +10,7 @@ from pcprep.kernels.jit import kernel
 from pcprep.kernels.nearest import empty_scratch, list_nearest, point_at, search_tree
 from pcprep.kernels.shortlist import keep_nearest, whole_vectors, write_nearest
 
-Tree = tuple[np.ndarray, np.ndarray, np.ndarray]
+type Tree = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @kernel

@@ -26,7 +26,7 @@ _STEPS = 2.0**16  # Across a neighbourhood's radius. The squares of 2^29 such of
 _SPARE_REACH = np.float32(1.5)  # Over the last point's. A search that falls short has to start again.
 _MOST_SQUARINGS = 12
 
-Symmetric = tuple[float, float, float, float, float, float]  # xx, yy, zz, xy, xz, yz
+type Symmetric = tuple[float, float, float, float, float, float]  # xx, yy, zz, xy, xz, yz
 
 
 def estimate_normals(points: Any, neighbors: int = NEIGHBORS, *, jobs: int | None = None) -> Any:

@@ -21,7 +21,7 @@ _PROBES = 256
 _OUTER_PROBES = 32  # Far more than the strays that can be among them.
 _NONE = np.empty(0, np.int64)
 
-Point = tuple[float, float, float]
+type Point = tuple[float, float, float]
 
 
 def find_strays(points: np.ndarray) -> np.ndarray:

@@ -21,8 +21,8 @@ _PLANE_ERROR = 1e-14
 _TINY = 1e-100
 _ALL_BITS = uint64(2**64 - 1)
 
-Interval = tuple[float, float]
-Edge = tuple[float, float, float, float, float]
+type Interval = tuple[float, float]
+type Edge = tuple[float, float, float, float, float]
 
 
 def surface_cells(vertices: np.ndarray, faces: np.ndarray, grid: int) -> np.ndarray:

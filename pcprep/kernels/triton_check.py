@@ -11,7 +11,7 @@ _PICKS = 8
 _NSAMPLE = 64
 _K = 20
 
-Fill = Callable[..., None]  # `fill(*inputs, result, *settings)`, as every back end's kernels are called.
+type Fill = Callable[..., None]  # `fill(*inputs, result, *settings)`, as every back end's kernels are called.
 
 
 def triton_fault(device: torch.device) -> str | None:

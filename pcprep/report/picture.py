@@ -22,7 +22,7 @@ _HEADING_PIXELS, _CAPTION_PIXELS, _KEY_PIXELS, _INSET = 68, 64, 36, 20
 _TONES = 64  # The palette has this many of each hue in turn, so the page is drawn in greys.
 _INK, _FAINT_INK, _PAPER = 0, 19, _TONES - 1
 
-_Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+type _Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 _font = cache(ImageFont.load_default)
 
 

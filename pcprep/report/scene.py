@@ -55,7 +55,7 @@ class Cubes:
         return Shape(points, faces, face_attributes={name: array[rows] for name, array in self.attributes.items()})
 
 
-Subject = Shape | Cubes
+type Subject = Shape | Cubes
 
 
 def attributes_of(subject: Subject) -> dict[str, np.ndarray]:

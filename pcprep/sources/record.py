@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pcprep.advice import option_words
 from pcprep.cache import ARRAYS, SOURCE, SPARE
@@ -149,9 +149,6 @@ class Source(Provenance):
             save_record(self.dataset / name, {field: getattr(here, field) for field in stored})
 
 
-Record = TypeVar("Record", bound=Provenance)
-
-
 def load_source(dataset: Path) -> Source:
     if (source := find_source(dataset)) is None:
         raise InputError(f"{dataset / SOURCE} is missing. {_remedy(dataset)}")
@@ -189,7 +186,7 @@ def _is_table(name: str) -> bool:
     return suffix_of(name) == ".h5"
 
 
-def _relocated(record: Record, dataset: Path, files: dict[str, File]) -> Record:
+def _relocated[Record: Provenance](record: Record, dataset: Path, files: dict[str, File]) -> Record:
     """Return the record with its source and its table at their new places, if they came along with the cache."""
     if (saved_in := record.saved_in) is None or saved_in == str(here := dataset.resolve()):
         return record

@@ -20,7 +20,7 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
 _ARRAYS = tuple(suffix + packing for suffix in (".npy", ".npz", ".txt", ".csv") for packing in ("", ".gz"))
 _FEWEST_SCENES = 4
 
-Words = tuple[str, ...]
+type Words = tuple[str, ...]
 
 
 def sidecars(folders: dict[tuple[str, ...], list[str]]) -> set[str]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import product
 
-Point = tuple[float, float, float]
+type Point = tuple[float, float, float]
 
 _SEGMENTS = 12
 _BOX_SIDES = ((0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3))

@@ -12,7 +12,7 @@ from pcprep.formats import SUFFIXES, stem_of
 from pcprep.sources.files import File, read_file, read_shape
 from pcprep.sources.sidecars import sidecars
 
-Folder = tuple[str, ...]
+type Folder = tuple[str, ...]
 
 _PAPERWORK = re.compile(
     r"(read_?me.*|licen[cs]e|copying|changelog|notes|labels|classes|annotations|metadata|manifest|filelist)"

@@ -1,20 +1,16 @@
 """The stages by name. A new one is a file with a `Stage`, and a line here."""
 
-from typing import TypeVar
-
 from pcprep.errors import InputError
 from pcprep.stage import Stage
 from pcprep.stages.fps import Fps
 from pcprep.stages.resample import Resample
 from pcprep.stages.voxelize import Voxelize
 
-Declared = TypeVar("Declared", bound=type[Stage])
-
 STAGES: dict[str, type[Stage]] = {stage.name: stage for stage in (Resample, Fps, Voxelize)}
 """Each comes after its parent."""
 
 
-def register_stage(stage: Declared) -> Declared:
+def register_stage[Declared: type[Stage]](stage: Declared) -> Declared:
     """Make a stage known to datasets, recipes, the commands and `predict`. It can be used as a decorator."""
     if stage.parent not in STAGES.values():
         raise InputError(f"the parent of {stage.name} must be a registered stage: one of {', '.join(STAGES)}")

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from pcprep.errors import PcprepError
 
@@ -31,7 +31,6 @@ _LOCAL_END = re.compile(r"(^file://|::(?:file://)?)(?![\w+.-]+(?:://|::))(.+)")
 _HIDDEN = "***"
 
 log = logging.getLogger(__name__)
-Answer = TypeVar("Answer")
 
 
 class StoreError(PcprepError):
@@ -118,7 +117,7 @@ class Address:
     def read_bytes(self) -> bytes:
         return self._ask(lambda system, path: system.cat_file(path, start=0))  # With no start, s3fs asks twice.
 
-    def _look(self, question: Callable[[Any, str], Answer]) -> Answer | None:
+    def _look[Answer](self, question: Callable[[Any, str], Answer]) -> Answer | None:
         """`_ask` with no cached listing, which would hide what has changed. None if the place does not exist."""
 
         def afresh(system: Any, path: str) -> Answer:
@@ -130,7 +129,7 @@ class Address:
         except FileNotFoundError:
             return None
 
-    def _ask(self, question: Callable[[Any, str], Answer]) -> Answer:
+    def _ask[Answer](self, question: Callable[[Any, str], Answer]) -> Answer:
         """Return `question(file system, path)`. An error that may pass is retried, with growing pauses."""
         import fsspec
 

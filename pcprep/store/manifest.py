@@ -13,7 +13,7 @@ from pcprep.fields import Field, Schema
 from pcprep.items import Notes, merged_notes
 from pcprep.parameters import Format
 from pcprep.store.hashing import fingerprint
-from pcprep.store.places import MANIFEST, Place, SamePlace
+from pcprep.store.places import MANIFEST, Place
 from pcprep.store.records import UNREADABLE, load_record
 from pcprep.store.upgrade import upgraded_manifest
 
@@ -110,7 +110,7 @@ class Manifest:
     def notes(self) -> Notes:
         return merged_notes(shard.notes for shard in self.all_shards)
 
-    def place_of(self, shard: Shard, output: SamePlace) -> SamePlace:
+    def place_of[SamePlace: Place](self, shard: Shard, output: SamePlace) -> SamePlace:
         return cast(SamePlace, output / f"{self.folder}/{shard.file}")
 
 

@@ -5,15 +5,13 @@ import stat
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from pcprep.store.address import Address
 
-Place = Path | Address
-SamePlace = TypeVar("SamePlace", bound=Place)
-Location = str | os.PathLike[str] | Address
+type Place = Path | Address
+type Location = str | os.PathLike[str] | Address
 """A place as a user gives it. An address has to be a `str`, since `Path` would drop one of its slashes."""
-SizeOf = Callable[[str], int]
+type SizeOf = Callable[[str], int]
 """The size of a file by its name below some folder, with forward slashes, or -1 if it is missing."""
 
 MANIFEST = "manifest.json"

@@ -3,14 +3,13 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pcprep.errors import PcprepError
 from pcprep.store.atomic import write_json
 from pcprep.store.places import Place
 
-Record = TypeVar("Record")
-Upgrade = Callable[[dict[str, Any], Any], dict[str, Any]]
+type Upgrade = Callable[[dict[str, Any], Any], dict[str, Any]]
 
 FORMAT_VERSION = 2
 UNREADABLE = (ValueError, LookupError, TypeError, AttributeError)
@@ -23,13 +22,13 @@ def save_record(path: Path, record: Any, version: int = FORMAT_VERSION, *, sync:
     write_json(path, {"format_version": version, **msgspec.to_builtins(record)}, sync=sync)
 
 
-def load_record(
+def load_record[Record](
     path: Place, kind: type[Record], upgrade: Upgrade | None = None, version: int = FORMAT_VERSION
 ) -> Record:
     return as_record(read_record(path, upgrade, version), kind)
 
 
-def as_record(table: dict[str, Any], kind: type[Record]) -> Record:
+def as_record[Record](table: dict[str, Any], kind: type[Record]) -> Record:
     """Return a table as a dataclass, or raise a `ValueError` that names what does not fit."""
     import msgspec
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from pcprep.items import Arrays
 
-Selection = np.ndarray | slice
+type Selection = np.ndarray | slice
 
 
 def dense_voxels(arrays: Arrays, rows: Selection, grid: int, name: str = "values") -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pcprep.store.places import Place
 
-Table = dict[str, Any]
+type Table = dict[str, Any]
 
 _PER_AND_KIND = {
     "points": ("point", "position"),

@@ -13,7 +13,7 @@ from pcprep.toolkit import options_from
 from pctrain.models import MODELS
 from pctrain.settings import Execution, Hardware, Testing, Training, defaults_of
 
-Given = dict[str, Any]
+type Given = dict[str, Any]
 
 _path = click.Path(path_type=Path)
 _hardware = options_from(Hardware, "hardware")

@@ -16,7 +16,7 @@ from torch import Tensor
 from pcprep import Field, Items, Schema, cells_of_runs
 from pctrain.data.voxels import SparseVoxels
 
-Batch = dict[str, Any]
+type Batch = dict[str, Any]
 
 
 class Table:

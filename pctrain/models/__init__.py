@@ -1,6 +1,6 @@
 """The models by name. A new one is a file with an `nn.Module`, and an `Architecture` that builds it."""
 
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from pcprep import InputError
 from pcprep.toolkit import divide
@@ -12,12 +12,11 @@ if TYPE_CHECKING:
 
 __all__ = ["MODELS", "Architecture", "Inputs", "Takes", "architecture_of", "build_model", "register_model"]
 
-Declared = TypeVar("Declared", bound=type[Architecture])
 
 MODELS: dict[str, type[Architecture]] = {model.name: model for model in BUILTIN}
 
 
-def register_model(model: Declared) -> Declared:
+def register_model[Declared: type[Architecture]](model: Declared) -> Declared:
     """Make a model known by its name to `fit`, `load`, recipes and the commands. It can be used as a decorator."""
     if not (isinstance(model, type) and issubclass(model, Architecture) and hasattr(model, "name")):
         raise InputError(f"{model!r} must be a subclass of pctrain.Architecture that has a `name`")

@@ -31,7 +31,7 @@ class VoxNet(nn.Module):
             nn.ReLU(inplace=True),
             nn.MaxPool3d(window, ceil_mode=True) if window > 1 else nn.Identity(),
         )
-        self.convolutions.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        self.convolutions.to(memory_format=torch.channels_last_3d)
         # With so many inputs and no batch norm, most of the dense layer's units die, even at a tenth of the rate.
         hidden = dense(math.ceil(side / window) ** 3 * 64, 128)
         self.head = nn.Sequential(hidden, nn.Dropout(0.5), nn.Linear(128, num_classes))

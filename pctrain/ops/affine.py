@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-Norm = Any  # A BatchNorm1d, whose annotations allow for missing statistics, which these always have.
+type Norm = Any  # A BatchNorm1d, whose annotations allow for missing statistics, which these always have.
 
 
 def batch_affine(norm: Norm, moments: Tensor, count: int, offset: Tensor) -> Tensor:

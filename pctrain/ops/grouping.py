@@ -21,7 +21,7 @@ from pctrain.ops.edge_pool import edge_extreme
 from pctrain.ops.linear import matmul
 from pctrain.ops.sweeps import Tensors
 
-Norms = Sequence[Norm]
+type Norms = Sequence[Norm]
 
 
 def grouped_max(

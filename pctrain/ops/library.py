@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-Operator = Any  # Torch has no public name for the type.
+type Operator = Any  # Torch has no public name for the type.
 
 
 def operator(schema: str) -> Callable[[Callable[..., Any]], Operator]:

@@ -33,7 +33,7 @@ DEVICES = ("cpu",)
 WIDTH_MULTIPLE = LANES
 SAMPLE_ROWS = 251
 
-Tensors = Sequence[Tensor]
+type Tensors = Sequence[Tensor]
 _LAYER = "Tensor[] edges, Tensor[] terms, Tensor affine, Tensor mean, Tensor weight, ScalarType dtype"
 _EDGE_TENSORS = 4
 

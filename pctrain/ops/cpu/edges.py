@@ -21,7 +21,7 @@ MIN_ROWS = 512
 ROW_MULTIPLE = 256
 """A cloud's rows are padded to a multiple of this, since oneDNN compiles a product for each new size."""
 
-Sums = Sequence[Tensor]
+type Sums = Sequence[Tensor]
 
 
 class Edges:

@@ -4,16 +4,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
 
 import torch
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _WAKING_S = 3e-4
 
 
-def map_on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def map_on_threads[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`map`, in order, on as many threads as torch may use."""
     threads = torch.get_num_threads()
     if threads == 1 or len(items) == 1:
@@ -21,7 +18,7 @@ def map_on_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
     return _pool(threads).map(function, items)
 
 
-def split_on_threads(work: Callable[[slice], Result], size: int, seconds: float) -> list[Result]:
+def split_on_threads[Result](work: Callable[[slice], Result], size: int, seconds: float) -> list[Result]:
     """Call `work` on slices that cover `range(size)`, of which the caller's thread takes the first.
 
     `seconds` is roughly what all of it takes on one thread. Work that is shorter than waking another is not split.

@@ -73,7 +73,6 @@ def test_the_interpreter_takes_over_cpu_tensors(monkeypatch):
 
 
 @pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") == "1", reason="the interpreter does not compile")
-@pytest.mark.skipif(not hasattr(triton, "knobs"), reason="compiling by hand differs before Triton 3.4")
 @pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize("name", KERNELS)
 def test_kernels_compile_with_nothing_fused_and_nothing_spilled(name, capability, tmp_path):

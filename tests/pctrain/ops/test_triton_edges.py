@@ -119,7 +119,6 @@ def test_kernel_takes_no_centers(device):
 
 
 @pytest.mark.skipif(IS_INTERPRETED, reason="the interpreter does not compile")
-@pytest.mark.skipif(not hasattr(triton, "knobs"), reason="compiling by hand differs before Triton 3.4")
 @pytest.mark.parametrize(("capability", "floats"), [(80, "*fp32"), (80, "*bf16"), (90, "*fp32"), (90, "*bf16")])
 @pytest.mark.parametrize("name", ["pool", "pool-unsigned", "pool_backward", "moments", "moments_backward"])
 def test_they_compile_with_wide_loads_and_nothing_spilled(name, capability, floats, tmp_path):
