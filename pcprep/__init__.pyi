@@ -13,6 +13,7 @@ from .engine.freshness import require_fresh as require_fresh
 from .engine.lineage import Lineage as Lineage
 from .errors import DamagedError as DamagedError
 from .errors import InputError as InputError
+from .errors import MissingSourceError as MissingSourceError
 from .errors import PcprepError as PcprepError
 from .errors import ShapeError as ShapeError
 from .fields import Field as Field
@@ -28,6 +29,8 @@ from .kernels.fps import farthest_point_sample as farthest_point_sample
 from .kernels.knn import knn as knn
 from .kernels.plane_fit import estimate_normals as estimate_normals
 from .kernels.voxels import voxelize as voxelize
+from .originals import Originals as Originals
+from .originals import open_originals as open_originals
 from .output import Output as Output
 from .parameters import Reading as Reading
 from .parameters import Work as Work

@@ -22,5 +22,9 @@ class MissingLibraryError(PcprepError, ImportError):
     """The job needs an optional library that is not installed."""
 
 
+class MissingSourceError(PcprepError):
+    """The job needs the files that an output was made from, and they are not there as they were."""
+
+
 class DamagedError(PcprepError):
     """A file of a cache or a run is missing, or is not what was written."""

@@ -50,6 +50,16 @@ class Field:
         return self.kind in ("position", "direction") and self.width == 3
 
     @property
+    def is_numbered(self) -> bool:
+        """Whether it is a class whose names are the numbers that the source's files gave."""
+        return bool(self.classes) and all(name.isdecimal() and len(name) < 10 for name in self.classes)
+
+    @property
+    def numbers(self) -> list[int]:
+        """The source's own number for each of its classes. Where they have names, those are their indices."""
+        return list(map(int, self.classes) if self.is_numbered else range(len(self.classes)))
+
+    @property
     def row_shape(self) -> tuple[int, ...]:
         return () if self.width is None else (self.width,)
 
@@ -59,6 +69,7 @@ COUNT = Field("count", "item", dtype="int32")
 CENTER = Field("center", "item", dtype="float64", width=3)
 SCALE = Field("scale", "item", dtype="float64")
 LABEL = Field("label", "item", "class", "int64")
+SEGMENT = Field("segment", kind="class", dtype="int32")
 
 ATTRIBUTES = {
     one.name: one
@@ -66,7 +77,7 @@ ATTRIBUTES = {
         Field("normals", kind="direction", width=3),
         Field("colors", width=3),
         Field("intensity"),
-        Field("segment", kind="class", dtype="int32"),
+        SEGMENT,
     )
 }
 """The attributes of a `Shape` that are known by name. Any other is a plain value."""

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from pcprep.engine.lineage import Lineage
 from pcprep.errors import InputError
-from pcprep.fields import MAX_CLASSES, Schema
+from pcprep.fields import MAX_CLASSES, SEGMENT, Schema
 from pcprep.items import Items
+from pcprep.lazy import np
 from pcprep.progress import counted, printable, size_text, some_of
 from pcprep.store.manifest import Manifest, Shard, load_manifest
 from pcprep.store.pins import pin
@@ -83,6 +84,23 @@ class Output:
     def longest(self) -> int:
         """The points of its longest cloud."""
         return self.manifest.notes.get("most_points", 0)
+
+    @property
+    def segment_numbers(self) -> list[int]:
+        """The dataset's own number for each class of `segment`."""
+        self.schema.require([SEGMENT.name], str(self.path))
+        return self.schema[SEGMENT.name].numbers
+
+    @cached_property
+    def parts(self) -> dict[str, list[int]]:
+        """For each class, the indices of its parts: the published ones, or else those in its train and val shapes."""
+        found = np.zeros((len(self.classes), len(self.segment_numbers) + 1), bool)  # The last column takes -1.
+        if published := self.lineage.published_parts:
+            return {name: list(published[name].values()) for name in self.classes}
+        for shard in (one for split, listed in self.manifest.shards.items() if split != "test" for one in listed):
+            arrays = self.read(shard, [SEGMENT.name, size := "lengths" if self.schema.grid else "count"]).arrays
+            found[np.repeat(shard.labels, arrays[size].reshape(len(shard.ids), -1).sum(1)), arrays[SEGMENT.name]] = True
+        return {name: np.flatnonzero(row[:-1]).tolist() for name, row in zip(self.classes, found, strict=True)}
 
     def open(self, split: str = "train") -> "Shards":
         """Return one split, by index."""

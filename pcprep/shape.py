@@ -22,6 +22,7 @@ class Shape:
         dropped: How many of the file's points were holes or withheld, and are left out.
         dropped_faces: How many faces went with them.
         blank: The attributes that the file has with nothing but zeros, and that are left out.
+        rows: Where some points were dropped, (N,) the row in the file of each that is left. Otherwise None.
     """
 
     points: np.ndarray
@@ -31,6 +32,7 @@ class Shape:
     face_attributes: dict[str, np.ndarray]
     blank: tuple[str, ...]
     dropped_faces: int
+    rows: np.ndarray | None
 
     def __init__(
         self,
@@ -42,6 +44,7 @@ class Shape:
         face_attributes: Mapping[str, np.ndarray] | None = None,
         blank: tuple[str, ...] = (),
         dropped_faces: int = 0,
+        rows: np.ndarray | None = None,
     ) -> None:
         """`normals` is short for that entry of `attributes`."""
         vars(self).update(
@@ -52,6 +55,7 @@ class Shape:
             face_attributes=dict(face_attributes) if face_attributes else {},
             blank=blank,
             dropped_faces=dropped_faces,
+            rows=rows,
         )
         if normals is not None:
             self.attributes["normals"] = normals
@@ -73,7 +77,8 @@ class Shape:
         if index.dtype == np.bool_:
             index = np.flatnonzero(index)
         attributes = {name: array.take(index, axis=0) for name, array in self.attributes.items()}
-        taken = replace(self, points=self.points.take(index, axis=0), attributes=attributes)
+        rows = None if self.rows is None else self.rows.take(index)
+        taken = replace(self, points=self.points.take(index, axis=0), attributes=attributes, rows=rows)
         if self.faces is None:
             return taken
         new_index = np.full(len(self.points), -1, np.int32)

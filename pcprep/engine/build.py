@@ -139,6 +139,7 @@ def _publish(node: Node, parent: Manifest | None, tasks: list[Task], results: Se
         _require_accepted(node, rejected, bool(shards))
     schemas = [receipt.schema for receipt, _ in results if receipt.shard.ids]
     schema = Schema.common(schemas).adding(replace(LABEL, classes=tuple(node.source.classes)))
+    schema = node.lineage.naming_parts(schema)
     partial = list({name: one[name] for one in schemas for name in one if name not in schema}.values())
     if node.current:
         lineage = Lineage.of(node.current)

@@ -10,7 +10,7 @@ from typing import Any, cast
 from pcprep import formats
 from pcprep.engine.execute import execute
 from pcprep.errors import PcprepError, ShapeError
-from pcprep.fields import Field, Up, declared_fields
+from pcprep.fields import ATTRIBUTES, CENTER, SCALE, SEGMENT, Field, Schema, Up, declared_fields
 from pcprep.formats.memory import as_shape
 from pcprep.items import Items
 from pcprep.lazy import np
@@ -18,6 +18,7 @@ from pcprep.settings import from_table
 from pcprep.shape import Shape
 from pcprep.stage import Chain, Context, Stage, steps_of
 from pcprep.stages import STAGES, Resample
+from pcprep.stages.resample import whole_cloud
 from pcprep.store.manifest import Manifest
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
@@ -58,6 +59,20 @@ class Lineage:
     def declared(self) -> dict[str, dict[str, Any]]:
         """The registered fields that the source's files had, by name."""
         return self.recipe["source"].get("fields", {})
+
+    @property
+    def published_parts(self) -> dict[str, dict[str, int]]:
+        """For each class, the names and numbers of its parts, if the source's layout has a table of them."""
+        return self.recipe["source"].get("parts", {})
+
+    def naming_parts(self, schema: Schema) -> Schema:
+        """Return a schema in which the published parts are the classes of `segment`, as in `Chair leg`."""
+        parts = self.published_parts.items()
+        names = {number: f"{category} {part}" for category, numbers in parts for part, number in numbers.items()}
+        if not names or SEGMENT.name not in schema or ATTRIBUTES[SEGMENT.name].classes:
+            return schema
+        classes = tuple(names.get(number, str(number)) for number in range(max(names) + 1))
+        return schema.adding(replace(schema[SEGMENT.name], classes=classes))
 
     def declaring(self, stored: Iterable[Field]) -> "Lineage":
         """Return it with a record of the registered fields that have the name of one of `stored`."""
@@ -112,6 +127,18 @@ class Lineage:
         Raises:
             ShapeError: It cannot be read or sampled, or does not suit a stage. The message names a file.
         """
+        return self._prepared(given, up, columns, attributes)[0]
+
+    def prepare_with_original(
+        self, given: Any, up: Up | None = None, columns: str | None = None, attributes: Collection[str] | None = None
+    ) -> tuple[Items, Shape]:
+        """Return what `prepare` does, and the whole cloud in the frame of those items, as `open_originals` gives it."""
+        items, shape = self._prepared(given, up, columns, attributes)
+        return items, whole_cloud(shape, items.arrays[CENTER.name][0], items.arrays[SCALE.name][0])
+
+    def _prepared(
+        self, given: Any, up: Up | None, columns: str | None, attributes: Collection[str] | None
+    ) -> tuple[Items, Shape]:
         from pcprep.kernels.frame import z_up
 
         if reason := self.why_irreproducible():
@@ -123,7 +150,8 @@ class Lineage:
         shape = formats.read(given, columns, attributes) if is_file else as_shape(given, columns)
         self.require_declared([*shape.attributes, *shape.face_attributes])
         try:
-            return _accepted(replay([chain], z_up(shape, up or self.up_of(given)))[chain])
+            upright = z_up(shape, up or self.up_of(given))
+            return _accepted(replay([chain], upright)[chain]), upright
         except ShapeError as error:
             raise ShapeError(f"{given}: {error}" if is_file else error) from None
 

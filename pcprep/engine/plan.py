@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 from pcprep import formats
 from pcprep.cache import RECIPE
 from pcprep.engine.lineage import Lineage, redeclared_field
-from pcprep.engine.task import Member, Receipt, Target, Task
+from pcprep.engine.task import Receipt, Target, Task
 from pcprep.errors import InputError
 from pcprep.fields import LABEL, declared_fields
 from pcprep.formats.off_colors import may_have_colors
@@ -181,14 +181,13 @@ def _divide(hashed: list[tuple[int, Entry]], limit: int, bit: int) -> Iterator[l
 
 
 def _task(source: Source, entries: list[Entry]) -> Task:
-    members = [Member(entry.id, entry.label, source.file_of(entry), source.up_of(entry)) for entry in entries]
-    return Task(entries[0].split, members, source.container, source.reading.columns)
+    return Task(entries[0].split, list(map(source.member, entries)), source.container, source.columns)
 
 
 def _inputs(task: Task) -> str:
     """The hash of all that the first stage reads, and of how it reads it."""
     suffixes = [formats.suffix_of(member.file.name) for member in task.members]
-    contents = [(name, label, *file.content, up) for name, label, file, up in task.members]
+    contents = [(name, label, *file.content, up, *parts) for name, label, file, up, parts in task.members]
     declared = map(vars, declared_fields())
     return fingerprint(task.columns, suffixes, [formats.VERSIONS[suffix] for suffix in suffixes], contents, *declared)
 
@@ -205,7 +204,6 @@ def _lineage_of(source: Source) -> Lineage:
     """How a source's files are read. The rows of an HDF5 table are in no format that `predict` could be given."""
     examples = {formats.suffix_of(entry.file): entry for entry in source.entries}
     ups = {suffix: source.up_of(entry) for suffix, entry in examples.items() if ".h5/" not in entry.file}
-    reading = {"up": source.up, "formats": ups} | (
-        {"columns": source.reading.columns} if source.reading.columns else {}
-    )
+    stated = {"columns": source.reading.columns, "parts": source.parts}
+    reading = {"up": source.up, "formats": ups} | {name: value for name, value in stated.items() if value}
     return Lineage({"source": reading}, {suffix: formats.VERSIONS[suffix] for suffix in sorted(examples)})

@@ -18,11 +18,12 @@ from typing import NamedTuple, cast
 
 from pcprep.engine.execute import execute
 from pcprep.errors import DamagedError, InputError, PcprepError, ShapeError
-from pcprep.fields import LABEL, Field, Schema, Up
+from pcprep.fields import LABEL, Field, Schema
 from pcprep.items import Items
 from pcprep.lazy import np
 from pcprep.shape import Shape
-from pcprep.sources.files import DamagedFileError, File, read_file, read_shape
+from pcprep.sources.files import DamagedFileError, File, read_file
+from pcprep.sources.member import Member
 from pcprep.stage import Chain, Context
 from pcprep.stages import Resample
 from pcprep.store.manifest import Shard, digest_of
@@ -36,15 +37,6 @@ _KEPT_FILE_BYTES = 64 << 20
 
 class UnreadError(PcprepError):
     """A worker cannot read a source file as it was listed. Only the client can tell whose fault that is."""
-
-
-class Member(NamedTuple):
-    """One shape of the source."""
-
-    id: str
-    label: int
-    file: File
-    up: Up
 
 
 @dataclass(frozen=True)
@@ -139,11 +131,8 @@ class Task:
         return replace(read_items(path, shard, schema.only(used)), owners=owners)
 
     def _shape(self, attributes: Collection[str] | None, owner: int) -> Shape:
-        from pcprep.kernels.frame import z_up
-
-        _, _, file, up = self.members[owner]
         try:
-            return z_up(read_shape(self.container, file, self.columns, attributes, self._read), up)
+            return self.members[owner].read(self.container, self.columns, attributes, self._read)
         except FileNotFoundError as error:
             advice = "Put it back, or fetch or import the dataset again"
             raise InputError(f"this stage reads the source, but {error.filename} is gone. {advice}") from None
@@ -201,8 +190,9 @@ class Task:
 
     @cached_property
     def _origins(self) -> list[str]:
-        """The fingerprint of each member's files. The manifests of a pass share these strings."""
-        return ["".join(f"{part.crc:08x}{part.size:x}" for part in member.file.parts) for member in self.members]
+        """The fingerprint of each member's files but its `.seg`. The manifests of a pass share these strings."""
+        files = (member.file for member in self.members)
+        return ["".join(f"{one.crc:08x}{one.size:x}" for one in file.parts if one is not file.seg) for file in files]
 
 
 def _item_ids(owners: list[str]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pcprep.errors import InputError
-from pcprep.export.classes import as_in_source, is_numbered
+from pcprep.export.classes import as_in_source
 from pcprep.export.target import creating, with_fields
 from pcprep.fields import Field
 from pcprep.items import Arrays
@@ -33,7 +33,7 @@ def export_dataset(output: Output, npoint: int, target: Path) -> str:
         folder.mkdir()
         _write_lines(folder / "shape_names.txt", manifest.classes)
         for field in output.schema.per("point"):
-            if field.classes and not is_numbered(field):
+            if field.classes and not field.is_numbered:
                 (folder / f"{field.name}_names.json").write_text(json.dumps(field.classes), "ascii")
         for split in dict.fromkeys(("train", "test", *manifest.splits)):  # Loaders expect the first two lists.
             files = list(_write_split(output, split, npoint, folder))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pcprep import formats
 from pcprep.errors import InputError
-from pcprep.export.classes import as_in_source, is_numbered
+from pcprep.export.classes import as_in_source
 from pcprep.export.target import make_way, with_fields
 from pcprep.fields import CENTER, SCALE
 from pcprep.output import Output, unknown_id
@@ -23,7 +23,7 @@ def export_shape(output: Output, name: str, npoint: int, target: Path) -> str:
     stored = items.shape(row)
     attributes = {key: as_in_source(schema[key], array[:npoint]) for key, array in stored.attributes.items()}
     cloud = Shape(stored.points[:npoint], attributes=attributes)
-    named = [field for field in schema.per("point") if not is_numbered(field)]
+    named = [field for field in schema.per("point") if not field.is_numbered]
     comments = [
         "Z is up. point * scale + center is in the units of the source",
         f"scale {items.arrays[SCALE.name][row]}",

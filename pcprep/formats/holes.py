@@ -22,9 +22,9 @@ def without_holes(shape: Shape) -> Shape:
     keep = is_finite[:, 0] & is_finite[:, 1] & is_finite[:, 2]
     if not keep.any():
         raise ShapeError(f"all {len(keep):,} points are NaN, infinite, holes or withheld")
-    kept = shape.take(keep)
+    kept = shape.take(rows := np.flatnonzero(keep))
     if shape.faces is not None and kept.faces is not None:
         if len(kept.faces) == 0:
             raise ShapeError("every face uses a vertex that is NaN or infinite")
         kept = replace(kept, dropped_faces=len(shape.faces) - len(kept.faces))
-    return replace(kept, dropped=shape.dropped + len(keep) - len(kept.points))
+    return replace(kept, dropped=shape.dropped + len(keep) - len(rows), rows=rows if kept.rows is None else kept.rows)

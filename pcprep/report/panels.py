@@ -24,7 +24,6 @@ from pcprep.progress import counted, file_stem
 from pcprep.report.render import BLUE, GREY, HUES, ORANGE
 from pcprep.report.scene import Cubes, Subject
 from pcprep.shape import Shape
-from pcprep.sources.files import read_shape
 from pcprep.sources.layouts import Entry
 from pcprep.sources.record import Source
 from pcprep.stage import Chain, Stage
@@ -104,8 +103,7 @@ def figure_of_id(name: str, dataset: Path, extra: Sequence[Stage] = ()) -> Figur
 def _with_source(
     source: Source, entry: Entry, holders: list[Output], extra: Sequence[Stage]
 ) -> tuple[Frame, list[Panel]]:
-    file = source.file_of(entry)
-    shape = z_up(read_shape(source.container, file, source.reading.columns), source.up_of(entry))
+    shape = source.member(entry).read(source.container, source.columns)
     cached = [output.lineage.chain for output in holders]
     first = cached[0][0] if cached else Resample()
     wanted = _added(first, cached, extra)

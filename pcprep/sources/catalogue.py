@@ -27,6 +27,11 @@ _MODELNET_TERMS = (
     'Please cite Wu et al., "3D ShapeNets", CVPR 2015.'
 )
 
+_SHAPENETPART_TERMS = (
+    "ShapeNetPart is offered for research and education only, under ShapeNet's terms of use.\n"
+    'Please cite Yi et al., "A Scalable Active Framework for Region Annotation in 3D Shape Collections", 2016.'
+)
+
 _MODELNET40 = (
     Mirror(
         "https://modelnet.cs.princeton.edu/ModelNet40.zip",
@@ -61,6 +66,14 @@ _HDF5 = (
         ("sha256:07670e237db72ece0f723b9abb571534c9ad655a6456b389646587dc72bb8bae",),
     ),
 )
+_SHAPENETPART = tuple(
+    Mirror(
+        f"https://huggingface.co/datasets/{repository}"
+        "/resolve/main/shapenetcore_partanno_segmentation_benchmark_v0_normal.zip",
+        ("sha256:0e26411700bae2da38ee8ecc719ba4db2e6e0133486e258665952ad5dfced0fe",),
+    )
+    for repository in ("cminst/ShapeNet", "wangps/shapenet_segmentation")
+)
 
 CATALOGUE = {
     "demo": Distribution(
@@ -92,6 +105,11 @@ CATALOGUE = {
         "9,840 + 2,468 clouds of 2,048 points, as PointNet used; 0.4 GB",
         _MODELNET_TERMS,
         _HDF5,
+    ),
+    "shapenetpart": Distribution(
+        "16,846 clouds with normals in 16 categories, with one of 50 parts for each point; 0.7 GB",
+        _SHAPENETPART_TERMS,
+        _SHAPENETPART,
     ),
 }
 

@@ -26,6 +26,9 @@ from pcprep.shape import Shape
 from pcprep.sources.limits import LimitedZip, require_modest_expansion
 from pcprep.threads import run_in_threads, usable_cores
 
+SEG = ".seg"
+LISTED = (*SUFFIXES, SEG)
+"""The suffixes of shapes, and of the files that hold their labels."""
 # What a layout may need beside the shapes: lists of ids, and tables of shapes with their own lists.
 _BESIDE_SHAPES = (".txt", ".json", ".h5")
 _HIDDEN = (".", "__MACOSX")
@@ -50,7 +53,15 @@ class File(NamedTuple):
     packed_size: int = 0
     method: int = zipfile.ZIP_STORED
     identity: int = 0  # On disk: see `identity_of`. With the size and `modified`, it vouches for `crc`.
-    buffers: tuple[File, ...] = ()  # The files in which a glTF keeps its data.
+    buffers: tuple[File, ...] = ()  # The files in which a glTF keeps its data, and then any `.seg` with its labels.
+
+    @property
+    def seg(self) -> File | None:
+        return self.buffers[-1] if self.buffers and self.buffers[-1].name.lower().endswith(SEG) else None
+
+    def with_seg(self, seg: File) -> File:
+        """Return it with a file of labels as a part of its content."""
+        return self._replace(buffers=(*self.buffers, seg))
 
     @property
     def parts(self) -> list[File]:
@@ -69,7 +80,7 @@ class Listing(NamedTuple):
     clashes: tuple[str, ...] = ()  # The names that a zip gives to several members with different content.
 
 
-def list_files(origin: Path, known: Mapping[str, File], dataset: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Listing:
+def list_files(origin: Path, known: Mapping[str, File], dataset: Path, suffixes: tuple[str, ...] = LISTED) -> Listing:
     """What a folder or a zip holds. A tar.gz can only be read through, so it is listed as one file.
 
     A file on disk is hashed unless `known` has it with the same size, time and identity. The cache that holds
@@ -239,7 +250,7 @@ def _crc_of(path: str, size: int) -> int:
     return crc
 
 
-def list_zip(path: Path, suffixes: tuple[str, ...] = SUFFIXES, known: Mapping[str, File] | None = None) -> Listing:
+def list_zip(path: Path, suffixes: tuple[str, ...] = LISTED, known: Mapping[str, File] | None = None) -> Listing:
     try:
         with LimitedZip(path) as packed, zipfile.ZipFile(packed, metadata_encoding="latin-1") as archive:
             members = archive.infolist()

@@ -17,10 +17,10 @@ from pcprep.sources.tree import may_be_shape
 
 log = logging.getLogger(__name__)
 
-# Documents, and the pictures and materials that lie beside meshes. Any other file may be a shape that has no reader.
+# Documents, and the labels, pictures and materials beside shapes. Any other file may be a shape that has no reader.
 _PAPERWORK = re.compile(
     r"(read_?me|licen[cs]e|copying|changelog)(\..*)?|thumbs\.db|desktop\.ini"
-    r"|.*\.(md|rst|pdf|html?|docx?|xlsx?|json|ya?ml|toml|log|mtl|png|jpe?g|bmp|tga|tiff?|gif|webp)",
+    r"|.*\.(md|rst|pdf|html?|docx?|xlsx?|json|ya?ml|toml|log|seg|mtl|png|jpe?g|bmp|tga|tiff?|gif|webp)",
     re.IGNORECASE,
 )
 

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from pcprep.sources.catalogue import CATALOGUE
 from pcprep.sources.files import File, identity_of, list_files, read_file
 from pcprep.sources.groups import shared_objects
 from pcprep.sources.layouts import Entry, layout_named
+from pcprep.sources.member import Member
 from pcprep.sources.tree import Tree
 from pcprep.store.places import Place
 from pcprep.store.records import UNREADABLE, as_record, load_record, read_record, save_record
@@ -78,6 +79,13 @@ class Source(Provenance):
     release: str  # The version of pcprep that scanned it. Another may recognise more.
     notes: tuple[str, ...]  # What the layout and the drawing of splits had to tell.
     table_groups: dict[str, str] | None = None  # Those of --labels, by id. None in a record that did not keep them.
+    layout_columns: str | None = None  # Those that the layout gives its text files.
+    segs: dict[str, str] = field(default_factory=dict)  # The `.seg` of each shape's file that has one.
+    parts: dict[str, dict[str, int]] = field(default_factory=dict)  # The published names and numbers, by class.
+
+    @property
+    def columns(self) -> str | None:
+        return self.reading.columns or self.layout_columns
 
     @cached_property
     def groups(self) -> list[list[str]]:
@@ -106,7 +114,7 @@ class Source(Provenance):
     @property
     def is_recorded(self) -> bool:
         """Whether the dataset still has this source, by the spare copy, which is far quicker to read."""
-        own = Provenance(**{field.name: getattr(self, field.name) for field in fields(Provenance)})
+        own = Provenance(**{one.name: getattr(self, one.name) for one in fields(Provenance)})
         return find_provenance(self.dataset) == own and self.container.exists()
 
     @property
@@ -140,13 +148,19 @@ class Source(Provenance):
         return self.reading.up or up_of(entry.file, self.up)
 
     def file_of(self, entry: Entry) -> File:
-        return (self.repacked_files if self.repack else self.files)[entry.file]
+        """Return a shape's file, with any `.seg`."""
+        files = self.repacked_files if self.repack else self.files
+        return files[entry.file].with_seg(files[seg]) if (seg := self.segs.get(entry.file)) else files[entry.file]
+
+    def member(self, entry: Entry) -> Member:
+        parts = tuple(self.parts[self.classes[entry.label]].values()) if self.parts else ()
+        return Member(entry.id, entry.label, self.file_of(entry), self.up_of(entry), parts)
 
     def save(self) -> None:
         here = replace(self, saved_in=str(self.dataset.resolve()))
         for name, kind in ((SOURCE, Source), (SPARE, Provenance)):
-            stored = [field.name for field in fields(kind) if field.name != "dataset"]
-            save_record(self.dataset / name, {field: getattr(here, field) for field in stored})
+            stored = [one.name for one in fields(kind) if one.name != "dataset"]
+            save_record(self.dataset / name, {key: getattr(here, key) for key in stored})
 
 
 def load_source(dataset: Path) -> Source:

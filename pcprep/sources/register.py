@@ -8,10 +8,9 @@ from typing import Any
 from pcprep import __version__
 from pcprep.cache import SOURCE, dataset_folder, default_name, locked, published_outputs
 from pcprep.errors import DamagedError, InputError
-from pcprep.formats import SUFFIXES
 from pcprep.parameters import Reading
 from pcprep.progress import printable
-from pcprep.sources.files import File, list_files
+from pcprep.sources.files import LISTED, File, list_files
 from pcprep.sources.layouts import layout_named
 from pcprep.sources.record import ArchiveCheck, Provenance, Source, find_provenance, find_source
 from pcprep.sources.repack import tidying_repacks
@@ -109,7 +108,7 @@ def register(
         same = before if before and (before.location, before.reading) == (location, reading) else None
         listing = list_files(dataset / location, same.files if same else {}, dataset)
         # A catalogued archive holds nothing that another release would read differently.
-        is_settled = same and (archive_check or (same.release, same.suffixes) == (__version__, SUFFIXES))
+        is_settled = same and (archive_check or (same.release, same.suffixes) == (__version__, LISTED))
         if same and is_settled and is_unchanged(same, listing):
             source = replace(same, files=listing.files, saved_in=str(dataset.resolve()))
         else:

@@ -13,10 +13,10 @@ from xxhash import xxh3_128_hexdigest
 
 from pcprep import __version__
 from pcprep.errors import InputError
-from pcprep.formats import SUFFIXES, suffix_of, up_of
+from pcprep.formats import suffix_of, up_of
 from pcprep.parameters import Reading
 from pcprep.progress import counted, printable, some_of
-from pcprep.sources.files import Listing, folder_of, is_tar, list_files, list_zip
+from pcprep.sources.files import LISTED, Listing, folder_of, is_tar, list_files, list_zip
 from pcprep.sources.holdout import hold_out, objects_of
 from pcprep.sources.label_table import table_bytes
 from pcprep.sources.layouts import Contents, Entry, Layout, choose_layout, layout_named
@@ -46,7 +46,7 @@ def scan(
     has drawn for a split, by the same settings, stay in it. With `as_before`, its layout and its formats are kept.
     """
     origin, labels_checksum = dataset / location, _labels_checksum(reading)
-    suffixes = before.suffixes if before and as_before else SUFFIXES
+    suffixes = before.suffixes if before and as_before else LISTED
     try:
         tree, not_repacked = _readable_tree(origin, listing, reading, dataset, suffixes)
         layout = layout_named(before.layout) if before and as_before else choose_layout(tree, reading)
@@ -54,6 +54,7 @@ def scan(
             raise InputError(f"its layout has no subsets, so {reading.subset!r} cannot be chosen. Give --subset ''")
         contents, tree = _repacked(layout.read(tree, reading), tree, dataset)
         _require_usable(contents.entries, is_zip=not origin.is_dir())
+        segs = tree.segs_beside(entry.file for entry in contents.entries) if contents.segs is None else contents.segs
         if reading.test_fraction:
             _require_unsplit(contents, layout, reading)
             stems = list(map(layout.stem_of, contents.entries))
@@ -67,17 +68,20 @@ def scan(
     ups = {suffix: reading.up or up_of(suffix, layout.up) for suffix in sorted(set(formats))}
     up = min(ups.values()) if len(set(ups.values())) == 1 else None
     # A file counts by its format, its content and its up axis, not by where it lies.
+    of_seg = {file: tree.files[seg].content for file, seg in segs.items()}
     shapes = [
-        (name, split, label, suffix[1:], *tree.files[file].content)
+        (name, split, label, suffix[1:], *tree.files[file].content, *of_seg.get(file, ()))
         for (name, split, label, file), suffix in zip(entries, formats, strict=True)
     ]
     axes = up or {suffix[1:]: axis for suffix, axis in ups.items()}
     columns = [reading.columns] if reading.columns else []
+    parts = [contents.parts] if contents.parts else []
+    used = [*(entry.file for entry in entries), *segs.values()]
     is_repacked = tree.container != origin
     return Source(
         location=location,
         reading=reading,
-        digest=fingerprint(axes, layout.name in _MODELNET_COPIES, contents.classes, shapes, *columns),
+        digest=fingerprint(axes, layout.name in _MODELNET_COPIES, contents.classes, shapes, *columns, *parts),
         archive_check=None,
         saved_in=str(dataset.resolve()),
         dataset=dataset,
@@ -92,11 +96,14 @@ def scan(
         labels_checksum=labels_checksum,
         suffixes=suffixes,
         repack=tree.container.name if is_repacked else None,
-        repacked_files={entry.file: tree.files[entry.file] for entry in entries} if is_repacked else {},
-        unused=sorted([*not_repacked, *contents.passed_over]),
+        repacked_files={name: tree.files[name] for name in used} if is_repacked else {},
+        unused=sorted({*not_repacked, *contents.passed_over}.difference(segs.values())),
         release=__version__,
         notes=contents.notes,
         table_groups=contents.groups or {},
+        layout_columns=contents.columns,
+        segs=segs,
+        parts=contents.parts,
     )
 
 
@@ -194,7 +201,7 @@ def _by_class_and_stem(source: Source) -> list[tuple[tuple[str, str], Entry]]:
 
 
 def _mention_newly_readable(source: Source, listing: Listing) -> None:
-    if readable := [name for name in listing.others if name.lower().endswith(SUFFIXES)]:
+    if readable := [name for name in listing.others if name.lower().endswith(LISTED)]:
         folders = {folder_of(entry.file) for entry in source.entries}
         if names := [name for name in readable if folder_of(name) in folders and not is_doubtful(name)]:
             files = f"{counted(len(names), 'file')} ({printable(some_of(names))})"

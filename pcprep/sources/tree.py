@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pcprep.errors import InputError, ShapeError
 from pcprep.formats import SUFFIXES, stem_of
-from pcprep.sources.files import File, read_file, read_shape
+from pcprep.sources.files import SEG, File, folder_of, read_file, read_shape
 from pcprep.sources.sidecars import sidecars
 
 type Folder = tuple[str, ...]
@@ -60,6 +60,19 @@ class Tree:
     def all_but(self, paths: Iterable[str]) -> set[str]:
         """Return the paths of the files that are neither among `paths` nor a buffer."""
         return self.files.keys() - paths - self.buffers
+
+    def segs_beside(self, shapes: Iterable[str]) -> dict[str, str]:
+        """Return the `.seg` of each of these files that has one: `a.ply.seg`, or else `a.seg`, for `a.ply`."""
+        by_stem = {path[: -len(SEG)]: path for path in self.files if path[-len(SEG) :].lower() == SEG}
+        owners: dict[str, str] = {}
+        for path in shapes if by_stem else ():
+            seg = by_stem.get(path) or by_stem.get(folder_of(path) + stem_of(path))
+            if seg and owners.setdefault(seg, path) != path:
+                raise InputError(
+                    f"{seg} may hold the labels of {owners[seg]} or of {path}. Name it after the whole file, "
+                    f"as in {path}{SEG}"
+                )
+        return {path: seg for seg, path in owners.items()}
 
     @cached_property
     def buffers(self) -> set[str]:

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from pcprep.errors import ShapeError
-from pcprep.fields import CENTER, COUNT, MAX_CLASSES, POINTS, SCALE, Field, Schema, field_of, stored_names
+from pcprep.fields import CENTER, COUNT, MAX_CLASSES, POINTS, SCALE, SEGMENT, Field, Schema, field_of, stored_names
 from pcprep.lazy import np
 from pcprep.parameters import MAX_SAMPLE_POINTS
 from pcprep.progress import counted
 from pcprep.settings import setting
+from pcprep.shape import Shape
 from pcprep.stage import Context, Stage
 
 if TYPE_CHECKING:
     from pcprep.items import Items
-    from pcprep.shape import Shape
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,23 @@ class Resample(Stage):
         ]
 
 
-def _stored_attributes(cloud: "Shape") -> Iterator[tuple[Field, "np.ndarray", str]]:
+def whole_cloud(shape: Shape, center: "np.ndarray", scale: float) -> Shape:
+    """Return every point or vertex of an upright shape as float32, in the frame of its sample, with its `segment`.
+
+    Where the labels are those of faces, a vertex has the highest among its faces, or -1 if it is in none.
+    """
+    labels = shape.attributes.get(SEGMENT.name)
+    if shape.faces is not None and SEGMENT.name in shape.face_attributes:
+        labels = np.full(len(shape.points), -1)
+        np.maximum.at(labels, shape.faces, shape.face_attributes[SEGMENT.name][:, None].astype(np.int64))
+    attributes = {}
+    if labels is not None and labels.max() < MAX_CLASSES:
+        attributes[SEGMENT.name] = labels.astype(np.int64).clip(-1).astype(SEGMENT.dtype)
+    points = ((shape.points - center) / scale).astype(POINTS.dtype)
+    return Shape(points, attributes=attributes, dropped=shape.dropped, rows=shape.rows)
+
+
+def _stored_attributes(cloud: Shape) -> Iterator[tuple[Field, "np.ndarray", str]]:
     """Yield each attribute's field, its array as that holds it, and the note that counts it."""
     for name, stored in stored_names(tuple(cloud.attributes)).items():
         one = field_of(name, array := cloud.attributes[name])
@@ -115,7 +131,7 @@ class _Clouds:
         self.fields: dict[str, Field] = {}
         self.buffers: dict[str, np.ndarray] = {}
 
-    def append(self, cloud: "Shape") -> list[str]:
+    def append(self, cloud: Shape) -> list[str]:
         """Add a cloud, and return the notes on its attributes."""
         fields, arrays, notes = {POINTS.name: POINTS}, {POINTS.name: cloud.points}, []
         for one, array, note in _stored_attributes(cloud):

@@ -12,6 +12,7 @@ from pcprep.sources.layouts.modelnet_hdf5 import ModelNetHdf5
 from pcprep.sources.layouts.normal_resampled import NormalResampled
 from pcprep.sources.layouts.objects import Objects
 from pcprep.sources.layouts.scanobjectnn import ScanObjectNN
+from pcprep.sources.layouts.shapenetpart import ShapeNetPart
 from pcprep.sources.tree import Tree
 
 __all__ = ["LAYOUTS", "SPLITS", "Contents", "Entry", "Layout", "choose_layout", "layout_named"]
@@ -23,6 +24,7 @@ LAYOUTS: dict[str, Layout] = {
         NormalResampled(),
         ModelNetHdf5(),
         ScanObjectNN(),
+        ShapeNetPart(),
         Objects(),
         Folders(),
         *map(Folders, PATTERNS),

@@ -40,6 +40,9 @@ class Contents:
         repacked: In place of `entries`, for shapes that cannot be read at random: each with the bytes of its file.
         passed_over: The files that a user might have expected to be shapes.
         notes: Anything else that `import` should print.
+        columns: Those of its text files, unless --columns is given.
+        segs: The `.seg` of each shape's file, if the layout says where they are. Otherwise they lie beside the files.
+        parts: For each class, the names and numbers of its parts, if they are published.
     """
 
     classes: list[str]
@@ -50,6 +53,9 @@ class Contents:
     repacked: Iterable[tuple[Entry, bytes]] | None = None
     passed_over: Collection[str] = ()
     notes: tuple[str, ...] = ()
+    columns: str | None = None
+    segs: dict[str, str] | None = None
+    parts: dict[str, dict[str, int]] = field(default_factory=dict)
 
 
 class Layout(ABC):
