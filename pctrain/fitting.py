@@ -21,7 +21,7 @@ from pctrain.data.settings import DEFAULT_BUDGET, bytes_in
 from pctrain.display import epoch_text, tensorboard_observer
 from pctrain.evaluation import Tester, save_shapes
 from pctrain.features import Encoder, choose_features, fields_of
-from pctrain.graphs import require_capturable
+from pctrain.graphs import require_capturable, uses_graphs
 from pctrain.hardware import Machine, advice_on_memory, keep_freed_memory
 from pctrain.models import Architecture, Takes, architecture_of
 from pctrain.network import Network, new_model
@@ -175,7 +175,7 @@ class _Session:
         if run.execution.test and not tester:
             self._say("the data has no test split, so the run will end without a test")
         task, steps = TASKS[run.task](run.classes), run.training.epochs * len(loader)
-        trainer = Trainer(network, task, run.training, steps, ranks, graphs=run.execution.cuda_graphs)
+        trainer = Trainer(network, task, run.training, steps, ranks, graphs=uses_graphs(run, device, ranks.count))
         with ExitStack() as lock:
             ranks.on_first(lock.enter_context, holding(run.folder / ".lock", wait=False))
             ranks.on_first(output.pin, run.folder / PIN)

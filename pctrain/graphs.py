@@ -15,7 +15,9 @@ from torch import Tensor
 
 from pcprep import InputError, PcprepError
 from pctrain.data.tables import Batch
-from pctrain.models import Takes
+from pctrain.models import MODELS, Takes
+from pctrain.models.builtin import BUILTIN
+from pctrain.run import Run
 
 WARM_UP_STEPS = 2
 """Ordinary steps before a capture. They create the optimizer's state, compile Triton's kernels and set up cuBLAS."""
@@ -25,15 +27,26 @@ type Step = Callable[[Batch], tuple[Tensor, ...]]
 
 def require_capturable(takes: Takes, device: torch.device, ranks: int) -> None:
     """Raise unless the steps of such a run can be captured."""
+    if cause := _obstacle(takes, device, ranks):
+        raise InputError(f"CUDA graphs {cause}. Use --no-cuda-graphs")
+
+
+def uses_graphs(run: Run, device: torch.device, ranks: int) -> bool:
+    """Whether a run's steps are captured: as it asks or, by default, wherever that is known to be safe.
+
+    A user's model may decide things on the host, which a capture would fix with no error.
+    """
+    if run.execution.cuda_graphs is not None:
+        return run.execution.cuda_graphs
+    return not run.is_custom and MODELS[run.architecture] in BUILTIN and not _obstacle(run.takes, device, ranks)
+
+
+def _obstacle(takes: Takes, device: torch.device, ranks: int) -> str | None:
     if takes != "points":
-        cause = "need a model of points: the size of a batch of voxels depends on its data"
-    elif device.type != "cuda":
-        cause = f"need a CUDA GPU, and this run is on {device}"
-    elif ranks > 1:
-        cause = f"work with one rank only, and this run has {ranks}"
-    else:
-        return
-    raise InputError(f"CUDA graphs {cause}. Use --no-cuda-graphs")
+        return "need a model of points: the size of a batch of voxels depends on its data"
+    if device.type != "cuda":
+        return f"need a CUDA GPU, and this run is on {device}"
+    return f"work with one rank only, and this run has {ranks}" if ranks > 1 else None
 
 
 @dataclass

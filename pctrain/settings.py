@@ -90,7 +90,9 @@ class Execution(Hardware):
     test: bool = setting(True, "Classify the test split at the end, if there is one.")
     tensorboard: bool = setting(False, "Also write the metrics to RUN/tensorboard.")
     memory_budget: str | int | None = _memory_budget()
-    cuda_graphs: bool = setting(False, "Replay each step as a CUDA graph: for point models, on one GPU.")
+    cuda_graphs: bool | None = setting(
+        None, "Replay each step as a CUDA graph.  [default: for the built-in point models, on one GPU]"
+    )
 
 
 @dataclass(frozen=True)

@@ -260,6 +260,10 @@ def _waits(func, args, kwargs):
     return bool(depends_on_values) and kwargs.get("output_size") is None
 
 
+def _no_driver(tensor):
+    raise RuntimeError("the stand-in has no driver")
+
+
 @contextmanager
 def stand_in_gpu(*, first_use=False):
     """Yields the `StandIn`, for its counts. Unless this is its `first_use`, Triton is known not to work on it."""
@@ -270,6 +274,7 @@ def stand_in_gpu(*, first_use=False):
         "device_count": lambda: 1,
         "current_device": lambda: 0,
         "device": lambda device: nullcontext(),
+        "device_of": _no_driver,  # Every Triton launch enters it. A real GPU would be handed null pointers.
         "get_device_capability": lambda device=None: (7, 5),  # A card with no bfloat16, as there is no autocast.
         "is_bf16_supported": lambda including_emulation=True: including_emulation,
         "is_current_stream_capturing": Stream().is_capturing,

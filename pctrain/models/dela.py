@@ -145,12 +145,12 @@ class Level(nn.Module):
             below: (B, N, its width), the features of the level below, whose first S points the centers then are.
         """
         positions = centers[..., :3]
-        patches = knn(cloud[..., :3], positions, torch.sym_min(self.patch, cloud.shape[1]))
+        patches = knn(cloud[..., :3], positions, min(self.patch, cloud.shape[1]))
         features = self.geometry(cloud, centers, patches)
         if self.down and below is not None:
             own = below[:, : centers.shape[1]]
             features = features + self.down(torch.cat([edge_max(below, own, patches), own], 2).flatten(0, 1))
-        neighbors = knn(positions, positions, torch.sym_min(self.neighbors, centers.shape[1]))
+        neighbors = knn(positions, positions, min(self.neighbors, centers.shape[1]))
         for block in self.blocks:
             features = block(features, neighbors)
         return features.unflatten(0, centers.shape[:2])

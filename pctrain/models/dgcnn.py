@@ -43,7 +43,7 @@ class Backbone(nn.Module):
         self.layers = nn.ModuleList(EdgeConv(*pair) for pair in pairwise([channels, *WIDTHS]))
 
     def forward(self, cloud: Tensor) -> Tensor:
-        k = torch.sym_min(self.neighbors, cloud.shape[1])
+        k = min(self.neighbors, cloud.shape[1])
         features, searched, outputs = cloud, cloud[..., :3].detach(), []
         for layer in self.layers:
             features = layer(features, knn(searched, searched, k))

@@ -39,7 +39,7 @@ class SetAbstraction(nn.Module):
 
 def farthest_rows(cloud: Tensor, count: int) -> Tensor:
     """(B, N, channels) -> (B, min(count, N), channels), in the order picked: a later level takes a prefix of them."""
-    picks = farthest_point_sample(cloud[..., :3], torch.sym_min(count, cloud.shape[1]))
+    picks = farthest_point_sample(cloud[..., :3], min(count, cloud.shape[1]))
     return cloud.gather(1, picks[..., None].expand(-1, -1, cloud.shape[2]))
 
 

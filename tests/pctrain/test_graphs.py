@@ -144,3 +144,11 @@ def test_on_the_cpu_a_rate_in_a_tensor_gives_the_weights_of_a_plain_number():
             trainer.step(batch, number, 4)
         weights.append(trainer.model.state_dict())
     torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_graphs_are_the_default_for_a_built_in_model_and_not_for_a_users(gpu, boxes, tmp_path):
+    settings = {"epochs": 1, "batch_size": 6, "npoint": 16, "device": "cuda", "test": False}
+    pctrain.fit(Tiny(), boxes, out=tmp_path / "own", **settings)
+    assert gpu.graphs == []
+    pctrain.fit("dela", boxes, out=tmp_path / "built-in", **settings)
+    assert [graph.replays for graph in gpu.graphs] == [1]

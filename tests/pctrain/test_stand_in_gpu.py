@@ -66,7 +66,8 @@ def settings(name):
 
 @pytest.mark.parametrize(("name", "output"), CASES)
 def test_fit_evaluate_and_predict_on_a_gpu(gpu, steps, home, tmp_path, name, output):
-    pctrain.fit(name, home / "cache/boxes" / output, settings(name), out=tmp_path, execution=Execution("cuda"))
+    execution = Execution("cuda", cuda_graphs=False)
+    pctrain.fit(name, home / "cache/boxes" / output, settings(name), out=tmp_path, execution=execution)
     assert len(steps) == STEPS
     assert max(map(len, steps[1:])) <= WAITS_IN_A_STEP.get(name, 0), steps[1:]  # The first follows the setting up.
 
