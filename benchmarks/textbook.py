@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from pctrain.models.layers import Ball, head
-from pctrain.models.pointnet2 import MULTI_SCALE, SINGLE_SCALE
+from pctrain.models.pointnet2 import MULTI_SCALE, MULTI_SCALE_FOR_PARTS, SINGLE_SCALE
+
+EPSILON = 1e-8  # Added to a squared distance before it is inverted.
 
 
 def farthest_points(points: Tensor, count: int) -> Tensor:
@@ -22,9 +24,12 @@ def farthest_points(points: Tensor, count: int) -> Tensor:
     return picks
 
 
+def squared_distances(queries: Tensor, points: Tensor) -> Tensor:
+    return (queries**2).sum(2)[:, :, None] + (points**2).sum(2)[:, None] - 2 * queries @ points.mT
+
+
 def neighbors(points: Tensor, centers: Tensor, ball: Ball) -> Tensor:
-    squared = (centers**2).sum(2)[:, :, None] + (points**2).sum(2)[:, None] - 2 * centers @ points.mT
-    beyond = points.shape[1]
+    squared, beyond = squared_distances(centers, points), points.shape[1]
     indices = torch.where(squared > ball.radius**2, beyond, torch.arange(beyond, device=points.device))
     indices = indices.sort(2).values[:, :, : ball.nsample]
     return torch.where(indices == beyond, indices[:, :, :1], indices)
@@ -72,6 +77,46 @@ class PointNet2(nn.Module):
     def forward(self, points: Tensor) -> Tensor:
         members = torch.cat(self.coarse(*self.fine(points, None)), 2)
         return self.head(self.whole(members.mT[..., None]).max(2).values[..., 0])
+
+
+def point_mlp(channels: int, *widths: int) -> nn.Sequential:
+    return shared_mlp(channels, widths, nn.Conv1d, nn.BatchNorm1d)
+
+
+def copied(vector: Tensor, like: Tensor) -> Tensor:
+    """(B, C) -> (B, C, N), for the N of `like`."""
+    return vector[:, :, None].expand(-1, -1, like.shape[2])
+
+
+def interpolated(features: Tensor, centers: Tensor, points: Tensor) -> Tensor:
+    """(B, C, S) -> (B, C, N). The three nearest are found by `topk`, though many sort the whole row."""
+    squared, indices = squared_distances(points, centers).topk(3, 2, largest=False)
+    weights = 1 / (squared + EPSILON)
+    weights = weights / weights.sum(2, keepdim=True)
+    return (pick(features.mT, indices) * weights[..., None]).sum(2).mT
+
+
+class PointNet2Segmenter(nn.Module):
+    def __init__(self, num_classes: int, categories: int, channels: int = 3, multi_scale: bool = False) -> None:
+        super().__init__()
+        levels, last = (MULTI_SCALE_FOR_PARTS, (128, 128)) if multi_scale else (SINGLE_SCALE, (128, 128, 128))
+        self.fine = Level(channels, 512, levels[0])
+        self.coarse = Level(self.fine.out_channels, 128, levels[1])
+        self.whole = shared_mlp(self.coarse.out_channels, (256, 512, 1024))
+        self.to_coarse = point_mlp(1024 + self.coarse.out_channels - 3, 256, 256)
+        self.to_fine = point_mlp(256 + self.fine.out_channels - 3, 256, 128)
+        self.to_points = point_mlp(128 + categories + channels, *last)
+        self.head = nn.Sequential(point_mlp(128, 128), nn.Dropout(0.5), nn.Conv1d(128, num_classes, 1))
+
+    def forward(self, cloud: Tensor, categories: Tensor) -> Tensor:
+        points = cloud[..., :3]
+        fine_centers, fine = self.fine(points, cloud[..., 3:] if cloud.shape[2] > 3 else None)
+        coarse_centers, coarse = self.coarse(fine_centers, fine)
+        whole = self.whole(torch.cat([coarse_centers, coarse], 2).mT[..., None]).max(2).values[..., 0]
+        features = self.to_coarse(torch.cat([copied(whole, coarse.mT), coarse.mT], 1))
+        features = self.to_fine(torch.cat([interpolated(features, coarse_centers, fine_centers), fine.mT], 1))
+        joined = [interpolated(features, fine_centers, points), copied(categories, cloud.mT), cloud.mT]
+        return self.head(self.to_points(torch.cat(joined, 1))).mT
 
 
 class TNet(nn.Module):
@@ -137,13 +182,19 @@ class DGCNN(nn.Module):
         )
 
     def forward(self, points: Tensor) -> Tensor:
+        return self.head(self.pool(self.backbone(points)))
+
+    def backbone(self, points: Tensor) -> Tensor:
         features, outputs = points.mT, []
         for layer in self.edges:
             indices = nearest((features if outputs else features[:, :3]).detach(), self.k)
             features = layer(edge_features(features, indices)).max(3).values
             outputs.append(features)
-        features = self.whole(torch.cat(outputs, 1))
-        return self.head(torch.cat([features.max(2).values, features.mean(2)], 1))
+        return torch.cat(outputs, 1)
+
+    def pool(self, features: Tensor) -> Tensor:
+        features = self.whole(features)
+        return torch.cat([features.max(2).values, features.mean(2)], 1)
 
 
 def dense_twin(sparse: nn.Module, grid: int) -> nn.Module:

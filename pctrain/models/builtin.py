@@ -10,10 +10,13 @@ from pctrain.models.architecture import Architecture, Inputs
 if TYPE_CHECKING:
     from torch import nn
 
+# Parts are told by where they lie in a centered shape, so it is not shifted. A step has thousands of labels.
+_SEGMENTING = MappingProxyType({"epochs": 50, "batch_size": 16, "shift": 0.0, "label_smoothing": 0.0})
+
 
 @dataclass(frozen=True)
 class PointNet(Architecture):
-    name = "pointnet"
+    name, segment_defaults = "pointnet", _SEGMENTING
 
     input_transform: bool = setting(True, "pointnet: use the 3x3 T-Net.")
     feature_transform: bool = setting(True, "pointnet: use the 64x64 T-Net.")
@@ -23,23 +26,40 @@ class PointNet(Architecture):
 
         return PointNet(num_classes, inputs.channels, inputs.vectors, self.input_transform, self.feature_transform)
 
+    def build_segmenter(self, num_classes: int, inputs: Inputs) -> "nn.Module":
+        from pctrain.models.pointnet import PointNetSegmenter
+
+        transforms = self.input_transform, self.feature_transform
+        return PointNetSegmenter(num_classes, inputs.channels, inputs.vectors, inputs.categories, *transforms)
+
 
 class PointNet2(Architecture):
-    name = "pointnet2"
+    name, segment_defaults = "pointnet2", _SEGMENTING
 
     def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
         from pctrain.models.pointnet2 import PointNet2
 
         return PointNet2(num_classes, inputs.channels)
 
+    def build_segmenter(self, num_classes: int, inputs: Inputs) -> "nn.Module":
+        from pctrain.models.pointnet2 import PointNet2Segmenter
+
+        return PointNet2Segmenter(num_classes, inputs.channels, inputs.categories)
+
 
 class PointNet2MSG(Architecture):
-    name = "pointnet2-msg"
+    name, segment_defaults = "pointnet2-msg", _SEGMENTING
 
     def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
         from pctrain.models.pointnet2 import MULTI_SCALE, PointNet2
 
         return PointNet2(num_classes, inputs.channels, MULTI_SCALE)
+
+    def build_segmenter(self, num_classes: int, inputs: Inputs) -> "nn.Module":
+        from pctrain.models.pointnet2 import MULTI_SCALE_FOR_PARTS as LEVELS
+        from pctrain.models.pointnet2 import PointNet2Segmenter
+
+        return PointNet2Segmenter(num_classes, inputs.channels, inputs.categories, LEVELS, point_layers=3)
 
 
 class PointNet2MRG(Architecture):
@@ -53,7 +73,7 @@ class PointNet2MRG(Architecture):
 
 @dataclass(frozen=True)
 class DGCNN(Architecture):
-    name = "dgcnn"
+    name, segment_defaults = "dgcnn", _SEGMENTING
 
     neighbors: int = setting(20, "dgcnn: the k of each layer's k nearest neighbors.", minimum=1)
 
@@ -61,6 +81,11 @@ class DGCNN(Architecture):
         from pctrain.models.dgcnn import DGCNN
 
         return DGCNN(num_classes, inputs.channels, self.neighbors)
+
+    def build_segmenter(self, num_classes: int, inputs: Inputs) -> "nn.Module":
+        from pctrain.models.dgcnn import DGCNNSegmenter
+
+        return DGCNNSegmenter(num_classes, inputs.channels, inputs.categories, self.neighbors)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from pctrain.models.layers import Broadcast, PointDropout, PointLinear, PointMLP
 from pctrain.ops import grouped_max, knn
 from pctrain.ops.cloud_pool import max_and_mean
 
@@ -52,20 +53,52 @@ class Backbone(nn.Module):
         return torch.cat(outputs, 2)
 
 
-class DGCNN(nn.Module):
-    """The backbone, a layer of 1,024 with its maximum and mean over points, and a head. (B, N, channels) -> logits."""
+class Embedder(nn.Module):
+    """The backbone, and a layer of 1,024 whose maximum and mean over the points are the cloud's embedding."""
 
-    def __init__(self, num_classes: int, channels: int = 3, neighbors: int = 20) -> None:
+    def __init__(self, channels: int, neighbors: int) -> None:
         super().__init__()
         self.backbone = Backbone(channels, neighbors)
         self.linear, self.norm = nn.Linear(self.backbone.out_channels, 1024, bias=False), nn.BatchNorm1d(1024)
+
+    def embed(self, cloud: Tensor) -> Tensor:
+        return self.pool(self.backbone(cloud))
+
+    def pool(self, features: Tensor) -> Tensor:
+        return max_and_mean(self.linear(features), self.norm, SLOPE)
+
+
+class DGCNN(Embedder):
+    """The classifier. (B, N, channels) -> logits."""
+
+    def __init__(self, num_classes: int, channels: int = 3, neighbors: int = 20) -> None:
+        super().__init__(channels, neighbors)
         self.head = nn.Sequential(_dense(2048, 512), _dense(512, 256), nn.Linear(256, num_classes))
 
     def forward(self, cloud: Tensor) -> Tensor:
         return self.head(self.embed(cloud))
 
-    def embed(self, cloud: Tensor) -> Tensor:
-        return max_and_mean(self.linear(self.backbone(cloud)), self.norm, SLOPE)
+
+class DGCNNSegmenter(Embedder):
+    """Joins the embedding to each point's features. (B, N, channels) and (B, categories) -> (B, N, num_classes)."""
+
+    def __init__(self, num_classes: int, channels: int = 3, categories: int = 0, neighbors: int = 20) -> None:
+        super().__init__(channels, neighbors)
+        self.to_points = Broadcast(2048 + categories, self.backbone.out_channels, 256)
+        self.labeler = nn.Sequential(
+            PointMLP([256], SLOPE),
+            PointDropout(0.5),
+            PointLinear(256, 256, bias=False),
+            PointMLP([256], SLOPE),
+            PointDropout(0.5),
+            PointLinear(256, 128, bias=False),
+            PointMLP([128], SLOPE),
+            PointLinear(128, num_classes),
+        )
+
+    def forward(self, cloud: Tensor, categories: Tensor) -> Tensor:
+        features = self.backbone(cloud)
+        return self.labeler(self.to_points(torch.cat([self.pool(features), categories], 1), features))
 
 
 def _dense(channels: int, width: int) -> nn.Sequential:

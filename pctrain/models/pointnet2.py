@@ -5,7 +5,17 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from pctrain.models.layers import Ball, SetAbstraction, farthest_centers, head
+from pctrain.models.layers import (
+    Ball,
+    Broadcast,
+    PointDropout,
+    PointLinear,
+    PointMLP,
+    Propagation,
+    SetAbstraction,
+    farthest_centers,
+    head,
+)
 from pctrain.models.pooled_mlp import PooledMLP
 
 SINGLE_SCALE = [Ball(0.2, 32, (64, 64, 128))], [Ball(0.4, 64, (128, 128, 256))]
@@ -13,26 +23,66 @@ MULTI_SCALE = (
     [Ball(0.1, 16, (32, 32, 64)), Ball(0.2, 32, (64, 64, 128)), Ball(0.4, 128, (64, 96, 128))],
     [Ball(0.2, 32, (64, 64, 128)), Ball(0.4, 64, (128, 128, 256)), Ball(0.8, 128, (128, 128, 256))],
 )
+MULTI_SCALE_FOR_PARTS = (
+    [Ball(0.1, 32, (32, 32, 64)), Ball(0.2, 64, (64, 64, 128)), Ball(0.4, 128, (64, 96, 128))],
+    [Ball(0.4, 64, (128, 128, 256)), Ball(0.8, 128, (128, 196, 256))],
+)
 
 
-class PointNet2(nn.Module):
-    """Balls around 512 centers, then around 128, then the whole cloud. (B, N, channels) -> logits."""
+class Backbone(nn.Module):
+    """Balls around 512 centers, then around 128, then the whole cloud."""
 
-    def __init__(self, num_classes: int, channels: int = 3, levels: Sequence[list[Ball]] = SINGLE_SCALE) -> None:
+    def __init__(self, channels: int, levels: Sequence[list[Ball]]) -> None:
         super().__init__()
         self.fine = SetAbstraction(channels, *levels[0])
         self.coarse = SetAbstraction(self.fine.out_channels, *levels[1])
         self.whole = PooledMLP(self.coarse.out_channels, (256, 512, 1024))
+
+    def levels(self, cloud: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the fine and the coarse centers, with their coordinates first, and the (B, 1024) embedding."""
+        centers = farthest_centers(cloud, 512)
+        fine = self.fine(cloud, centers)
+        coarse = self.coarse(fine, centers[:, :128])
+        return fine, coarse, self.whole(coarse)
+
+    def embed(self, cloud: Tensor) -> Tensor:
+        return self.levels(cloud)[2]
+
+
+class PointNet2(Backbone):
+    """The classifier. (B, N, channels) -> logits."""
+
+    def __init__(self, num_classes: int, channels: int = 3, levels: Sequence[list[Ball]] = SINGLE_SCALE) -> None:
+        super().__init__(channels, levels)
         self.head = head(1024, num_classes)
 
     def forward(self, cloud: Tensor) -> Tensor:
         return self.head(self.embed(cloud))
 
-    def embed(self, cloud: Tensor) -> Tensor:
-        centers = farthest_centers(cloud, 512)
-        cloud = self.fine(cloud, centers)
-        cloud = self.coarse(cloud, centers[:, :128])
-        return self.whole(cloud)
+
+class PointNet2Segmenter(Backbone):
+    """Carries the embedding back through the levels. (B, N, channels) and (B, categories) -> (B, N, num_classes)."""
+
+    def __init__(
+        self,
+        num_classes: int,
+        channels: int = 3,
+        categories: int = 0,
+        levels: Sequence[list[Ball]] = SINGLE_SCALE,
+        point_layers: int = 4,
+    ) -> None:
+        """`point_layers` counts the layers of 128 on the input points: the last propagation's, and the head's."""
+        super().__init__(channels, levels)
+        self.to_coarse, self.coarse_mlp = Broadcast(1024, self.coarse.out_channels - 3, 256), PointMLP((256, 256))
+        self.to_fine, self.fine_mlp = Propagation(256, self.fine.out_channels - 3, 256), PointMLP((256, 128))
+        self.to_points, self.point_mlp = Propagation(128, channels, 128, categories), PointMLP([128] * point_layers)
+        self.labeler = nn.Sequential(PointDropout(0.5), PointLinear(128, num_classes))
+
+    def forward(self, cloud: Tensor, categories: Tensor) -> Tensor:
+        fine, coarse, embedding = self.levels(cloud)
+        features = self.coarse_mlp(self.to_coarse(embedding, coarse[..., 3:]))
+        features = self.fine_mlp(self.to_fine(features, coarse[..., :3], fine[..., 3:], fine[..., :3]))
+        return self.labeler(self.point_mlp(self.to_points(features, fine[..., :3], cloud, cloud[..., :3], categories)))
 
 
 class PointNet2MRG(nn.Module):

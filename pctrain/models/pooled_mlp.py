@@ -26,6 +26,10 @@ class PooledMLP(nn.Module):
         self.linears = nn.ModuleList(nn.Linear(*pair, bias=False) for pair in pairwise([channels, *widths]))
         self.norms = nn.ModuleList(nn.BatchNorm1d(width) for width in widths)
 
+    @property
+    def weights(self) -> list[Tensor]:
+        return [cast(Tensor, layer.weight) for layer in self.linears]
+
     def forward(self, inputs: Tensor, centres: Tensor | None = None, neighbours: Tensor | None = None) -> Tensor:
         """Pool the ball around each center or, with no centers, the whole cloud.
 
@@ -37,9 +41,9 @@ class PooledMLP(nn.Module):
         Returns:
             (B, S, widths[-1]), or (B, widths[-1]) for whole clouds.
         """
-        first, *later = (cast(Tensor, layer.weight) for layer in self.linears)
+        first, *later = self.weights
         if centres is None:
-            return grouped_max(*_whole_cloud_terms(inputs, first), later, list(self.norms))[:, 0]
+            return grouped_max(*whole_cloud_terms(inputs, first), later, list(self.norms))[:, 0]
         if neighbours is None or centres.shape != (*neighbours.shape[:2], 3) or centres.shape[0] != inputs.shape[0]:
             raise InputError("centers must be (B, S, 3), and come with neighbors of (B, S, K)")
         return grouped_max(*_ball_terms(inputs, centres, first), neighbours, later, list(self.norms))
@@ -54,7 +58,7 @@ def _ball_terms(inputs: Tensor, centers: Tensor, weight: Tensor) -> tuple[Tensor
         return linear(inputs, weight), linear(centers - origin, weight[:, :3])
 
 
-def _whole_cloud_terms(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def whole_cloud_terms(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The first layer's terms and the neighbors, for one group of all points whose center is the origin."""
     clouds, points, _ = inputs.shape
     with torch.autocast(inputs.device.type, enabled=False):

@@ -16,11 +16,16 @@ type Norm = Any  # A BatchNorm1d, whose annotations allow for missing statistics
 def batch_affine(norm: Norm, moments: Tensor, count: int, offset: Tensor) -> Tensor:
     """The affine map for `count` rows with these moments. The running statistics take them in, `offset` higher."""
     mean, variance = mean_and_variance(moments[:, : norm.num_features], count)
+    track(norm, mean.detach() + offset[: norm.num_features], variance.detach(), count)
+    return affine_for(norm, mean, variance)
+
+
+def track(norm: Norm, mean: Tensor, variance: Tensor, count: int) -> None:
+    """Update the running statistics by those of a batch of `count` rows."""
     norm.num_batches_tracked.add_(1)
     momentum = 1 / norm.num_batches_tracked if norm.momentum is None else norm.momentum
-    norm.running_mean.lerp_(mean.detach() + offset[: norm.num_features], momentum)
-    norm.running_var.lerp_(variance.detach() * (count / (count - 1)), momentum)
-    return affine_for(norm, mean, variance)
+    norm.running_mean.lerp_(mean, momentum)
+    norm.running_var.lerp_(variance * (count / (count - 1)), momentum)
 
 
 def running_affine(norm: Norm) -> Tensor:

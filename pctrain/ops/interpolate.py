@@ -6,13 +6,11 @@ sum, but its backward pass sorts, which is slow on a CPU and has made the host w
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from pcprep import InputError
-from pcprep.simd import kernel
 from pctrain.ops.library import implements, operator
 from pctrain.ops.neighbors import knn
 
@@ -42,10 +40,11 @@ def interpolate(features: Tensor, points: Tensor, queries: Tensor, k: int = 3) -
         return interpolate(features[None], points[None], queries[None], k)[0]
     batch, size, width = features.shape
     points, queries = points.detach(), queries.detach()
-    neighbors = knn(points, queries, min(k, size))  # (B, S, k)
+    neighbors = knn(points, queries, torch.sym_min(k, size))  # (B, S, k)
     rows = neighbors + size * torch.arange(batch, device=points.device)[:, None, None]  # Into all B * N points.
     weights = _inverse_square_weights(points.flatten(0, 1), queries.flatten(0, 1), rows.flatten(0, 1))
-    mixed = weighted_sum(features.flatten(0, 1), rows.flatten(0, 1), weights.to(features.dtype))
+    weights = weights.to(torch.promote_types(features.dtype, torch.float32))
+    mixed = weighted_sum(features.flatten(0, 1), rows.flatten(0, 1), weights)
     return mixed.view(batch, queries.shape[1], width)
 
 
@@ -78,7 +77,10 @@ def _inverse_square_weights(points: Tensor, queries: Tensor, rows: Tensor) -> Te
 
 @operator("(Tensor values, Tensor rows, Tensor weights) -> Tensor")
 def weighted_sum(values: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-    """(N, C), (S, k) and (S, k) -> (S, C): `sum(weights[s, j] * values[rows[s, j]] for j in range(k))`."""
+    """(N, C), (S, k) and (S, k) -> (S, C): `sum(weights[s, j] * values[rows[s, j]] for j in range(k))`.
+
+    The sum is made in the dtype of `weights`, float32 or wider, and returned in that of `values`.
+    """
     return values.new_empty((rows.shape[0], values.shape[1]))
 
 
@@ -88,36 +90,18 @@ def weighted_scatter(values: Tensor, rows: Tensor, weights: Tensor, size: int) -
     return values.new_empty((size, values.shape[1]))
 
 
-@implements(weighted_sum)
-def _weighted_sum(values: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+def plain_weighted_sum(values: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     if values.shape[1] == 0:  # Which `embedding_bag` refuses.
         return values.new_empty((len(rows), 0))
-    return functional.embedding_bag(rows, values.detach().contiguous(), mode="sum", per_sample_weights=weights)
+    terms = values.detach().to(weights.dtype).contiguous()
+    return functional.embedding_bag(rows, terms, mode="sum", per_sample_weights=weights).to(values.dtype)
 
 
-@implements(weighted_scatter)
-def _weighted_scatter(values: Tensor, rows: Tensor, weights: Tensor, size: int) -> Tensor:
-    sums = values.new_zeros((size, values.shape[1]), dtype=torch.promote_types(values.dtype, torch.float32))
-    for some_rows, some_weights in zip(rows.T, weights.T.to(sums.dtype), strict=True):
+def plain_weighted_scatter(values: Tensor, rows: Tensor, weights: Tensor, size: int) -> Tensor:
+    sums = weights.new_zeros((size, values.shape[1]))
+    for some_rows, some_weights in zip(rows.T, weights.T, strict=True):
         sums.index_add_(0, some_rows, values * some_weights[:, None])
     return sums.to(values.dtype)
-
-
-@implements(weighted_scatter, "cpu")
-def _weighted_scatter_on_cpu(values: Tensor, rows: Tensor, weights: Tensor, size: int) -> Tensor:
-    sums = values.new_zeros((size, values.shape[1]), dtype=torch.promote_types(values.dtype, torch.float32))
-    terms, factors = (tensor.detach().to(sums.dtype).contiguous().numpy() for tensor in (values, weights))
-    _scatter(terms, rows.contiguous().numpy(), factors, sums.numpy())
-    return sums.to(values.dtype)
-
-
-@kernel
-def _scatter(values: np.ndarray, rows: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
-    for query in range(len(rows)):
-        for slot in range(rows.shape[1]):
-            source, target, weight = values[query], sums[rows[query, slot]], weights[query, slot]
-            for channel in range(len(target)):
-                target[channel] += weight * source[channel]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -133,5 +117,7 @@ def _scatter_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]
     return weighted_sum(grad, *ctx.saved_tensors), None, None, None
 
 
+implements(weighted_sum)(plain_weighted_sum)
+implements(weighted_scatter)(plain_weighted_scatter)
 torch.library.register_autograd(weighted_sum, _sum_backward, setup_context=_save)
 torch.library.register_autograd(weighted_scatter, _scatter_backward, setup_context=_save)

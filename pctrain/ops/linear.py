@@ -10,12 +10,12 @@ from torch.nn import functional
 _MIN_IMAGES = 16  # On one thread, torch keeps a convolution of fewer images away from oneDNN.
 
 
-def linear(inputs: Tensor, weight: Tensor) -> Tensor:
-    """(B, N, channels) and (width, channels) -> (B, N, width), `inputs @ weight.T`."""
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """(B, N, channels) and (width, channels) -> (B, N, width), `inputs @ weight.T + bias`."""
     if not inputs.is_cpu:
-        return inputs @ weight.T
+        return functional.linear(inputs, weight, bias)
     image = inputs.contiguous().unsqueeze(2).permute(0, 3, 1, 2)  # (B, channels, N, 1), channels last
-    return functional.conv2d(image, weight[:, :, None, None]).permute(0, 2, 3, 1).flatten(1, 2)
+    return functional.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).flatten(1, 2)
 
 
 def matmul(rows: Tensor, matrix: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch import nn
 
 from pctrain import build_model
 from pctrain.models.dgcnn import EdgeConv
-from pctrain.models.layers import Ball, SetAbstraction, farthest_centers
+from pctrain.models.layers import Ball, PointDropout, PointMLP, Propagation, SetAbstraction, farthest_centers
 from pctrain.ops import knn
 from pctrain.ops.cloud_pool import max_and_mean
 
@@ -37,6 +37,17 @@ class OneEdgeLayer(nn.Module):
 
     def forward(self, clouds):
         return max_and_mean(self.layer(clouds, knn(clouds, clouds, 5)), self.norm, 0.2)
+
+
+class OnePropagation(nn.Module):
+    """Has every operator of a decoder, but for dropout."""
+
+    def __init__(self):
+        super().__init__()
+        self.propagation, self.mlp = Propagation(3, 3, 32, shared=3), PointMLP((32, 32))
+
+    def forward(self, clouds):
+        return self.mlp(self.propagation(clouds[:, :9].sin(), clouds[:, :9], clouds, clouds, clouds.mean(1)))
 
 
 @pytest.fixture(autouse=True)
@@ -78,6 +89,25 @@ def test_a_model_compiles_to_one_graph(name):
         torch.testing.assert_close(torch.compile(model, fullgraph=True, backend="aot_eager")(inputs), model(inputs))
 
 
+@pytest.mark.parametrize("name", ["pointnet", "pointnet2", "dgcnn"])
+def test_a_segmenter_is_exported_and_compiles_to_one_graph(name):
+    settings = {"input_transform": False} if name == "pointnet" else {}
+    model = build_model(name, 5, task="segment", categories=4, **settings).eval()
+    example, inputs = ((batch(name, size), torch.eye(size, 4)) for size in (2, 3))
+    with torch.no_grad():
+        program = torch.export.export(model, example, dynamic_shapes=[{0: torch.export.Dim("batch", min=1)}] * 2)
+        for traced in program.module(), torch.compile(model, fullgraph=True, backend="eager"):
+            torch.testing.assert_close(traced(*inputs), model(*inputs))
+
+
+def test_compiled_dropout_has_a_new_mask_at_each_step():
+    compiled = torch.compile(PointDropout(), fullgraph=True, backend="aot_eager")
+    rows = torch.ones(2, 9, 32, requires_grad=True)
+    first, second = compiled(rows), compiled(rows)
+    assert not torch.equal(first, second)
+    assert torch.equal(torch.autograd.grad(first.sum(), rows)[0], first)
+
+
 @pytest.mark.parametrize("exported_with_gradients", [False, True])
 def test_an_exported_program_has_the_eager_gradients(exported_with_gradients):
     model, clouds = OneLevel().eval(), torch.rand(3, 40, 3)
@@ -92,7 +122,13 @@ def test_an_exported_program_has_the_eager_gradients(exported_with_gradients):
 
 @pytest.mark.parametrize(
     ("small_model", "training", "bfloat16"),
-    [(OneLevel, True, False), (OneLevel, True, True), (OneLevel, False, False), (OneEdgeLayer, True, False)],
+    [
+        (OneLevel, True, False),
+        (OneLevel, True, True),
+        (OneLevel, False, False),
+        (OneEdgeLayer, True, False),
+        (OnePropagation, True, True),
+    ],
 )
 def test_compiled_steps_give_the_eager_gradients_and_statistics(small_model, training, bfloat16):
     model = small_model().train(training)
