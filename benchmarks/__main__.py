@@ -10,6 +10,7 @@ from pctrain.cli import shorten_openmp_spin
 
 ON_THE_CPU = {
     "prepare": "Preparing",
+    "parts": "Preparing ShapeNetPart",
     "awkward": "Awkward datasets",
     "scale": "Scale",
     "upkeep": "Other commands, and indexing",
@@ -36,7 +37,8 @@ TITLES = ON_THE_CPU | {"minutes": "Minutes on ModelNet40", "strays": "Stray poin
 def main(data: Path, names: tuple[str, ...], rows_only: bool) -> None:
     """Print one Markdown table, with the parts in NAMES: by default all but minutes, strays and cuda.
 
-    DATA holds the unpacked folders ModelNet10/ and modelnet40_normal_resampled/. Keep the machine quiet meanwhile.
+    DATA holds the unpacked folders ModelNet10/ and modelnet40_normal_resampled/, and perhaps shapenetpart/. Keep
+    the machine quiet meanwhile.
     """
     if not (data / "ModelNet10").is_dir():
         raise click.UsageError(f"{data} has no folder ModelNet10")

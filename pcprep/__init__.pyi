@@ -7,6 +7,7 @@ from .dataset import import_dataset as import_dataset
 from .dataset import open_dataset as open_dataset
 from .dataset import run as run
 from .dataset import show as show
+from .dataset import show_labels as show_labels
 from .engine.choose import open_output as open_output
 from .engine.choose import open_version as open_version
 from .engine.freshness import require_fresh as require_fresh

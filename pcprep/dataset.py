@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -175,7 +175,7 @@ class Dataset:
     def show(self, id: str, color_by: str | None = None, **voxels: Any) -> Picture:
         """Draw a shape beside its FPS sample and its voxels. `grid`, `mode` and `voxel_size` add uncached ones.
 
-        `color_by` names an attribute, or is "none". By default a shape has its own colours, if any.
+        `color_by` names an attribute, or is "none". By default a shape has its own colours, or else its labels'.
         """
         from pcprep.report.panels import figure_of_id
         from pcprep.report.picture import Picture
@@ -346,6 +346,23 @@ def show(
     return Picture(
         figure_of_file(file, Reading(up=up, columns=columns), Path(dataset) if dataset else None, extra), color_by
     )
+
+
+def show_labels(clouds: Mapping[str, tuple[Any, Mapping[str, Any]]], names: Sequence[str] = ()) -> Picture:
+    """Draw each cloud with its labellings side by side, as a prediction beside the truth, above a legend.
+
+    Args:
+        clouds: By title: (N, 3) points or a `Shape`, with Z up, and (N,) whole numbers by caption. For example,
+            `{"chair_1": (points, {"truth": truth, "predicted": predicted})}`.
+        names: The name of each number, such as `output.schema["segment"].classes`.
+    """
+    from pcprep.report.panels import figure_of_labels
+    from pcprep.report.picture import Picture
+
+    if not (clouds and all(labels for _, labels in clouds.values())):
+        raise InputError("give at least one cloud, and at least one labelling for each")
+    first, *others = (figure_of_labels(title, points, labels, names) for title, (points, labels) in clouds.items())
+    return Picture(first, "segment", others)
 
 
 def _made_from(points: int | None, outputs: list[Output]) -> list[Output]:

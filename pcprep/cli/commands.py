@@ -165,7 +165,9 @@ def clean(outputs: tuple[str, ...], stale: bool, everything: bool, dataset: str 
 @click.argument("shape", metavar="ID|FILE")
 @click.option("--out", type=_file, help="The picture.  [default: <ID>.png]")
 @click.option(
-    "--color-by", metavar="NAME", help="An attribute, such as intensity or segment, or none.  [default: colors]"
+    "--color-by",
+    metavar="NAME",
+    help="An attribute, such as intensity or segment, or none.  [default: colors, or else segment]",
 )
 @options_from(Reading, "reading", only=("up", "columns"))
 @options_from(Voxelize, "voxels", only=("grid", "mode", "voxel_size"), repeat=("grid",))

@@ -1,7 +1,7 @@
 """How an output was made, from which one more file or array can be prepared in the same way, with no cache."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -66,13 +66,10 @@ class Lineage:
         return self.recipe["source"].get("parts", {})
 
     def naming_parts(self, schema: Schema) -> Schema:
-        """Return a schema in which the published parts are the classes of `segment`, as in `Chair leg`."""
-        parts = self.published_parts.items()
-        names = {number: f"{category} {part}" for category, numbers in parts for part, number in numbers.items()}
-        if not names or SEGMENT.name not in schema or ATTRIBUTES[SEGMENT.name].classes:
+        """Return a schema in which the published parts are the classes of `segment`."""
+        if not self.published_parts or SEGMENT.name not in schema or ATTRIBUTES[SEGMENT.name].classes:
             return schema
-        classes = tuple(names.get(number, str(number)) for number in range(max(names) + 1))
-        return schema.adding(replace(schema[SEGMENT.name], classes=classes))
+        return schema.adding(replace(schema[SEGMENT.name], classes=part_names(self.published_parts)))
 
     def declaring(self, stored: Iterable[Field]) -> "Lineage":
         """Return it with a record of the registered fields that have the name of one of `stored`."""
@@ -175,6 +172,12 @@ class Lineage:
     def _suffix_in_source(self, given: Any) -> str | None:
         suffixes = [formats.suffix_of(os.fspath(given))] if isinstance(given, str | os.PathLike) else _ARRAY_SUFFIXES
         return next((suffix for suffix in suffixes if suffix in self.recipe["source"].get("formats", {})), None)
+
+
+def part_names(published: Mapping[str, Mapping[str, int]]) -> tuple[str, ...]:
+    """Return a name such as `Chair leg` for each number up to the last of a table of parts."""
+    names = {number: f"{category} {part}" for category, parts in published.items() for part, number in parts.items()}
+    return tuple(names.get(number, str(number)) for number in range(max(names, default=-1) + 1))
 
 
 def redeclared_field(manifest: Manifest) -> str | None:

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from pcprep.errors import InputError
-from pcprep.fields import field_of, stored_name
+from pcprep.fields import SEGMENT, field_of, stored_name
 from pcprep.progress import printable
 
 
@@ -31,11 +31,13 @@ class Coloring:
 
     Attributes:
         marks: For a value, the two ends of the ramp. For a class, the numbers that occur.
+        names: Of a class's numbers, if they have any.
     """
 
     name: str
     kind: Literal["color", "direction", "value", "class"]
     marks: tuple[float, ...] = ()
+    names: Sequence[str] = ()
 
     def colors_of(self, values: np.ndarray) -> np.ndarray:
         """Return (N, 3) colours from 0 to 1 for (N,) values or classes, or for (N, 3) colours or directions."""
@@ -52,11 +54,14 @@ class Coloring:
         if not self.marks:
             return []
         if self.kind == "class":
-            values, labels = np.array(self.marks), ["none" if mark < 0 else str(mark) for mark in self.marks]
+            values, labels = np.array(self.marks), [self._label(int(mark)) for mark in self.marks]
         else:
             values = np.unique(np.linspace(self.marks[0], self.marks[1], len(_RAMP)))
             labels = _distinct_labels(values)
         return list(zip(labels, self.colors_of(values), strict=True))
+
+    def _label(self, number: int) -> str:
+        return "none" if number < 0 else self.names[number] if number < len(self.names) else str(number)
 
 
 OWN_COLORS = Coloring("colors", "color")
@@ -71,12 +76,22 @@ def _distinct_labels(values: np.ndarray) -> list[str]:
     return [f"{value:,}".removesuffix(".0") for value in rounded]
 
 
-def choose_coloring(panels: Sequence[Mapping[str, np.ndarray]], color_by: str | None, title: str) -> Coloring | None:
-    """Return the coloring by an attribute of some panels: by default their `colors`, if any. None for "none".
+def _default_attribute(panels: Sequence[Mapping[str, np.ndarray]], parts: Sequence[str]) -> str:
+    """One unnamed label for every point, as in a scan that nobody has classified, tells nothing."""
+    labels = [arrays[SEGMENT.name] for arrays in panels if SEGMENT.name in arrays]
+    is_labelled = any(parts or array.min() < array.max() for array in labels)
+    return SEGMENT.name if is_labelled and not any(OWN_COLORS.name in one for one in panels) else OWN_COLORS.name
 
-    The first panel that has the attribute sets the ends of a ramp.
+
+def choose_coloring(
+    panels: Sequence[Mapping[str, np.ndarray]], color_by: str | None, title: str, parts: Sequence[str] = ()
+) -> Coloring | None:
+    """Return the coloring by an attribute of some panels: by default their `colors`, or else their labels.
+
+    It is None for "none". The first panel that has the attribute sets the ends of a ramp. `parts` are the names of
+    `segment`'s numbers.
     """
-    name = OWN_COLORS.name if color_by is None else color_by.lower()
+    name = _default_attribute(panels, parts) if color_by is None else color_by.lower()
     name = name if any(name in arrays for arrays in panels) else stored_name(name)
     array = next((arrays[name] for arrays in panels if name in arrays), None)
     if name == "none" or (array is None and color_by is None):
@@ -93,7 +108,8 @@ def choose_coloring(panels: Sequence[Mapping[str, np.ndarray]], color_by: str | 
     if array.ndim > 1:
         raise InputError(f"{name} has {array.shape[1]} numbers for each point, and --color-by needs one")
     if kind == "class":
-        return Coloring(name, kind, tuple(sorted({max(int(number), -1) for number in np.unique(array)})))
+        numbers = {max(int(number), -1) for arrays in panels if name in arrays for number in np.unique(arrays[name])}
+        return Coloring(name, kind, tuple(sorted(numbers)), parts if name == SEGMENT.name else ())
     finite = array[np.isfinite(array)].astype(np.float64) if np.isfinite(array).any() else np.zeros(1)
     low, high = np.percentile(finite, [_OUTLIERS, 100 - _OUTLIERS])
     return Coloring(name, "value", (low, high) if low < high else (finite.min(), finite.max()))

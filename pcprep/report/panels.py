@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,11 +11,12 @@ import numpy as np
 
 from pcprep import formats
 from pcprep.engine.freshness import Freshness
-from pcprep.engine.lineage import replay
+from pcprep.engine.lineage import part_names, replay
 from pcprep.errors import InputError, ShapeError
 from pcprep.export.classes import as_in_source
-from pcprep.fields import CENTER, SCALE
+from pcprep.fields import CENTER, SCALE, SEGMENT
 from pcprep.formats.memory import as_shape
+from pcprep.formats.seg import parse_labels, with_labels
 from pcprep.items import Arrays, Items
 from pcprep.kernels.frame import z_up
 from pcprep.output import Output, unknown_id
@@ -24,6 +25,7 @@ from pcprep.progress import counted, file_stem
 from pcprep.report.render import BLUE, GREY, HUES, ORANGE
 from pcprep.report.scene import Cubes, Subject
 from pcprep.shape import Shape
+from pcprep.sources.files import SEG
 from pcprep.sources.layouts import Entry
 from pcprep.sources.record import Source
 from pcprep.stage import Chain, Stage
@@ -58,6 +60,7 @@ class Figure:
     panels: list[Panel]
     frame: Frame
     stem: str  # Of its file's default name.
+    parts: Sequence[str] = ()  # The names of `segment`'s numbers.
 
 
 def figure_of_file(given: Any, reading: Reading, dataset: Path | None, extra: Sequence[Stage] = ()) -> Figure:
@@ -67,14 +70,47 @@ def figure_of_file(given: Any, reading: Reading, dataset: Path | None, extra: Se
     up = reading.up or formats.up_of(path.name)
     note = f"{up.upper()} is {'up' if reading.up else 'taken to be up'}"
     log.info("%s: %s", path, note)
-    shape = z_up(formats.read(path, reading.columns) if is_file else as_shape(given, reading.columns), up)
-    chains = [output.lineage.chain for output in Freshness(dataset).fresh_outputs()] if dataset else []
+    shape = z_up(_read_with_seg(path, reading.columns) if is_file else as_shape(given, reading.columns), up)
+    outputs = Freshness(dataset).fresh_outputs() if dataset else []
+    chains = [output.lineage.chain for output in outputs]
     first, derived = chains[0][0] if chains else Resample(), [chain for chain in chains if len(chain) > 1]
     try:
         frame, panels = _preview(shape, first, [*derived, *_added(first, derived, extra)])
     except ShapeError as error:
         raise ShapeError(f"{path}: {error}") from None
-    return Figure(path.name, note, _in_order([_source_panel(shape), *panels]), frame, path.stem)
+    parts = _names_for(shape, outputs[0].lineage.published_parts if outputs else {})
+    return Figure(path.name, note, _in_order([_source_panel(shape), *panels]), frame, path.stem, parts)
+
+
+def _read_with_seg(path: Path, columns: str | None) -> Shape:
+    shape = formats.read(path, columns)
+    for seg in filter(Path.is_file, (path.with_name(stem + SEG) for stem in (path.name, formats.stem_of(path.name)))):
+        try:
+            formats.require_within_limit(seg.stat().st_size)
+            return with_labels(shape, parse_labels(seg.read_bytes()))
+        except ShapeError as error:
+            raise ShapeError(f"{path}: its labels are in {seg}: {error}") from None
+    return shape
+
+
+def _names_for(shape: Shape, published: Mapping[str, Mapping[str, int]]) -> Sequence[str]:
+    """Return a dataset's names for a file's labels, if those are the parts of one of its categories."""
+    labels = set(np.unique(shape.attributes.get(SEGMENT.name, ())).tolist()) - {-1} if published else set()
+    return part_names(published) if any(labels <= set(parts.values()) for parts in published.values()) else ()
+
+
+def figure_of_labels(title: str, points: Any, labels: Mapping[str, Any], parts: Sequence[str]) -> Figure:
+    """One upright cloud, with a panel for each of its labellings."""
+    shape, panels = points if isinstance(points, Shape) else Shape(points), []
+    for caption, array in labels.items():
+        try:
+            cloud = as_shape(Shape(shape.points, shape.faces, attributes={SEGMENT.name: array}))
+        except ShapeError as error:
+            raise ShapeError(f"{title}, {caption}: {error}") from None
+        panels.append(Panel(caption, "", cloud, GREY))
+    center = cloud.points.mean(axis=0)
+    frame = Frame(center, float(np.linalg.norm(cloud.points - center, axis=1).max()) or 1.0)
+    return Figure(title, "", panels, frame, "labels", parts)
 
 
 def figure_of_id(name: str, dataset: Path, extra: Sequence[Stage] = ()) -> Figure:
@@ -91,13 +127,14 @@ def figure_of_id(name: str, dataset: Path, extra: Sequence[Stage] = ()) -> Figur
         frame, panels = _stored(name, holders, with_points=True)
         split, shard, row = holders[0].places[name]
         note = f"{holders[0].classes[shard.labels[row]]}, {split}; no source"
-        return Figure(name, note, panels, frame, file_stem(name))
+        return Figure(name, note, panels, frame, file_stem(name), part_names(holders[0].lineage.published_parts))
     entry = entries[name]
     try:
         frame, panels = _with_source(source, entry, holders, extra)
     except ShapeError as error:
         raise ShapeError(f"{source.container}/{entry.file}: {error}") from None
-    return Figure(name, f"{source.classes[entry.label]}, {entry.split}", _in_order(panels), frame, file_stem(name))
+    note = f"{source.classes[entry.label]}, {entry.split}"
+    return Figure(name, note, _in_order(panels), frame, file_stem(name), part_names(source.parts))
 
 
 def _with_source(

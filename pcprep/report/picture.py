@@ -3,6 +3,7 @@
 import io
 import math
 import os
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from pcprep.report.signature import SIGNATURE, saving_to
 PANEL_PIXELS = 420
 MAX_COLUMNS = 5
 _HEADING_PIXELS, _CAPTION_PIXELS, _KEY_PIXELS, _INSET = 68, 64, 36, 20
+_KEY_LINES, _LINE_PIXELS = 3, 24
+_FIGURES_ACROSS = 2
 _TONES = 64  # The palette has this many of each hue in turn, so the page is drawn in greys.
 _INK, _FAINT_INK, _PAPER = 0, 19, _TONES - 1
 
@@ -27,11 +30,10 @@ _font = cache(ImageFont.load_default)
 
 
 class Picture:
-    """A shape beside what the stages make of it, which a notebook displays."""
+    """A figure, such as a shape beside what the stages make of it, and any `others`. A notebook displays it."""
 
-    def __init__(self, figure: Figure, color_by: str | None = None) -> None:
-        coloring = choose_coloring([attributes_of(panel.subject) for panel in figure.panels], color_by, figure.title)
-        self.figure, self.image = figure, _draw(figure, coloring)
+    def __init__(self, figure: Figure, color_by: str | None = None, others: Sequence[Figure] = ()) -> None:
+        self.figure, self.image = figure, _tiled([_draw(one, color_by) for one in (figure, *others)])
 
     def __repr__(self) -> str:
         return f"<Picture of {self.figure.title!r}: {self.summary}>"
@@ -52,8 +54,20 @@ class Picture:
         return path
 
 
-def _draw(figure: Figure, coloring: Coloring | None) -> Image.Image:
+def _tiled(pages: list[Image.Image]) -> Image.Image:
+    if len(pages) == 1:
+        return pages[0]
+    width, height = max(page.width for page in pages), max(page.height for page in pages)
+    sheet = Image.new("RGB", (_FIGURES_ACROSS * width, math.ceil(len(pages) / _FIGURES_ACROSS) * height), "white")
+    for number, page in enumerate(pages):
+        sheet.paste(page, (number % _FIGURES_ACROSS * width, number // _FIGURES_ACROSS * height))
+    return sheet
+
+
+def _draw(figure: Figure, color_by: str | None) -> Image.Image:
     """Return the page: with a palette, which is small and quick to save, or in RGB if an attribute colours it."""
+    attributes = [attributes_of(panel.subject) for panel in figure.panels]
+    coloring = choose_coloring(attributes, color_by, figure.title, figure.parts)
     subjects = [with_only(panel.subject, coloring.name if coloring else None) for panel in figure.panels]
     camera = Camera.around(subjects, *figure.frame, PANEL_PIXELS * OVERSAMPLING)
     rows = math.ceil(len(subjects) / MAX_COLUMNS)
@@ -84,18 +98,22 @@ def _key(coloring: Coloring, width: int) -> Image.Image | None:
     """Return a strip that says what the colours stand for, as far as there is room. None for a shape's own."""
     if not (entries := coloring.key):
         return None
-    strip, font = Image.new("RGB", (width, _KEY_PIXELS), "white"), _font(16)
+    strip, font = Image.new("RGB", (width, _KEY_PIXELS + (_KEY_LINES - 1) * _LINE_PIXELS), "white"), _font(16)
     pen, title = ImageDraw.Draw(strip), _fitted(coloring.name, font, width // 4)
     pen.text((_INSET, 20), title, "black", font, "ls")
-    left = _INSET + font.getlength(title) + 16
-    for number, (label, color) in enumerate(entries):
-        if left + 22 + font.getlength(f"{label} and 000 more") > width - _INSET:
-            pen.text((left, 20), f"and {len(entries) - number:,} more", "black", font, "ls")
+    left = start = _INSET + font.getlength(title) + 16
+    top, last_top = 0, (_KEY_LINES - 1) * _LINE_PIXELS
+    for number, (name, color) in enumerate(entries):
+        label = _fitted(name, font, width // 2)
+        if top < last_top and left + 22 + font.getlength(label) > width - _INSET:
+            left, top = start, top + _LINE_PIXELS
+        if top == last_top and left + 22 + font.getlength(f"{label} and 000 more") > width - _INSET:
+            pen.text((left, top + 20), f"and {len(entries) - number:,} more", "black", font, "ls")
             break
-        pen.rectangle((left, 6, left + 15, 21), tuple(round(255 * channel) for channel in color))
-        pen.text((left + 22, 20), label, "black", font, "ls")
+        pen.rectangle((left, top + 6, left + 15, top + 21), tuple(round(255 * channel) for channel in color))
+        pen.text((left + 22, top + 20), label, "black", font, "ls")
         left += 22 + font.getlength(label) + 16
-    return strip
+    return strip.crop((0, 0, width, top + _KEY_PIXELS))
 
 
 def _caption(picture: Image.Image, place: tuple[int, int], title: str, note: str, anchor: str, room: int) -> None:

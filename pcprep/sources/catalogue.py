@@ -18,8 +18,9 @@ class Mirror(NamedTuple):
 class Distribution:
     summary: str
     terms: str
-    mirrors: tuple[Mirror, ...] = ()  # Empty for the demo set, which is generated.
+    mirrors: tuple[Mirror, ...] = ()  # Empty for the demo sets, which are generated.
     subset: str | None = None
+    layout: str | None = None
 
 
 _MODELNET_TERMS = (
@@ -79,6 +80,11 @@ CATALOGUE = {
     "demo": Distribution(
         "synthetic meshes, generated with no network",
         "The demo set is synthetic, and free to use.",
+    ),
+    "demo-parts": Distribution(
+        "synthetic clouds from the same meshes, with a part for each point",
+        "The demo set is synthetic, and free to use.",
+        layout="demo-parts",
     ),
     "modelnet40": Distribution(
         "9,843 + 2,468 meshes in 40 classes; 2.0 GB",

@@ -46,9 +46,9 @@ def fetch(name: str, dataset: Path, options: Fetch) -> Registered:
         elif mirrors:
             location, checksum = _find_download(dataset, checksums) or _download(dataset, mirrors)
         else:
-            location, checksum = _generate(dataset), _GENERATED
+            location, checksum = _generate(dataset, distribution), _GENERATED
         check = ArchiveCheck.of(dataset / location, checksum)
-        reading = Reading(subset=distribution.subset)
+        reading = Reading(subset=distribution.subset, layout=distribution.layout)
         return register(dataset, before, location, reading, refusal=refusal, started=started, archive_check=check)
 
 
@@ -105,9 +105,9 @@ def _download(dataset: Path, mirrors: list[Mirror]) -> tuple[str, str]:
     return archive.name, checksum
 
 
-def _generate(dataset: Path) -> str:
-    from pcprep.sources.demo import write_demo
+def _generate(dataset: Path, distribution: Distribution) -> str:
+    from pcprep.sources.demo import write_demo, write_demo_parts
 
     with replacing(dataset / DOWNLOADS[0]) as private:
-        write_demo(private)
+        (write_demo_parts if distribution.layout else write_demo)(private)
     return DOWNLOADS[0]

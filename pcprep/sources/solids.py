@@ -11,11 +11,18 @@ _BOX_SIDES = ((0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 
 
 
 class Solids:
-    """Vertices and triangles, wound outward. A part is placed by the middle of its base."""
+    """Vertices and triangles, wound outward. A solid is placed by the middle of its base.
+
+    Attributes:
+        part: The name of the part that new solids belong to.
+        parts: That of each vertex.
+    """
 
     def __init__(self) -> None:
         self.vertices: list[Point] = []
         self.faces: list[tuple[int, int, int]] = []
+        self.part = ""
+        self.parts: list[str] = []
 
     def box(self, base: Point, size: Point, lean: float = 0.0) -> None:
         """A box whose top is shifted along y by `lean` times its height."""
@@ -46,3 +53,4 @@ class Solids:
             a, b, c, d = (len(self.vertices) + corner for corner in quad)
             self.faces += [(a, b, c), (a, c, d)]
         self.vertices += vertices
+        self.parts += [self.part] * len(vertices)

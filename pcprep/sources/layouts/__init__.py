@@ -6,6 +6,7 @@ from pcprep.errors import InputError
 from pcprep.parameters import Reading
 from pcprep.sources.layouts.arrays import Arrays
 from pcprep.sources.layouts.base import SPLITS, Contents, Entry, Layout
+from pcprep.sources.layouts.demo_parts import DemoParts
 from pcprep.sources.layouts.folders import PATTERNS, Folders
 from pcprep.sources.layouts.labels import Labels
 from pcprep.sources.layouts.modelnet_hdf5 import ModelNetHdf5
@@ -29,6 +30,7 @@ LAYOUTS: dict[str, Layout] = {
         Folders(),
         *map(Folders, PATTERNS),
         Labels(),
+        DemoParts(),
     )
 }
 """By name, in the order in which they are tried. `folders` takes any tree, so those after it must be asked for."""

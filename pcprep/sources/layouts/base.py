@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
 from pcprep.errors import InputError
@@ -76,6 +77,12 @@ class Layout(ABC):
     def stem_of(self, entry: Entry) -> str:
         """Return the name from which a shape's split is drawn."""
         return stem_of(entry.file)
+
+
+def numbered_parts(table: dict[str, str]) -> dict[str, dict[str, int]]:
+    """Return each category's parts, which `table` has as words, with numbers that run on from one to the next."""
+    numbers = count()
+    return {category: {part: next(numbers) for part in parts.split()} for category, parts in table.items()}
 
 
 def choose_subset(subset: str | None, choices: Collection[str], default: str) -> str:

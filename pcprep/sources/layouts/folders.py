@@ -149,8 +149,8 @@ class ClassFolders:
             return f"no shapes were found in class folders, only such as {next(iter(self.names.values()))[0]}. {advice}"
         return (
             f"no shapes were found. Expected {', '.join(PATTERNS)} "
-            f"({' '.join(VERSIONS)}), or a copy of modelnet40_normal_resampled, modelnet40_ply_hdf5_2048 "
-            "or ScanObjectNN"
+            f"({' '.join(VERSIONS)}), or a copy of modelnet40_normal_resampled, modelnet40_ply_hdf5_2048, "
+            "ShapeNetPart or ScanObjectNN"
         )
 
 

@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from pcprep.errors import InputError
@@ -24,11 +24,16 @@ if TYPE_CHECKING:
 
 
 def rows_of(
-    tree: Tree, tables: list[tuple[str, str]], class_count: int, unused: Collection[str] | None = None
+    tree: Tree,
+    tables: list[tuple[str, str]],
+    class_count: int,
+    unused: Collection[str] | None = None,
+    renamed: Mapping[str, str] | None = None,
 ) -> Iterator[tuple[Entry, bytes]]:
     """Yield each row of `tables`, which are paths with their splits. The limits hold for all of them together.
 
-    With `unused`, every other array that has a number or a row for each point is an attribute.
+    With `unused`, every other array that has a number or a row for each point is an attribute, under its own
+    name or the one in `renamed`.
     """
     import h5py
 
@@ -46,7 +51,7 @@ def rows_of(
                 rows += max(arrays[0].size, len(arrays[1]))
                 require_modest_tables(table, rows, unpacked, packed)
                 labels, *columns = (array[...] for array in arrays)
-            attributes = {name: columns.pop() for name in reversed(names)}
+            attributes = {(renamed or {}).get(name, name): columns.pop() for name in reversed(names)}
             clouds = np.concatenate(columns, axis=2)
             if attributes and clouds.shape[2] in (3, 6):
                 clouds = _as_records(clouds, dict(sorted(attributes.items())))
