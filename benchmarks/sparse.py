@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -10,7 +11,6 @@ from benchmarks import textbook
 from benchmarks.commands import measure
 from benchmarks.duel import CLASSES, Duel, prepared
 from benchmarks.harness import Row, race
-from benchmarks.peers.spconv_net import SpconvNet, as_spconv, spconv
 from pctrain import ShardLoader, build_model
 from pctrain.hardware import keep_freed_memory
 from pctrain.models.sparse_conv import Sites, SparseConv
@@ -24,8 +24,11 @@ def run(data: Path) -> Iterator[Row]:
     grids = [word for grid in GRIDS for word in ("--grid", str(grid))]
     with prepared(data, ["voxelize", *grids], shapes=BATCH) as dataset:
         yield from Duel("sparsevoxnet", dataset / "voxels-128", 2, rounds=1).training()
-        for grid in GRIDS[:2]:
-            yield from _against_spconv(dataset / f"voxels-{grid}")
+        if find_spec("spconv"):
+            for grid in GRIDS[:2]:
+                yield from _against_spconv(dataset / f"voxels-{grid}")
+        else:
+            print("spconv is not installed (it has no build for Python 3.14): its rows are left out.", file=sys.stderr)
         for grid in GRIDS:
             yield _memory(dataset / f"voxels-{grid}")
 
@@ -35,6 +38,8 @@ def _whole_batch(output: Path) -> dict:
 
 
 def _against_spconv(output: Path) -> Iterator[Row]:
+    from benchmarks.peers.spconv_net import SpconvNet, as_spconv, spconv
+
     keep_freed_memory()
     batch = _whole_batch(output)
     voxels, labels = batch["voxels"], batch["label"]
