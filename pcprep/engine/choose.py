@@ -11,7 +11,7 @@ from pcprep.output import Output
 from pcprep.stage import Chain, Stage
 from pcprep.store.manifest import find_manifest
 from pcprep.store.pins import pinned_manifest
-from pcprep.store.places import MANIFEST, Location, Place, place_of
+from pcprep.store.places import MANIFEST, Location, Place, exists, place_of
 
 if TYPE_CHECKING:
     from pcprep.recipe import Recipe
@@ -115,6 +115,7 @@ def _choose(
 def _why_no_dataset(path: Place, like: Stage | None) -> str:
     if not isinstance(path, Path) and not path.is_dir():
         return f"there is nothing at {path}. Check the bucket and the prefix, and copy a cache there"
-    cause = "holds no dataset of pcprep" if path.is_dir() else "is not a folder, so it holds no dataset of pcprep"
+    is_folder = not isinstance(path, Path) or (exists(path) and path.is_dir())  # Raises where it may not look.
+    cause = "holds no dataset of pcprep" if is_folder else "is not a folder, so it holds no dataset of pcprep"
     then = f", then `pcprep {' '.join([like.name, *option_words(like.options)])}`" if like else ""
     return f"{path} {cause}. Make one with `pcprep fetch NAME` or `pcprep import PATH`{then}"

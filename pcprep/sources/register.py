@@ -17,6 +17,7 @@ from pcprep.sources.repack import tidying_repacks
 from pcprep.sources.scan import is_unchanged, mention_moves, scan
 from pcprep.sources.summary import Registered
 from pcprep.store.manifest import find_manifest
+from pcprep.store.places import exists
 
 
 def import_source(path: Path, cache: Path, name: str | None, reading: Reading, *, remember: bool = False) -> Registered:
@@ -26,7 +27,7 @@ def import_source(path: Path, cache: Path, name: str | None, reading: Reading, *
         remember: Where `reading` leaves out a setting, take that of these files' last import.
     """
     started = time.perf_counter()
-    if not path.exists():
+    if not exists(path):
         if len(path.parts) > 1 and path.parts[0].endswith(":"):  # It is not shown, as it may hold a secret.
             raise InputError("`import` takes a folder or an archive on disk, not an address. Download it first")
         raise InputError(f"{printable(str(path))} does not exist")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pcprep.store.hashing import fingerprint
 from pcprep.store.manifest import Manifest
-from pcprep.store.places import Place
+from pcprep.store.places import Place, exists
 from pcprep.store.records import UNREADABLE, load_record, save_record
 
 _PINS = ".pin-*.json"
@@ -46,8 +46,16 @@ def pinned_manifests(output: Path, *, tidy: bool = False) -> list[Manifest]:
     for path in sorted(output.glob(_PINS)):
         with suppress(OSError, *UNREADABLE):
             record = load_record(path, _Pin)
-            if any((output.resolve() / holder).exists() for holder in record.holders):
+            if any(_may_exist(output.resolve() / holder) for holder in record.holders):
                 manifests.append(record.manifest)
             elif tidy:
                 path.unlink()
     return manifests
+
+
+def _may_exist(holder: Path) -> bool:
+    """Whether a holder is there or cannot be seen, as in the private folder of a colleague who shares the cache."""
+    try:
+        return exists(holder)
+    except OSError:
+        return True

@@ -27,6 +27,15 @@ def place_of(location: Location) -> Place:
     return Address.parse(os.fspath(location)) or Path(location)
 
 
+def exists(path: Path) -> bool:
+    """Return whether a path exists. Where it may not look, this raises `OSError`, and `Path.exists` would say no."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def receipt_path(shard: Path) -> Path:
     return shard.with_suffix(".json")
 

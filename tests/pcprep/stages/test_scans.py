@@ -1,6 +1,8 @@
 """Scans as they come: with stray points, in scan order, on any axis. Stages and single files treat them alike."""
 
+import errno
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +80,34 @@ def test_pinned_shards_outlast_a_rebuild_until_the_pin_lapses(cli, prepared):
     assert pcprep.open_version(shards.path, shards.digest) is None
     with pytest.raises(pcprep.PcprepError, match="rebuilt"):
         shards[:]
+
+
+def forbid(monkeypatch, name):
+    """Refuse every look at a file of this name. A mode would not stop root."""
+    stat = os.stat
+
+    def guarded(path, **options):
+        if str(path).endswith(name):
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return stat(path, **options)
+
+    monkeypatch.setattr(os, "stat", guarded)
+
+
+def test_the_pin_of_a_run_in_a_colleagues_private_folder_holds(cli, prepared, monkeypatch):
+    shards = pcprep.open_shards(prepared / "fps-32")
+    pcprep.open_output(shards.path).pin(Path("private"))
+    forbid(monkeypatch, "private")
+    next(Path("shapes").glob("*/train/*")).unlink()
+    cli("fps --npoint 32")
+    assert len(pcprep.open_version(shards.path, shards.digest).open()[:]["label"]) == len(shards)
+
+
+def test_a_forbidden_folder_is_not_called_missing(cli, monkeypatch):
+    forbid(monkeypatch, "private")
+    assert "Permission denied: 'private'" in cli("import private", fails=True)
+    with pytest.raises(PermissionError):
+        pcprep.open_output("private")
 
 
 def test_records_reach_the_disk_before_they_take_their_names(cli, prepared, monkeypatch):
