@@ -9,8 +9,12 @@ import sys
 import time
 
 import numpy as np
-from torch_geometric.io import read_off
-from torch_geometric.transforms import Compose, NormalizeScale, SamplePoints
+import torch
+
+vars(torch.jit).setdefault("script", lambda code: code)  # PyG 2.8 calls it on import, and torch 2.16 has none.
+
+from torch_geometric.io import read_off  # noqa: E402
+from torch_geometric.transforms import Compose, NormalizeScale, SamplePoints  # noqa: E402
 
 GRID = 32
 SAMPLE = Compose([SamplePoints(10_000, include_normals=True), NormalizeScale()])

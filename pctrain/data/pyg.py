@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -10,7 +11,9 @@ from pcprep import InputError, Output, Shards
 from pcprep.toolkit import Location, optional
 from pctrain.data.loader import open_split
 
-geometric = optional("torch_geometric.data")
+# PyG 2.8 scripts two classes as it is imported, and torch 2.16 has no `torch.jit.script`. They work unscripted too.
+with patch.object(torch.jit, "script", getattr(torch.jit, "script", lambda code: code), create=True):
+    geometric = optional("torch_geometric.data")
 
 # PyG reads a meaning into these keys, and adds an offset to some as it joins a batch.
 _SPECIAL = re.compile(r"pos|x|y|face|ptr|num_nodes|edge_attr|edge_weight|.*(index|batch).*")

@@ -5,12 +5,15 @@ import numpy as np
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
-from torch_geometric.loader import DataLoader
-from torch_geometric.transforms import Center
 
 import pcprep
 from pctrain import ShardLoader
 from pctrain.data import PygDataset
+
+# isort: split
+# Under torch 2.16, PyG can be imported only after `PygDataset`.
+from torch_geometric.loader import DataLoader
+from torch_geometric.transforms import Center
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 
