@@ -18,6 +18,7 @@ def test_readers_sampling_and_surfaces_pass_on_a_generic_cpu_with_bounds_checks(
         "formats/test_off.py",
         "kernels/test_sampling.py",
         "kernels/test_surface.py",
+        "stages/test_digests.py::test_a_moved_cache_has_nothing_to_do",  # It compares the golden digests.
     ]
     options = ["-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'pytest'}"]
     result = subprocess.run(

@@ -47,6 +47,7 @@ def weights(run):
 @pytest.mark.parametrize("model", ["pointnet2", "voxnet"])
 def test_a_run_that_is_interrupted_twice_ends_with_the_same_weights(boxes, tmp_path, before_step, model):
     settings = QUICK if model == "pointnet2" else replace(QUICK, npoint=None)
+    handler = signal.getsignal(signal.SIGINT)  # A shell's background job starts with it ignored.
     whole = pctrain.fit(model, boxes, settings, out=tmp_path / "whole", execution=CPU)
     before_step[1] = lambda _: signal.raise_signal(signal.SIGINT)  # In mid-epoch.
     before_step[5] = lambda _: signal.raise_signal(signal.SIGTERM)  # In an epoch's last step.
@@ -57,7 +58,7 @@ def test_a_run_that_is_interrupted_twice_ends_with_the_same_weights(boxes, tmp_p
     cut = pctrain.resume(tmp_path / "cut")
     assert weights(cut.folder) == weights(whole.folder)
     assert [epoch["loss"] for epoch in cut.history()] == [epoch["loss"] for epoch in whole.history()]
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 def test_a_crash_goes_on_from_the_last_timed_checkpoint_in_a_moved_cache(boxes, tmp_path, before_step, monkeypatch):

@@ -69,20 +69,12 @@ def test_a_moved_cache_has_nothing_to_do(cli, golden, tmp_path):
     assert digests(tmp_path / "elsewhere" / "golden") == GOLDEN
 
 
-@pytest.mark.parametrize(
-    ("environment", "options"),
-    [
-        pytest.param({"NUMBA_CPU_NAME": "generic"}, [], id="numba for a generic CPU"),
-        pytest.param({"TRITON_INTERPRET": "1"}, ["--device", "cuda"], id="the interpreted Triton kernel"),
-    ],
-)
-def test_other_machine_code_changes_nothing(golden, environment, options):
-    if options:
-        pytest.importorskip("triton")
+def test_the_interpreted_triton_kernel_changes_nothing(golden):
+    pytest.importorskip("triton")
     report = "import atexit, sys; atexit.register(lambda: print('pcprep.kernels.fps_triton' in sys.modules))"
-    command = [sys.executable, "-c", f"{report}; import pcprep.__main__", "run", "golden.toml", *options]
-    finished = subprocess.run(command, env=os.environ | environment, check=True, capture_output=True, text=True)
-    assert finished.stdout.splitlines()[-1] == str(bool(options))
+    command = [sys.executable, "-c", f"{report}; import pcprep.__main__", "run", "golden.toml", "--device", "cuda"]
+    finished = subprocess.check_output(command, env=os.environ | {"TRITON_INTERPRET": "1"}, text=True)
+    assert finished.splitlines()[-1] == "True"
     assert digests(golden) == GOLDEN
 
 

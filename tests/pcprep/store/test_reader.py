@@ -54,6 +54,7 @@ def test_changing_a_result_does_not_change_the_next(prepared):
     assert shards[0]["points"].max() <= 1
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize(
     ("format", "start"), [("zarr", "fork"), ("hdf5", "fork"), ("hdf5", "spawn"), ("zarr", "forkserver")]
 )

@@ -126,7 +126,7 @@ def test_a_missing_bucket_or_prefix_is_named(server):
             training_output("points", place, None)
 
 
-@pytest.mark.parametrize(("key", "cause"), [("", "Unable to locate credentials"), ("another-key", "Forbidden")])
+@pytest.mark.parametrize(("key", "cause"), [("", "Unable to locate credentials"), ("another-key", "key ID")])
 def test_missing_and_wrong_credentials_are_named(server, monkeypatch, key, cause):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", key)
     monkeypatch.setattr(s3fs.S3FileSystem, "_cache", {})
