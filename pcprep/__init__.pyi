@@ -17,6 +17,8 @@ from .errors import InputError as InputError
 from .errors import MissingSourceError as MissingSourceError
 from .errors import PcprepError as PcprepError
 from .errors import ShapeError as ShapeError
+from .export.labelled import labelled_name as labelled_name
+from .export.labelled import write_labelled as write_labelled
 from .fields import Field as Field
 from .fields import Schema as Schema
 from .fields import Up as Up

@@ -20,6 +20,8 @@ from .settings import Testing as Testing
 from .settings import Training as Training
 from .tasks.class_scores import Scores as Scores
 from .tasks.classify import Prediction as Prediction
+from .tasks.part_scores import PartScores as PartScores
+from .tasks.segment import Segmentation as Segmentation
 from .trained import TrainedRun as TrainedRun
 from .trained import evaluate as evaluate
 from .trained import load as load

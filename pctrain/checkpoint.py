@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from xxhash import xxh3_128_hexdigest
 
 from pcprep import DamagedError, PcprepError
-from pctrain.run import BEST, CHECKPOINT, METRICS, WEIGHTS, Metrics, Run, best_epoch
+from pctrain.run import BEST, CHECKPOINT, METRICS, WEIGHTS, Metrics, Run, best_epoch, validation_score
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Progress:
 def save_weights(run: Run, model: nn.Module, history: list[Metrics]) -> None:
     """Publish the weights of the kept epoch. The best one's are set aside, since it may be kept later."""
     last, weights = history[-1], serialize(model.state_dict())
-    if best_epoch(history) is last and "val_accuracy" in last:
+    if best_epoch(history) is last and validation_score(last) is not None:
         run.write(BEST, weights)
     if run.kept_epoch(history) is last:
         run.write(WEIGHTS, weights)

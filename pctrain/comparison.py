@@ -9,9 +9,7 @@ from typing import Any
 from pcprep import InputError
 from pcprep.toolkit import printable
 from pctrain.display import Table, figure_for, save_figure
-from pctrain.run import PathLike, Run
-
-_HEADER = ("run", "model", "input", "parameters", "epochs", "accuracy", "class mean", "shapes/s", "peak memory")
+from pctrain.run import SCORES, PathLike, Run, validation_score
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,7 +26,10 @@ class Comparison:
 
     @property
     def table(self) -> Table:
-        return Table(_HEADER, [_row(run) for run in self.runs])
+        """It has the two scores of each task that one of the runs has."""
+        scores = {name: title for run in self.runs for name, title in SCORES[run.task].items()}
+        header = ("run", "model", "input", "parameters", "epochs", *scores.values(), "shapes/s", "peak memory")
+        return Table(header, [_row(run, scores) for run in self.runs])
 
     def plot(self, path: PathLike | None = None) -> Any:
         """Draw each run's loss and accuracy by epoch, save that if there is a `path`, and return the figure."""
@@ -39,10 +40,12 @@ class Comparison:
             history = run.history()
             epochs = [metrics["epoch"] for metrics in history]
             lines += loss.plot(epochs, [metrics["loss"] for metrics in history], ".-")
-            for name, style in ("train_accuracy", ".-"), ("val_accuracy", ".--"):
-                accuracy.plot(epochs, [metrics.get(name) for metrics in history], style, color=lines[-1].get_color())
+            color = lines[-1].get_color()
+            accuracy.plot(epochs, [metrics.get("train_accuracy") for metrics in history], ".-", color=color)
+            accuracy.plot(epochs, list(map(validation_score, history)), ".--", color=color)
         loss.set(xlabel="epoch", title="training loss")
-        accuracy.set(xlabel="epoch", title="accuracy: training (solid), validation (dashed)")
+        validated = " or ".join(dict.fromkeys(SCORES[run.task][run.score_name] for run in self.runs))
+        accuracy.set(xlabel="epoch", title=f"training accuracy (solid), validation {validated} (dashed)")
         loss.xaxis.get_major_locator().set_params(integer=True)
         for label in loss.legend(lines, [printable(run.folder.resolve().name) for run in self.runs]).get_texts():
             label.set_parse_math(False)
@@ -57,7 +60,7 @@ def compare(*runs: PathLike | Iterable[PathLike]) -> Comparison:
     return Comparison([one if isinstance(one, Run) else Run.open(one) for one in listed])
 
 
-def _row(run: Run) -> list[object]:
+def _row(run: Run, scores: Iterable[str]) -> list[object]:
     history, result = run.history(), run.result()
     data = f"{run.training.npoint} points" if run.takes == "points" else Path(run.data.path).name
     return [
@@ -66,7 +69,7 @@ def _row(run: Run) -> list[object]:
         data + f" with {', '.join(one.name for one in run.features)}" * bool(run.features),
         f"{run.parameters:,}",
         len(history),
-        *(f"{result[name]:.1%}" if result else "-" for name in ("accuracy", "class_accuracy")),
+        *(f"{result[name]:.1%}" if result and name in SCORES[run.task] else "-" for name in scores),
         f"{_median(metrics['samples_per_s'] for metrics in history):,.0f}" if history else "-",
         f"{max(metrics['peak_memory_bytes'] for metrics in history) / 1e9:.2f} GB" if history else "-",
     ]

@@ -10,15 +10,18 @@ from types import MethodType
 from typing import Any
 
 from pcprep import InputError
-from pcprep.toolkit import optional, printable, replacing
-from pctrain.run import Metrics, PathLike, Run
+from pcprep.toolkit import counted, optional, printable, replacing
+from pctrain.run import SCORES, Metrics, PathLike, Run, validation_score
+
+WORST_SHOWN = 10
 
 # What Markdown would act on. An underscore within a word is plain text, and so is an ampersand that starts no entity.
 _MARKUP = re.compile(r"[\\`*\[|$~]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 
 
 def epoch_text(run: Run, metrics: Metrics) -> str:
-    validation = f", validation {metrics['val_accuracy']:.1%}" if "val_accuracy" in metrics else ""
+    score, name = validation_score(metrics), "" if run.task == "classify" else "mIoU "
+    validation = "" if score is None else f", validation {name}{score:.1%}"
     return (
         f"epoch {metrics['epoch']}/{run.training.epochs}: loss {metrics['loss']:.3f}, "
         f"train {metrics['train_accuracy']:.1%}{validation}, {metrics['samples_per_s']:,.0f} shapes/s"
@@ -29,16 +32,26 @@ def finished_text(run: Run) -> str:
     history, result = run.history(), run.result()
     seconds, kept = sum(metrics["seconds"] for metrics in history), run.kept_epoch(history)
     line = printable(f"{run.folder}: {run.architecture} trained to epoch {run.training.epochs} in {seconds:,.0f} s")
-    if "val_accuracy" in kept:
+    if (score := validation_score(kept)) is not None:
         which = "the last" if kept is history[-1] else "the best"
-        line += f"\nkept epoch {kept['epoch']}, {which}, with {kept['val_accuracy']:.2%} in validation"
-    return f"{line}\ntest {accuracy_text(result)}" if result else line
+        line += f"\nkept epoch {kept['epoch']}, {which}, with {score:.2%} in validation"
+    return f"{line}\ntest {scores_text(run.task, result)}" if result else line
 
 
-def accuracy_text(result: Mapping[str, Any]) -> str:
-    return (
-        f"accuracy {result['accuracy']:.2%}, class mean {result['class_accuracy']:.2%}, on {result['samples']:,} shapes"
-    )
+def scores_text(task: str, result: Mapping[str, Any]) -> str:
+    scores = ", ".join(f"{title} {result[name]:.2%}" for name, title in SCORES[task].items())
+    extent = "" if result.get("whole_clouds", True) else "the stored samples of "
+    return f"{scores}, on {extent}{result['samples']:,} shapes"
+
+
+def summary_lines(task: str, scores: Any) -> list[str]:
+    """Return the lines with which `eval` ends."""
+    line = scores_text(task, scores.as_json())
+    if scores.left_out is None:
+        line += ", some of which may have been trained on"
+    elif scores.left_out:
+        line += f"; left out {counted(scores.left_out, 'shape')} that the run was trained on"
+    return [line, f"voted {scores_text(task, voted.as_json())}"] if (voted := scores.voted) else [line]
 
 
 @dataclass(frozen=True)

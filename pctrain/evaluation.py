@@ -40,14 +40,14 @@ class Tester:
         subset: np.ndarray | None = None,
         ranks: Ranks = ALONE,
     ) -> None:
-        self.run, self.testing, self.ranks = run, testing, ranks
+        self.run, self.testing, self.ranks, self.task = run, testing, ranks, TASKS[run.task].of(run, device)
         self.loader = ShardLoader(
             shards,
             shards.split,
             testing.batch_size,
             shuffle=False,
             npoint=testing.npoint or run.training.npoint,
-            fields=fields_of(run.features),
+            fields=[*fields_of(run.features), *self.task.point_targets],
             sparse=True,
             subset=subset,
             device=device,
@@ -56,33 +56,36 @@ class Tester:
             ranks=ranks.count,
         )
 
-    def score(self, network: Network, *, quiet: bool = False) -> Any:
+    def score(self, network: Network, *, quick: bool = False, quiet: bool = False) -> Any:
+        """Return the task's scores. `quick` ones are for validation: see `Task.meter`."""
         loader, ranks = self.loader, self.ranks
-        meter = TASKS[self.run.task](self.run.classes).meter(loader, self.testing.votes)
+        meter = self.task.meter(loader, self.testing.votes, quick=quick)
         total = len(loader.indices) * loader.views // ranks.count
         with ranks.progress_bar(loader.shards.split, total, quiet=quiet) as bar:
-            for batch in self._batches():
-                for vote, view in enumerate(self._votes(batch)):
-                    meter.add(batch, network.logits(view), vote)
-                bar.update(len(batch["index"]))
+            for stored, turned in self._batches():
+                meter.add(network, stored, self._votes(turned))
+                bar.update(len(stored["index"]))
         return meter.scores(ranks)
 
-    def _batches(self) -> Iterator[Batch]:
-        """Yield every stored rotation of every item, turned if `testing` asks for that."""
+    def _batches(self) -> Iterator[tuple[Batch, Batch]]:
+        """Yield every stored rotation of every item: as it is, and turned if `testing` asks for that."""
         loader, testing = self.loader, self.testing
         # Drawn for the whole split at once and on the host, so that a shape's rotation is the same everywhere.
         rng = BatchRng(seed_for(testing.seed, Purpose.ROTATIONS), len(loader.shards), torch.device("cpu"))
         rotations = None if testing.rotate == "none" else random_rotations(testing.rotate, rng).to(loader.device)
         for view in range(loader.views):
             for batch in loader.batches(view=view):
-                yield batch if rotations is None else rotate(batch, loader.schema, rotations[batch["index"]])
+                yield batch, batch if rotations is None else rotate(batch, loader.schema, rotations[batch["index"]])
 
     def _votes(self, batch: Batch) -> Iterator[Batch]:
         """Yield the batch, and then views of it that are augmented as in training, less the noise."""
         yield batch
+        settings = replace(self.run.training, jitter=0.0, point_dropout=0.0)
+        if self.task.point_targets:  # A point's votes are added up by its place.
+            settings = replace(settings, shuffle_points=False)
         for vote in range(1, self.testing.votes):
             rng = BatchRng(seed_for(self.testing.seed, Purpose.VIEWS, vote), 1, self.loader.device)
-            yield augment(batch, self.loader.schema, replace(self.run.training, jitter=0.0, point_dropout=0.0), rng)
+            yield augment(batch, self.loader.schema, settings, rng)
 
 
 def score_unseen(run: Run, network: Network, place: Location | None, testing: Testing, ranks: Ranks) -> Any:
@@ -90,6 +93,8 @@ def score_unseen(run: Run, network: Network, place: Location | None, testing: Te
     if run.takes != "points":
         refuse_rotated_voxels(testing.rotate)
     shards = (own_output(run) if place is None else compatible_output(run, place)).open(testing.split)
+    if "+" in testing.split:
+        raise InputError(f"--split takes one split, not {testing.split!r}")
     seen = _trained_on(run, shards)
     if seen is None:
         log.warning("this run has no record of its shapes, and its data is gone: it may have been trained on these")
@@ -111,7 +116,8 @@ def _trained_on(run: Run, tested: Shards) -> np.ndarray | None:
     Shapes are matched by their files' content if both sides have that, and otherwise by class and id. A shape that
     was in the same split of the run's own data stays, so a published split stays whole though it may hold copies.
     """
-    if tested.split == "train" or tested.digest == run.data.digest:
+    is_trained = tested.split == "val" and run.training.train_on_val
+    if tested.split == "train" or (tested.digest == run.data.digest and not is_trained):
         return np.zeros(len(tested), bool)
     if (run.folder / SHAPES).exists():
         record, _ = read_tensors(run.folder / SHAPES)
@@ -132,12 +138,14 @@ def _trained_on(run: Run, tested: Shards) -> np.ndarray | None:
 
 
 def _hashes_by_split(run: Run, output: Output) -> dict[str, torch.Tensor]:
-    """Return the hashes of each split's shapes, as `<split>/<kind>`, less those held out of "train"."""
-    kept, _ = train_and_held_out(output.open("train"), run.training, run.held_out)
+    """Return the hashes of each split's shapes, as `<split>/<kind>`, with those that are trained on as "train"."""
+    trained = output.open(run.training.split)
+    kept, _ = train_and_held_out(trained, run.training, run.held_out)
+    others = {split: output.open(split) for split in output.splits if split not in trained.split.split("+")}
     return {
         f"{split}/{kind}": torch.tensor(hashes[kept] if split == "train" else hashes)
-        for split in output.splits
-        for kind, hashes in _hashes(output.open(split)).items()
+        for split, shards in ({"train": trained} | others).items()
+        for kind, hashes in _hashes(shards).items()
     }
 
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import torch
 from torch import nn
 
 from pcprep import InputError, Output, Recipe, load_recipe
-from pcprep.toolkit import Location, counted, divide, holding, printable
+from pcprep.toolkit import Location, counted, divide, for_caller, holding, printable
 from pctrain.checkpoint import load_weights, require_resumable
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, batch_slices, seed_for
@@ -24,8 +25,8 @@ from pctrain.features import Encoder, choose_features, fields_of
 from pctrain.graphs import require_capturable, uses_graphs
 from pctrain.hardware import Machine, advice_on_memory, keep_freed_memory
 from pctrain.models import Architecture, Takes, architecture_of
-from pctrain.network import Network, new_model
-from pctrain.outputs import held_out_groups, own_output, train_and_held_out, training_output
+from pctrain.network import Network, category_parameter, new_model
+from pctrain.outputs import held_out_groups, own_output, train_and_held_out, training_output, why_unsegmentable
 from pctrain.ranks import Ranks
 from pctrain.run import PIN, Data, Feature, Metrics, PathLike, Run, new_folder
 from pctrain.settings import Execution, Hardware, Testing, Training, defaults_of, refuse_rotated_voxels, training_for
@@ -78,27 +79,29 @@ def fit(
         raise InputError(f"the model must be a name or an nn.Module, not {model!r}")
     recipe = recipe if recipe is None or isinstance(recipe, Recipe) else load_recipe(recipe)
     how = {key: settings.pop(key) for key in defaults_of(Execution) if key in settings}
-    training = training_for(architecture, takes, _training_in(recipe), training or Training(), settings)
+    settle = partial(training_for, architecture, takes, _training_in(recipe), training or Training(), settings)
+    stated_task = settle("segment").task  # So the settings are checked before the data, which decides the defaults.
     execution = replace(execution or Execution(), **how)
     session = _Session.start(execution, takes, observers, quiet)
 
     output = training_output(takes, shards, recipe)
+    task = _task_for(stated_task, model, output)
+    training = settle(task)
+    if training.train_on_val and "val" not in output.splits:
+        raise InputError(f"{output.path} has no val split, so --train-on-val would have no effect. Leave that out")
     held_out = session.ranks.on_first(held_out_groups, output, training)
     training = _checked_against(output, training, held_out)
     features = choose_features(training.feature_names, output.schema, output.path)
-    loader, data = session.first_loader(output, training, held_out, features, execution.memory_budget)
+    loader, data = session.first_loader(output, training, held_out, _fields(task, features), execution.memory_budget)
     features = session.ranks.on_first(_measured, features, loader, data)
-    torch.manual_seed(seed_for(training.seed, Purpose.WEIGHTS))
-    classes, grid = output.classes, output.schema.grid
-    module = new_model(name, len(classes), training, features, grid) if isinstance(model, str) else model
     run = Run(
         folder=Path(),  # None is made until all has been checked.
         architecture=name,
-        is_custom=module is model,
+        is_custom=not isinstance(model, str),
         takes=takes,
-        task="classify",
-        parameters=sum(parameter.numel() for parameter in module.parameters()),
-        classes=classes,
+        task=task,
+        parameters=0,
+        classes=output.classes,
         features=features,
         training=replace(training, npoint=loader.schema.npoint, unstated=()),
         execution=execution,
@@ -106,11 +109,15 @@ def fit(
         precision=session.machine.precision,
         libraries={library: version(library) for library in ("pcprep", "torch", "numpy")},
         held_out=held_out,
+        parts=session.ranks.on_first(_parts_of, output) if task == "segment" else {},
     )
+    torch.manual_seed(seed_for(training.seed, Purpose.WEIGHTS))
+    module = new_model(run) if isinstance(model, str) else model
     network = Network.of(run, module, session.machine)
-    if run.is_custom and (width := network.logits(next(loader.batches())).shape[-1]) != len(run.classes):
-        raise InputError(f"{name} gives {width} logits a shape, but {output.path} has {len(run.classes)} classes")
-    run = replace(run, folder=session.ranks.on_first(new_folder, out, name))
+    if run.is_custom:
+        TASKS[task].of(run, session.machine.device).require_fit(network, next(loader.batches()), output.path)
+    parameters = sum(parameter.numel() for parameter in module.parameters())
+    run = replace(run, parameters=parameters, folder=session.ranks.on_first(new_folder, out, name))
     session.ranks.on_first(run.save)
     session.ranks.on_first(save_shapes, run, output)
     return session.finish(run, network, output, loader)
@@ -167,6 +174,13 @@ class _Session:
         ranks, device = self.ranks, self.machine.device
         place = device if ranks.count == 1 else f"{ranks.count} ranks of {device.type}"
         self._say(f"run: {run.folder} ({run.architecture} on {output.name}, {place}, {self.machine.precision})")
+        if run.task == "segment":
+            parts, advice = (
+                counted(len(set().union(*run.parts.values())), "part"),
+                "For a classifier, use --task classify",
+            )
+            why = "" if run.training.task else f", since the points have labels. {for_caller(advice)}"
+            self._say(f"task: segment into {parts} of {counted(len(run.classes), 'category', 'categories')}{why}")
         if loader.order == "streamed":
             self._say("the data is larger than the memory budget, and is streamed")
         keep_freed_memory()
@@ -174,7 +188,7 @@ class _Session:
         tester = self._tester(run, output, "test") if run.execution.test and "test" in output.splits else None
         if run.execution.test and not tester:
             self._say("the data has no test split, so the run will end without a test")
-        task, steps = TASKS[run.task](run.classes), run.training.epochs * len(loader)
+        task, steps = TASKS[run.task].of(run, device), run.training.epochs * len(loader)
         trainer = Trainer(network, task, run.training, steps, ranks, graphs=uses_graphs(run, device, ranks.count))
         with ExitStack() as lock:
             ranks.on_first(lock.enter_context, holding(run.folder / ".lock", wait=False))
@@ -197,7 +211,7 @@ class _Session:
         output: Output,
         training: Training,
         held_out: list[str] | None,
-        features: list[Feature],
+        fields: list[str],
         budget: str | int | None,
     ) -> tuple[ShardLoader, Data]:
         """Return the loader of a new run, and what the run must record of its data."""
@@ -205,7 +219,7 @@ class _Session:
         if len(set(ranks.all_gather(output.digest))) > 1:
             raise InputError(f"{output.path} holds other data on another rank's machine. Give all the same shards")
         least = min(ranks.all_gather(bytes_in(budget) or DEFAULT_BUDGET))  # So that all choose one order.
-        loader = self._loader(output, training, held_out, features, ranks.count, memory_budget=least)
+        loader = self._loader(output, training, held_out, fields, ranks.count, memory_budget=least)
         made = loader.shards.address, output.digest, output.schema, lineage.recipe, lineage.versions
         return loader, Data(*made, loader.order, loader.window, ranks.count)
 
@@ -219,7 +233,13 @@ class _Session:
             )
         window = None if data.order == "global" and budget else data.window  # None asks whether the data still fits.
         loader = self._loader(
-            output, run.training, run.held_out, run.features, data.ranks, memory_budget=budget, window=window
+            output,
+            run.training,
+            run.held_out,
+            _fields(run.task, run.features),
+            data.ranks,
+            memory_budget=budget,
+            window=window,
         )
         if loader.order != data.order:
             raise InputError(
@@ -233,22 +253,22 @@ class _Session:
         output: Output,
         training: Training,
         held_out: list[str] | None,
-        features: list[Feature],
+        fields: list[str],
         first_ranks: int,
         **memory: Any,
     ) -> ShardLoader:
         """Return a training loader. The number of ranks at the run's start decides how an epoch is cut."""
-        shards, smallest = output.open("train"), SMALLEST_BATCH * first_ranks
+        shards, smallest = output.open(training.split), SMALLEST_BATCH * first_ranks
         kept, _ = train_and_held_out(shards, training, held_out)
         _require_enough(len(kept), training.batch_size, smallest, self.ranks.count)
         return ShardLoader(
             shards,
-            "train",
+            shards.split,
             training.batch_size,
             training.seed,
             augmentation=training,
             npoint=training.npoint,
-            fields=fields_of(features),
+            fields=fields,
             sparse=True,
             subset=kept,
             smallest_batch=smallest,
@@ -259,19 +279,19 @@ class _Session:
         )
 
     def _validation(self, run: Run, network: Network, output: Output) -> Callable[[], Metrics] | None:
-        """Return a function that measures the accuracy on the val split or the held-out shapes, if there are any."""
+        """Return a function that measures the score on the val split or the held-out shapes, if there are any."""
         if run.training.val_fraction == 0:
             return None
         if run.training.val_fraction is None:
             self._say("validation: the val split. The last epoch is kept, unless another is better on it beyond chance")
             tester = self._tester(run, output, "val")
         else:
-            _, held = train_and_held_out(output.open("train"), run.training, run.held_out)
-            tester = self._tester(run, output, "train", held)
+            _, held = train_and_held_out(output.open(run.training.split), run.training, run.held_out)
+            tester = self._tester(run, output, run.training.split, held)
 
         def validate() -> Metrics:
-            scores = tester.score(network, quiet=self.quiet)
-            return {"val_accuracy": scores.accuracy, "val_shapes": scores.samples}
+            scores = tester.score(network, quick=True, quiet=self.quiet)
+            return {f"val_{run.score_name}": getattr(scores, run.score_name), "val_shapes": scores.samples}
 
         return validate
 
@@ -291,13 +311,37 @@ def _training_in(recipe: Recipe | None) -> Training:
         raise InputError(f"{recipe and recipe.path}: [train]: {error}") from None
 
 
+def _task_for(stated: str | None, model: str | nn.Module, output: Output) -> str:
+    """Return the task that is stated or else, if the points have labels and the model can segment, that one.
+
+    A module of the user's shows that it can by a `forward` that needs the category.
+    """
+    if stated == "segment" and (cause := why_unsegmentable(output)):
+        raise InputError(f"{output.path} cannot be segmented: {cause}")
+    if isinstance(model, str):
+        can_segment = architecture_of(model).build_segmenter is not Architecture.build_segmenter
+    else:
+        can_segment = (category := category_parameter(model)) is not None and category.default is category.empty
+    return stated or ("segment" if can_segment and not why_unsegmentable(output) else "classify")
+
+
+def _parts_of(output: Output) -> dict[str, list[int]]:
+    if not any(output.parts.values()):
+        raise InputError(f"the training shapes of {output.path} have no labelled point")
+    return output.parts
+
+
+def _fields(task: str, features: list[Feature]) -> list[str]:
+    return [*fields_of(features), *TASKS[task].point_targets]
+
+
 def _checked_against(output: Output, training: Training, held_out: list[str] | None) -> Training:
     """Check the settings against the data, and return them with no validation if the data has none to offer."""
     if output.schema.grid:
         refuse_rotated_voxels(training.rotate)
-    if training.val_fraction is None and "val" not in output.splits:
+    if training.val_fraction is None and (training.train_on_val or "val" not in output.splits):
         training = replace(training, val_fraction=0.0)
-    kept, held = train_and_held_out(output.open("train"), training, held_out)
+    kept, held = train_and_held_out(output.open(training.split), training, held_out)
     if len(kept) < 2:
         raise InputError(f"{output.path} has only one shape to train on, and batch norm needs two")
     if training.val_fraction and len(held) == 0:

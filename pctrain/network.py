@@ -1,5 +1,6 @@
 """A model as the trainer calls it: from a batch, on a device, in a precision."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +12,10 @@ from pctrain.data.tables import Batch
 from pctrain.features import Encoder
 from pctrain.hardware import Machine
 from pctrain.models import Inputs, Takes, architecture_of
-from pctrain.run import Feature, Run
-from pctrain.settings import Training
+from pctrain.run import Run
+
+CATEGORY = "one-hot category"
+"""The key in a batch of a segmenter's second input. No field's name has a blank."""
 
 
 class Network(nn.Module):
@@ -20,6 +23,7 @@ class Network(nn.Module):
 
     def __init__(self, model: nn.Module, takes: Takes, machine: Machine, encoder: Encoder | None = None) -> None:
         super().__init__()
+        self.takes_category = category_parameter(model) is not None
         self.model, self.machine = model.to(machine.device), machine
         self.encode: Callable[[Batch], Any] = getattr(encoder or Encoder([], None, machine.device), takes)
 
@@ -31,18 +35,17 @@ class Network(nn.Module):
                 f"{run.folder} trained a module of your own. Pass a {run.architecture} as `model`, from Python"
             )
         if model is None:
-            model = new_model(run.architecture, len(run.classes), run.training, run.features, run.data.schema.grid)
+            model = new_model(run)
         return cls(model, run.takes, machine, Encoder(run.features, run.data.voxel_size, machine.device))
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor | float]:
-        """Return the float32 logits of a training step, and the model's penalty for the loss, if it has one."""
-        inputs, with_penalty = self.encode(batch), getattr(self.model, "logits_and_penalty", None)
+        """Return the logits of a training step, and the model's penalty for the loss, if it has one."""
+        inputs, with_penalty = self._inputs(batch), getattr(self.model, "logits_and_penalty", None)
         with self.machine.autocast():
-            logits, penalty = with_penalty(inputs) if with_penalty else (self.model(inputs), 0)
-        return logits.float(), penalty
+            return with_penalty(*inputs) if with_penalty else (self.model(*inputs), 0)
 
     def logits(self, batch: Batch) -> Tensor:
-        """Return (B, classes) float32, in evaluation mode."""
+        """Return (B, classes) or, for a segmenter, (B, N, parts) float32, in evaluation mode."""
         return self._infer(self.model, batch)
 
     def embed(self, batch: Batch) -> Tensor:
@@ -51,9 +54,12 @@ class Network(nn.Module):
 
     def _infer(self, function: Callable[..., Tensor], batch: Batch) -> Tensor:
         self.model.eval()
-        inputs = self.encode(batch)
+        inputs = self._inputs(batch)
         with torch.no_grad(), self.machine.autocast(), self.machine.exact_convolutions():
-            return function(inputs).float()
+            return function(*inputs).float()
+
+    def _inputs(self, batch: Batch) -> list[Any]:
+        return [self.encode(batch), *([batch[CATEGORY]] if self.takes_category and CATEGORY in batch else [])]
 
     def _last_linear_input(self, inputs: Any) -> Tensor:
         taken: list[Tensor] = []
@@ -69,8 +75,17 @@ class Network(nn.Module):
         return taken[-1]
 
 
-def new_model(name: str, num_classes: int, training: Training, features: list[Feature], grid: int | None) -> nn.Module:
-    """Return a registered model with fresh weights, sized for these features."""
-    channels = (1 if grid else 3) + sum(one.width for one in features)
-    inputs = Inputs(channels, 1 + sum(one.is_vector for one in features), grid or 0)
-    return architecture_of(name)(**training.model_settings).build(num_classes, inputs)
+def new_model(run: Run) -> nn.Module:
+    """Return a run's registered model with fresh weights."""
+    schema, architecture = run.data.schema, architecture_of(run.architecture)(**run.training.model_settings)
+    channels = (1 if schema.grid else 3) + sum(one.width for one in run.features)
+    inputs = Inputs(channels, 1 + sum(one.is_vector for one in run.features), schema.grid or 0, len(run.parts))
+    if run.task == "segment":
+        return architecture.build_segmenter(len(schema["segment"].classes), inputs)
+    return architecture.build(len(run.classes), inputs)
+
+
+def category_parameter(model: nn.Module) -> inspect.Parameter | None:
+    """Return the second positional parameter of a module's `forward`, by which a segmenter is told the category."""
+    parameters = inspect.signature(model.forward).parameters.values()
+    return next(iter([one for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD][1:]), None)

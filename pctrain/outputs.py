@@ -54,6 +54,17 @@ def compatible_output(run: Run, shards: Location) -> Output:
     return output
 
 
+def why_unsegmentable(output: Output) -> str | None:
+    """Return why a segmenter can be neither trained nor tested on an output, if so."""
+    if output.schema.grid:
+        return "it holds voxels"
+    if "segment" not in output.schema or not output.schema["segment"].classes:
+        return "its points have no labels" + "".join(f" ({one})" for one in output.remarks if "segment" in one)
+    if any(len(set(owners := output.open(split).owners)) < len(owners) for split in output.splits):
+        return "a stage has cut its shapes into pieces"
+    return None
+
+
 def owner_index(shards: Shards) -> np.ndarray:
     """Return (n,): the number of each item's shape. A stage may give several items for one."""
     numbers: dict[str, int] = {}
@@ -62,9 +73,9 @@ def owner_index(shards: Shards) -> np.ndarray:
 
 def held_out_groups(output: Output, settings: Training) -> list[str] | None:
     """Return the ids of the shapes that a new run holds out, or None if the data has no groups to keep whole."""
-    if not settings.val_fraction or not (groups := output.groups()):
+    if not settings.val_fraction or not (groups := output.groups(settings.split)):
         return None
-    shards = output.open("train")
+    shards = output.open(settings.split)
     label_of = dict(zip(shards.owners, shards.labels.tolist(), strict=True))
     ids, number_of = list(label_of), {name: number for number, name in enumerate(label_of)}
     numbered = [[number_of[name] for name in group] for group in groups]
@@ -104,6 +115,8 @@ def _choose_like(run: Run, shards: Location) -> Output:
 def _difference(run: Run, output: Output) -> str | None:
     if unknown := [name for name in output.classes if name not in run.classes]:
         return f"it has classes that the run does not know: {printable(some_of(unknown))}"
+    if run.task == "segment" and (cause := why_unsegmentable(output)):
+        return cause
     if output.schema.grid != run.data.schema.grid:
         return f"its grid is {output.schema.grid}, and the run was trained with {run.data.schema.grid}"
     for name in ("mode", "voxel_size"):

@@ -8,23 +8,26 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import batched
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 import pcprep
-from pcprep import InputError, Items, Lineage, PcprepError, Reading, ShapeError
+from pcprep import InputError, Items, Lineage, PcprepError, Reading, Shape, ShapeError
 from pcprep.toolkit import counted, for_caller, printable, run_in_threads, usable_cores
 from pctrain.data import batches_of
 from pctrain.data.tables import Batch
 from pctrain.features import fields_of
 from pctrain.ranks import ALONE
-from pctrain.run import Run
+from pctrain.run import PathLike, Run
 
 log = logging.getLogger(__name__)
 
 _SHAPES_AT_A_TIME = 128
+_WHOLE_CLOUDS_A_CORE = 4
 _LARGEST_BATCH = 32
 _BUILTIN_STAGES = {"resample", "fps", "voxelize"}
 _STANDARD_FIELDS = {"scale", "normals", "colors", "intensity"}
@@ -53,29 +56,27 @@ class Predictor:
 
     def map(self, function: Callable[[Batch], Tensor], given: Iterable[Any]) -> Iterator[tuple[str | None, Tensor]]:
         """Yield each usable shape's file, if it has one, and what `function` gives for its items and rotations."""
-        shapes, reading, lineage = list(self._flattened(given)), self.reading, self._lineage
-        if reading.columns and shapes and all(_is_path(one) and not pcprep.takes_columns(one.name) for one in shapes):
-            raise InputError("--columns would have no effect: none of these files is a text or NumPy cloud")
-        axes: Counter[str] = Counter()
+        for group in self._groups(list(self._flattened(given)), self.prepare, _SHAPES_AT_A_TIME):
+            yield from zip([file for file, _ in group], self.apply(function, [one for _, one in group]), strict=True)
 
-        def attempt(number: int) -> Items | None:
-            name = str(shapes[number]) if _is_path(shapes[number]) else f"shape {number}"
-            try:
-                return self.prepare(shapes[number])
-            except (InputError, OSError, ImportError) as error:
-                self.failures[name] = getattr(error, "strerror", None) or str(error).removeprefix(f"{name}: ")
-                return None
+    def whole_clouds(self, given: Iterable[Any], out: PathLike | None) -> Iterator[tuple[Any, Batch, Shape]]:
+        """Yield each usable shape's file, if it has one, a batch of its sample alone, and its whole cloud.
 
-        with ALONE.progress_bar("predict", len(shapes), quiet=len(shapes) <= _SHAPES_AT_A_TIME) as bar:
-            for numbers in batched(range(len(shapes)), _SHAPES_AT_A_TIME):
-                prepared = zip(numbers, run_in_threads(attempt, numbers, usable_cores()), strict=True)
-                usable = {number: items for number, items in prepared if items is not None}
-                for number, outputs in zip(usable, self.apply(function, list(usable.values())), strict=True):
-                    axes.update([] if reading.up else [lineage.up_of(shapes[number])])
-                    yield str(shapes[number]) if _is_path(shapes[number]) else None, outputs
-                bar.update(len(numbers))
-        for axis, count in axes.items():
-            log.info("%s is taken to be up in %s", axis.upper(), counted(count, "shape"))
+        If there is a folder `out`, it is first made ready for `write_labels`.
+        """
+        shapes = list(self._flattened(given))
+        if out is not None:
+            _require_own_copies(shapes, Path(out))
+            Path(out).mkdir(parents=True, exist_ok=True)
+        for group in self._groups(shapes, self._prepare_whole, _WHOLE_CLOUDS_A_CORE * usable_cores()):
+            for file, (items, cloud) in group:
+                [batch] = batches_of([items], fields_of(self.run.features), self.run.training.npoint, 1, self.device)
+                yield file, batch, cloud
+
+    def write_labels(self, file: str, labels: np.ndarray, out: PathLike) -> Path | None:
+        """Write a file's labelled copy into `out`, and return its path, or None after a failure."""
+        columns = self.reading.columns or self._lineage.columns_of(file)
+        return self._attempt(file, pcprep.write_labelled, file, labels, out, columns)
 
     def require_no_failures(self, answers: list[Any]) -> None:
         if self.failures:
@@ -83,10 +84,18 @@ class Predictor:
 
     def prepare(self, shape: Any) -> Items:
         """Return the items of one file or one shape in memory, which have every feature of the run."""
-        names = fields_of(self.run.features)
-        # Another stage may use any attribute, and other attributes may be stored under a name that is not the file's.
-        is_plain = self._lineage.settings.keys() <= _BUILTIN_STAGES and _STANDARD_FIELDS.issuperset(names)
-        items = self._lineage.prepare(shape, self.reading.up, self.reading.columns, names if is_plain else None)
+        items = self._lineage.prepare(shape, self.reading.up, self.reading.columns, self._attributes)
+        self._require_features(items, shape)
+        return items
+
+    def _prepare_whole(self, shape: Any) -> tuple[Items, Shape]:
+        items, cloud = self._lineage.prepare_with_original(
+            shape, self.reading.up, self.reading.columns, self._attributes
+        )
+        self._require_features(items, shape)
+        return items, cloud
+
+    def _require_features(self, items: Items, shape: Any) -> None:
         for feature in self.run.features:
             [name] = fields_of([feature])
             if name not in items.schema or (items.schema[name].width or 1) != feature.width:
@@ -95,7 +104,6 @@ class Predictor:
                 raise ShapeError(f"{os.fspath(shape)}: {cause}" if _is_path(shape) else cause)
             if items.schema[name].is_vector != feature.is_vector:
                 raise PcprepError(f"the field {name!r} was of another kind in training. Register it as it was then")
-        return items
 
     def apply(self, function: Callable[[Batch], Tensor], shapes: list[Items]) -> list[Tensor]:
         """Return, for each prepared shape, a row on the host for each of its items and rotations."""
@@ -107,6 +115,42 @@ class Predictor:
         rows = torch.cat([function(batch) for batch in batches]).cpu()
         views = len(rows) // sum(map(len, shapes))
         return list(rows.split([len(items) * views for items in shapes]))
+
+    def _groups(self, shapes: list[Any], prepare: Callable[[Any], Any], size: int) -> Iterator[list[tuple[Any, Any]]]:
+        """Prepare `size` shapes at a time on all cores, and yield the usable ones, each after its file or None."""
+        reading, lineage = self.reading, self._lineage
+        if reading.columns and shapes and all(_is_path(one) and not pcprep.takes_columns(one.name) for one in shapes):
+            raise InputError("--columns would have no effect: none of these files is a text or NumPy cloud")
+        files, axes = [str(one) if _is_path(one) else None for one in shapes], Counter[str]()
+
+        def attempt(number: int) -> Any:
+            return self._attempt(files[number] or f"shape {number}", prepare, shapes[number])
+
+        with ALONE.progress_bar("predict", len(shapes), quiet=len(shapes) <= size) as bar:
+            for numbers in batched(range(len(shapes)), size):
+                prepared = zip(numbers, run_in_threads(attempt, numbers, usable_cores()), strict=True)
+                usable = {number: one for number, one in prepared if one is not None}
+                axes.update(lineage.up_of(shapes[number]) for number in usable if not reading.up)
+                yield [(files[number], one) for number, one in usable.items()]
+                bar.update(len(numbers))
+        for axis, count in axes.items():
+            log.info("%s is taken to be up in %s", axis.upper(), counted(count, "shape"))
+
+    def _attempt(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Return what a function gives for one shape, or else None, with the cause among the failures."""
+        try:
+            return function(*arguments)
+        except (InputError, OSError, ImportError) as error:
+            self.failures[name] = getattr(error, "strerror", None) or str(error).removeprefix(f"{name}: ")
+            return None
+
+    @cached_property
+    def _attributes(self) -> list[str] | None:
+        """Those that a file is read for, or None for all that the source was."""
+        names = fields_of(self.run.features)
+        # Another stage may use any attribute, and other attributes may be stored under a name that is not the file's.
+        is_plain = self._lineage.settings.keys() <= _BUILTIN_STAGES and _STANDARD_FIELDS.issuperset(names)
+        return names if is_plain else None
 
     @cached_property
     def _lineage(self) -> Lineage:
@@ -132,6 +176,27 @@ class Predictor:
                 yield from self._flattened(one)
             else:
                 yield one
+
+
+def _require_own_copies(shapes: list[Any], out: Path) -> None:
+    """Raise unless each shape is a file whose labelled copy in `out` replaces no input, and no other's copy.
+
+    In a folder that holds an input, nothing at all is replaced: its files are likely to be the user's own.
+    """
+    if not all(map(_is_path, shapes)):
+        raise InputError("--out is for files, whose copies take their names. For an array, use the answer's `labels`")
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file, and --out must be a folder")
+    places = {place.resolve() for file in shapes for place in (file, file.parent)}
+    sources: dict[str, Path] = {}
+    for file in shapes:
+        target = out / pcprep.labelled_name(file)
+        if target.exists() and (target.is_dir() or not places.isdisjoint([target.resolve(), out.resolve()])):
+            raise InputError(printable(f"the labelled copy of {file} would replace {target}. Choose another --out"))
+        # Some file systems ignore letter case.
+        if (other := sources.setdefault(target.name.casefold(), file)).resolve() != file.resolve():
+            cause = f"{other} and {file} would both be written to {target}"
+            raise InputError(printable(f"{cause}. Predict them apart, each with its own --out"))
 
 
 def _is_path(given: Any) -> bool:

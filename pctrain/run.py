@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
@@ -22,6 +22,11 @@ FORMAT_VERSION = 2
 RECORD, METRICS, RESULT = "run.json", "metrics.jsonl", "test.json"
 WEIGHTS, BEST, CHECKPOINT = "weights.safetensors", "best.safetensors", "checkpoint.safetensors"
 SHAPES, PIN = "shapes.safetensors", ".unfinished"
+SCORES = {
+    "classify": {"accuracy": "accuracy", "class_accuracy": "class mean"},
+    "segment": {"instance_miou": "instance mIoU", "class_miou": "class mIoU"},
+}
+"""The keys and titles of each task's two scores: the mean over shapes, by which it is validated, and over classes."""
 SIGNIFICANCE = 0.05
 """The largest chance of keeping an earlier epoch when none is truly better than the last."""
 
@@ -85,6 +90,7 @@ class Record:
     libraries: dict[str, str]
     keeps: Literal["last", "best"] = "last"  # See `Run.kept_epoch`.
     held_out: list[str] | None = None  # The ids of the validation shapes, where whole groups were drawn.
+    parts: dict[str, list[int]] = field(default_factory=dict)  # To segment: each class's, as indices of `segment`.
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -111,8 +117,13 @@ class Run(Record):
             f"epoch {len(self.history())}/{self.training.epochs}",
         ]
         if result := self.result():
-            facts.append(f"test accuracy {result['accuracy']:.1%}")
+            facts.append(f"test {SCORES[self.task][self.score_name]} {result[self.score_name]:.1%}")
         return printable(f"<Run {self.folder}: {', '.join(facts)}>")
+
+    @property
+    def score_name(self) -> str:
+        """The key of its main score."""
+        return next(iter(SCORES[self.task]))
 
     @property
     def resume_command(self) -> str:
@@ -129,7 +140,7 @@ class Run(Record):
         """Return the scores on the test split, if the run has ended and was tested."""
         path = self.folder / RESULT
         with _decoding(path):
-            return _numbers(path.read_bytes(), "accuracy", "class_accuracy", "samples") if path.exists() else None
+            return _numbers(path.read_bytes(), *SCORES[self.task], "samples") if path.exists() else None
 
     def kept_epoch(self, history: list[Metrics]) -> Metrics:
         """Return the epoch whose weights are the result."""
@@ -150,24 +161,31 @@ class Run(Record):
         write_bytes(self.folder / name, content)
 
 
+def validation_score(metrics: Metrics) -> float | None:
+    """Return an epoch's main score in validation, if it had any."""
+    return next((metrics[key] for main, _ in SCORES.values() if (key := f"val_{main}") in metrics), None)
+
+
 def best_epoch(history: list[Metrics]) -> Metrics:
     """Return the epoch that is best in validation, and of equals the latest."""
-    return max(reversed(history), key=lambda metrics: metrics.get("val_accuracy", 0))
+    return max(reversed(history), key=lambda metrics: validation_score(metrics) or 0)
 
 
 def beats_last(best: Metrics, history: list[Metrics]) -> bool:
     """Whether an epoch is better in validation than the last, beyond chance.
 
-    That is a one-sided test of two proportions, with Bonferroni's correction for the number of rivals.
+    That is a one-sided test of two proportions, with Bonferroni's correction for the number of rivals. It holds
+    for a mean IoU too: scores from 0 to 1 vary the most when each is 0 or 1, so the test is then only stricter.
     """
     from statistics import NormalDist  # Only here, since `compare` would spend 3% of its time on loading it.
 
     if best is (last := history[-1]):
         return False
-    mean = (best["val_accuracy"] + last["val_accuracy"]) / 2
+    higher, lower = validation_score(best) or 0, validation_score(last) or 0
+    mean = (higher + lower) / 2
     error = math.sqrt(2 * mean * (1 - mean) / last["val_shapes"])
     margin = error * NormalDist().inv_cdf(1 - SIGNIFICANCE / (len(history) - 1))
-    return best["val_accuracy"] - last["val_accuracy"] > margin
+    return higher - lower > margin
 
 
 def new_folder(out: PathLike | None, model: str) -> Path:

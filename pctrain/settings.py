@@ -21,6 +21,9 @@ class Training(Augmentation):
     `fit` takes the model's default if it has one.
     """
 
+    task: Literal["classify", "segment"] | None = setting(
+        None, "Label shapes, or points.  [default: segment, if the points have labels and the model can]"
+    )
     epochs: int = setting(100, "Passes over the training split.", minimum=1)
     batch_size: int = setting(32, "Shapes in a step.", minimum=2)
     npoint: int | None = setting(None, "Use each cloud's first N points.  [default: all]", minimum=1, metavar="N")
@@ -38,6 +41,13 @@ class Training(Augmentation):
         "Hold out this share of each class for validation.  [default: the val split, if any]",
         minimum=0,
         maximum=0.9,
+    )
+    train_on_val: bool = setting(False, "Train on the val split too, as published runs do, and do not validate on it.")
+    hide_category: int = setting(
+        8,
+        "Segmenting: hide the category of one shape in N, so that predict can find it. 0 hides none.",
+        minimum=0,
+        metavar="N",
     )
     model_settings: dict[str, Any] = field(default_factory=dict, hash=False)
     # `dataclasses.replace` passes every field on. This tells the copy which of them were only defaults.
@@ -66,6 +76,11 @@ class Training(Augmentation):
         return {name: getattr(self, name) for name in defaults_of(Training)} | self.model_settings
 
     @property
+    def split(self) -> str:
+        """The split that is trained on, as `Output.open` takes it."""
+        return "train+val" if self.train_on_val else "train"
+
+    @property
     def feature_names(self) -> list[str]:
         return list(dict.fromkeys(["normals"] * self.normals + list(self.features or ())))
 
@@ -87,7 +102,7 @@ def _memory_budget() -> Any:
 class Execution(Hardware):
     """How a run is carried out. A resumed run goes on in the same way, unless it is told otherwise."""
 
-    test: bool = setting(True, "Classify the test split at the end, if there is one.")
+    test: bool = setting(True, "Score the test split at the end, if there is one.")
     tensorboard: bool = setting(False, "Also write the metrics to RUN/tensorboard.")
     memory_budget: str | int | None = _memory_budget()
     cuda_graphs: bool | None = setting(
@@ -99,14 +114,14 @@ class Execution(Hardware):
 class Testing(Settings):
     __test__ = False  # The name would otherwise make pytest collect it.
 
-    split: str = setting("test", "The split to classify.", metavar="S")
+    split: str = setting("test", "The split to score.", metavar="S")
     batch_size: int = setting(32, "Shapes at a time. It does not change the result.", minimum=1)
     npoint: int | None = setting(
         None, "Use each cloud's first N points.  [default: as in training]", minimum=1, metavar="N"
     )
     rotate: Rotation = setting("none", "Points: turn each shape at random first, about Z or about any axis.")
     votes: int = setting(
-        1, "Also report the accuracy of a vote over this many views.", minimum=1, maximum=1000, metavar="V"
+        1, "Also report the score of a vote over this many views.", minimum=1, maximum=1000, metavar="V"
     )
     seed: int = setting(0, "Decides the rotations and the views.", minimum=0)
     memory_budget: str | int | None = _memory_budget()
@@ -129,7 +144,12 @@ def require_known(given: Mapping[str, Any], known: Mapping[str, Any]) -> None:
 
 
 def training_for(
-    model: type[Architecture], takes: Takes, recipe: Training, training: Training, keywords: Mapping[str, Any]
+    model: type[Architecture],
+    takes: Takes,
+    recipe: Training,
+    training: Training,
+    keywords: Mapping[str, Any],
+    task: str,
 ) -> Training:
     """Return a model's settings: its defaults, overridden by those stated in `recipe`, `training` and `keywords`.
 
@@ -140,6 +160,7 @@ def training_for(
         raise InputError(f"{min(shared)} is a setting of every model. Give {model.name}'s value in its `defaults`")
     defaults, own = defaults_of(*MODELS.values(), Training, model), defaults_of(Training, model)
     idle = (defaults.keys() - own) | set(("mirror",) if takes == "points" else _POINTS_ONLY)
+    idle |= {"hide_category"} if task == "classify" else set()
     changed = [name for name, value in training.stated.items() if value != defaults[name]]
     if refused := sorted(idle.intersection([*changed, *keywords])):
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in refused)
@@ -147,7 +168,8 @@ def training_for(
     require_known(keywords, own | defaults_of(Execution))
     stated = {**recipe.stated, **training.stated, **keywords}
     architecture = model(**{name: stated[name] for name in defaults_of(model) if name in stated})
-    stated = {name: value for name, value in {**architecture.defaults, **stated}.items() if name not in idle}
+    preferred = architecture.segment_defaults if task == "segment" else architecture.defaults
+    stated = {name: value for name, value in {**preferred, **stated}.items() if name not in idle}
     training = Training(**stated | vars(architecture))
     for name in training.feature_names:
         if reason := model.refused_features.get(name):

@@ -19,7 +19,7 @@ from pctrain.run import PathLike, Run
 from pctrain.settings import Hardware, Testing
 from pctrain.tasks import TASKS
 from pctrain.tasks.class_scores import Scores
-from pctrain.tasks.classify import Prediction
+from pctrain.tasks.part_scores import PartScores
 from pctrain.tasks.task import require_finite
 
 _ELSEWHERE = "Free some, or load the run with another --device"
@@ -40,20 +40,32 @@ class TrainedRun(Run):
         return self.network.model
 
     @advice_on_memory(_ELSEWHERE)
-    def predict(self, *shapes: Any, up: Up | None = None, columns: str | None = None) -> list[Prediction]:
-        """Return a prediction for each shape, in order.
+    def predict(
+        self,
+        *shapes: Any,
+        up: Up | None = None,
+        columns: str | None = None,
+        category: str | None = None,
+        out: PathLike | None = None,
+    ) -> list[Any]:
+        """Return a `Prediction` for each shape, in order, or from a segmenter a `Segmentation`.
+
+        Args:
+            category: For a segmenter, what kind of object they all are. By default it finds each one's.
+            out: For a segmenter, a folder that gets a labelled copy of each file.
 
         Raises:
             PredictionError: Some shapes cannot be used. It has the answers for all the others.
         """
-        task, predictor = TASKS[self.task](self.classes), self._predictor(up, columns)
-        answers = [task.answer(file, logits) for file, logits in predictor.map(self.network.logits, shapes)]
+        task, predictor = TASKS[self.task].of(self, self.network.machine.device), self._predictor(up, columns)
+        answers = task.predict(self.network, predictor, shapes, category, out)
         predictor.require_no_failures(answers)
         return answers
 
     @advice_on_memory(_ELSEWHERE)
     def embed(self, *shapes: Any, up: Up | None = None, columns: str | None = None) -> np.ndarray:
         """Return (n, D) float32: each shape's vector before the classifier's head, in the order of `predict`."""
+        self._require_classifier("embed")
         predictor = self._predictor(up, columns)
         vectors = [rows.mean(0) for _, rows in predictor.map(self.network.embed, shapes)]
         predictor.require_no_failures([])
@@ -64,13 +76,14 @@ class TrainedRun(Run):
     @advice_on_memory(_ELSEWHERE)
     def logits(self, file: Any, up: Up | None = None, columns: str | None = None) -> Tensor:
         """Return (classes,) for one shape: the mean over its items and stored rotations, if it has several."""
+        self._require_classifier("logits")
         predictor = self._predictor(up, columns)
         return require_finite(predictor.apply(self.network.logits, [predictor.prepare(file)])[0].mean(0))
 
     @advice_on_memory()
     def evaluate(
         self, shards: Location | None = None, testing: Testing | None = None, *, together: bool = False, **settings: Any
-    ) -> Scores:
+    ) -> Scores | PartScores:
         """Return the scores on the data that the run was trained on, or on other data under `shards`.
 
         Shapes that the run was trained on are left out of any split but "train".
@@ -84,6 +97,10 @@ class TrainedRun(Run):
             testing.require_randomness()
         ranks = Ranks.set_up(self.network.machine.device) if together else ALONE
         return score_unseen(self, self.network, shards, testing, ranks)
+
+    def _require_classifier(self, method: str) -> None:
+        if self.task != "classify":
+            raise InputError(f"`{method}` is for classifiers, and {self.folder} labels points. Use `predict`")
 
     def _predictor(self, up: Up | None, columns: str | None) -> Predictor:
         return Predictor(self, Reading(up=up, columns=columns), self.network.machine.device)
@@ -110,7 +127,7 @@ def evaluate(
     *,
     together: bool = False,
     **settings: Any,
-) -> Scores:
+) -> Scores | PartScores:
     """Return `TrainedRun.evaluate` for a run or its folder. With a folder, `settings` may be those of `load` too."""
     if not isinstance(run, TrainedRun):
         settings, hardware = divide(settings, Testing, Hardware)

@@ -141,7 +141,7 @@ class Lineage:
         if reason := self.why_irreproducible():
             raise PcprepError(f"{reason}, which would prepare files differently. Use the release that made the data")
         is_file = isinstance(given, str | os.PathLike)
-        columns = columns or (self.recipe["source"].get("columns") if self._suffix_in_source(given) else None)
+        columns = columns or self.columns_of(given)
         chain = self.chain
         attributes = cast(Resample, chain[0]).kept_attributes if attributes is None else attributes
         shape = formats.read(given, columns, attributes) if is_file else as_shape(given, columns)
@@ -151,6 +151,10 @@ class Lineage:
             return _accepted(replay([chain], upright)[chain]), upright
         except ShapeError as error:
             raise ShapeError(f"{given}: {error}" if is_file else error) from None
+
+    def columns_of(self, given: Any) -> str | None:
+        """Return the columns that were stated for the source, if it had files of this one's format."""
+        return self.recipe["source"].get("columns") if self._suffix_in_source(given) else None
 
     def up_of(self, given: Any) -> Up:
         """The up axis of a file or an array: its format's in the source, or else the only one that it can have."""

@@ -28,6 +28,7 @@ __all__ = [
     "VERSIONS",
     "check_columns",
     "companions",
+    "content_of",
     "parse",
     "read",
     "require_within_limit",
@@ -119,7 +120,7 @@ def parse(
     wanted = attributes.split(",") if isinstance(attributes, str) else attributes
     more = [names] if suffix in _WITH_UNNAMED_COLUMNS else [beside] if suffix in HAS_COMPANIONS else []
     with np.errstate(all="ignore"):  # What overflows is refused below, with a better message.
-        shape: Shape = _load(_reader_of(name, suffix))(_content(data, name), wanted, *more)
+        shape: Shape = _load(_reader_of(name, suffix))(content_of(data, name), wanted, *more)
     if len(shape.points) == 0:
         raise ShapeError("the file has no points")
     return shape if suffix in _DROPPING_OWN_HOLES else without_holes(shape)
@@ -159,7 +160,7 @@ def companions(data: bytes, name: str) -> list[str]:
     if suffix_of(name) not in HAS_COMPANIONS:
         return []
     try:
-        return _load("gltf_file:companions")(_content(data, name))
+        return _load("gltf_file:companions")(content_of(data, name))
     except ShapeError:
         return []
 
@@ -193,7 +194,8 @@ def _split(name: str) -> tuple[str, str]:
     return (stem, dot + suffix) if dot and "/" not in suffix and os.sep not in suffix else (name, "")
 
 
-def _content(data: bytes, name: str) -> bytes:
+def content_of(data: bytes, name: str) -> bytes:
+    """Return a file's bytes, unpacked if its name says that it is gzipped."""
     if not name.lower().endswith(_GZIP):
         return data
     if not (content := _load("gzipped:decompress")(data)):

@@ -74,6 +74,11 @@ def parse(data: bytes, wanted: Wanted = None) -> Shape:
     return shape if is_finite else without_holes(shape)
 
 
+def laz_backend() -> laspy.LazBackend:
+    """Return the fastest back end that laspy can use in this process."""
+    return laspy.LazBackend.LazrsParallel if os.getpid() == PROCESS_WITH_THREADS else laspy.LazBackend.Lazrs
+
+
 def _decompress(
     data: bytes, header: laspy.LasHeader, size: int, sources: Mapping[str, tuple[int, ...]]
 ) -> Iterator[np.ndarray]:

@@ -1,7 +1,6 @@
 """A cloud as LAS 1.4 or LAZ, in point format 6, 7 or 8: those hold classes up to 255."""
 
 import math
-import os
 from collections.abc import Sequence
 from typing import BinaryIO
 
@@ -9,7 +8,7 @@ import laspy
 import numpy as np
 
 from pcprep.errors import ShapeError
-from pcprep.formats.las import PROCESS_WITH_THREADS
+from pcprep.formats.las import laz_backend
 from pcprep.formats.writable import columns_of, comment_lines, whole_colors
 from pcprep.shape import Shape
 
@@ -45,8 +44,7 @@ def write(stream: BinaryIO, shape: Shape, comments: Sequence[str], compress: boo
         records.array[name] = values
     for name, values in standard.items():
         records[name] = values.astype(point_format.dimension_by_name(name).dtype or np.uint8, copy=False)
-    backend = laspy.LazBackend.LazrsParallel if os.getpid() == PROCESS_WITH_THREADS else laspy.LazBackend.Lazrs
-    with laspy.LasWriter(stream, header, do_compress=compress, laz_backend=backend, closefd=False) as writer:
+    with laspy.LasWriter(stream, header, do_compress=compress, laz_backend=laz_backend(), closefd=False) as writer:
         writer.write_points(records)
 
 

@@ -57,6 +57,16 @@ def parse(data: bytes, wanted: Wanted = None) -> Shape:
     return with_faces(cloud, np.concatenate(faces), {})
 
 
+def find_vertices(data: bytes, header: Header) -> tuple[Element, int]:
+    """Return the element `vertex`, and the position in `data` at which its rows start."""
+    body = _TextBody(data, header) if header.encoding == "ascii" else _BinaryBody(data, header)
+    for element in (element for element in header.elements if element.count and element.properties):
+        if element.name == "vertex":
+            return element, body.text.position if isinstance(body, _TextBody) else body.position
+        body.skip(element)
+    raise ShapeError("the file has no points")
+
+
 def _triangles(points: np.ndarray, element: Element, rows: _Rows) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """An element's triangles, and its columns by name with a row for each triangle."""
     columns = {item.name: column for item, column in zip(element.values, rows.columns, strict=True) if len(column)}

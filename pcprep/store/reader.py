@@ -29,7 +29,7 @@ def open_shards(path: Location, split: str = "train") -> "Shards":
 
 
 class Shards:
-    """The shapes of one split, by index. Also a dataset for `torch.utils.data.DataLoader`, with workers.
+    """The shapes of one split, or of several such as `train+val`, by index. Also a dataset for torch's `DataLoader`.
 
     It holds no open file, and stays with the version of the output that it was opened on. If that version is
     replaced, a read gives the old data or an error, never the new data.
@@ -44,11 +44,11 @@ class Shards:
     """
 
     def __init__(self, path: Place, manifest: Manifest, split: str) -> None:
-        if split not in manifest.splits:
+        if not set(joined := split.split("+")) <= set(manifest.splits):
             raise InputError(f"{path} has no split {split!r}; it has {', '.join(manifest.splits)}")
         self.path, self.manifest, self.split = path, manifest, split
         self.classes, self.digest, self.schema = manifest.classes, manifest.digest, manifest.schema
-        self._shards = manifest.shards[split]
+        self._shards = [shard for name in dict.fromkeys(joined) for shard in manifest.shards[name]]
         self.ids = [name for shard in self._shards for name in shard.ids]
         self._schemas: dict[tuple[str, ...], Schema] = {}  # Of each list of names that has been read.
         self.labels = np.array([label for shard in self._shards for label in shard.labels], np.int64)

@@ -46,7 +46,7 @@ class _Program(Group):
 )
 @click.version_option(__version__, prog_name="pctrain")
 def main() -> None:
-    """Train, test and use point and voxel classifiers, on the shards that pcprep writes."""
+    """Train, test and use models that classify shapes or label their points, on the shards that pcprep writes."""
     set_up_process("pcprep", "pctrain")
 
 

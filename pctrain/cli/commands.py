@@ -75,13 +75,17 @@ def fit_command(words: list[str]) -> click.Command:
 @click.option("--shards", metavar="PLACE", help="Other data, with classes of the run.  [default: the run's own]")
 @options_from(Testing)
 @_hardware
-@click.option("--confusion", is_flag=True, help="Also print the confusion matrix and the worst-confused shapes.")
-@click.option("--plot", type=_path, metavar="FILE", help="Also draw the confusion matrix into this picture.")
+@click.option(
+    "--confusion", is_flag=True, help="Also print the confusion matrix, or each part's IoU, and the worst shapes."
+)
+@click.option(
+    "--plot", type=_path, metavar="FILE", help="Also draw the confusion matrix, or a segmenter's worst shapes."
+)
 @_json
 def evaluate(
     run: Path, shards: str | None, given: Given, hardware: Given, confusion: bool, plot: Path | None, as_json: bool
 ) -> None:
-    """Classify every shape of a split, and print the overall, class-mean and per-class accuracy."""
+    """Score every shape of a split, overall and by class: a classifier's accuracy, or a segmenter's mean IoU."""
     if "seed" in given:
         Testing(**given).require_randomness()
 
@@ -99,23 +103,36 @@ def evaluate(
 @click.option("--up", type=click.Choice(get_args(Up)), help="The files' up axis.  [default: as in training]")
 @options_from(Reading, "reading", only=("columns",))
 @click.option("--top", type=click.IntRange(1), default=3, show_default=True, help="Classes to print for a file.")
+@click.option("--out", type=_path, metavar="DIR", help="Segmenting: the folder that gets a labelled copy of each file.")
+@click.option("--category", metavar="NAME", help="Segmenting: what the files show.  [default: found for each]")
 @_hardware
 @_json
 def predict(
-    run: Path, files: tuple[Path, ...], up: Up | None, reading: Given, top: int, hardware: Given, as_json: bool
+    run: Path,
+    files: tuple[Path, ...],
+    up: Up | None,
+    reading: Given,
+    top: int,
+    hardware: Given,
+    as_json: bool,
+    **segmenting: Any,
 ) -> None:
-    """Classify meshes, clouds or folders of them, prepared by the run's own recipe."""
-    if as_json and click.get_current_context().get_parameter_source("top") != ParameterSource.DEFAULT:
+    """Classify meshes, clouds or folders of them, or label their points. Each is prepared by the run's own recipe."""
+    has_top = click.get_current_context().get_parameter_source("top") != ParameterSource.DEFAULT
+    if as_json and has_top:
         raise click.UsageError("--json gives every class, so --top would have no effect")
+    if (is_segmenter := pctrain.Run.open(run).task == "segment") and (has_top or not segmenting["out"]):
+        advice = "--top would have no effect" if has_top else "name a folder for the labelled files with --out"
+        raise click.UsageError(f"{run} labels points, so {advice}")
 
     def echo(answers: list[Any]) -> None:
         if as_json:
             click.echo(json.dumps([one.as_json() for one in answers]))
         elif answers:
-            click.echo("\n".join(one.text(top) for one in answers))
+            click.echo("\n".join(one.text() if is_segmenter else one.text(top) for one in answers))
 
     try:
-        echo(pctrain.load(run, **hardware).predict(files, up=up, **reading))
+        echo(pctrain.load(run, **hardware).predict(files, up=up, **reading, **segmenting))
     except pctrain.PredictionError as error:
         echo(error.predictions)
         raise

@@ -13,6 +13,9 @@ from pctrain.data.settings import Augmentation, Rotation
 from pctrain.data.tables import Batch
 from pctrain.data.voxels import SparseVoxels
 
+IS_DROPPED = "is dropped"
+"""In a batch with `segment`, the key of the (B, N) mask of the copies that `point_dropout` has made."""
+
 
 class BatchRng:
     """Seeded random tensors, with one draw for each of `count` shapes. A count of one treats all shapes alike.
@@ -100,6 +103,8 @@ def _choose_points(batch: Batch, schema: Schema, settings: Augmentation, rng: Ba
     if settings.point_dropout:
         is_dropped = rng.uniform(0, 1, length) < rng.uniform(0, settings.point_dropout, 1)
         order = torch.where(is_dropped, order[..., :1], order)
+        if "segment" in batch:  # In a loss, they would let one point outweigh all others.
+            batch = batch | {IS_DROPPED: is_dropped & (places > 0)}
     if may_be_short:
         order = order.gather(1, places % batch["count"][:, None])
     return batch | {one.name: _reordered(batch[one.name], order) for one in schema.per("point") if one.name in batch}

@@ -85,7 +85,7 @@ class ShardLoader:
             raise InputError(f"rank must be below ranks, which is {ranks}, not {rank}")
         self.shards = open_split(path, split)
         self.seed, self.augmentation, self.sparse = seed, augmentation, sparse
-        self.shuffle = self.shards.split == "train" if shuffle is None else shuffle
+        self.shuffle = "train" in self.shards.split.split("+") if shuffle is None else shuffle
         self.indices = np.arange(len(self.shards))
         if subset is not None:
             self.indices = self.indices[subset]

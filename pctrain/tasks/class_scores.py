@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pcprep.toolkit import counted, printable
-from pctrain.display import Table, accuracy_text, figure_for, save_figure
+from pcprep.toolkit import printable
+from pctrain.display import WORST_SHOWN, Table, figure_for, save_figure, summary_lines
 from pctrain.run import PathLike
 
-WORST_SHOWN = 10
 MAX_NAMED_CLASSES = 64  # Past this, names and counts would be too small to read, and the axes give labels.
 _LONGEST_NAME = 28
 _CELL_INCHES = 0.26
@@ -131,12 +130,7 @@ class Scores:
         return Table(("class", "shapes", "accuracy"), rows)
 
     def _summary(self) -> list[str]:
-        line = accuracy_text(self.as_json())
-        if self.left_out is None:
-            line += ", some of which may have been trained on"
-        elif self.left_out:
-            line += f"; left out {counted(self.left_out, 'shape')} that the run was trained on"
-        return [line, f"voted {accuracy_text(voted.as_json())}"] if (voted := self.voted) else [line]
+        return summary_lines("classify", self)
 
 
 def _name_classes(axes: Any, classes: list[str]) -> None:

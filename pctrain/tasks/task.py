@@ -1,16 +1,20 @@
-"""What a task is: a target with its loss, running counts, a meter for a split, and the answer for a user's shape."""
+"""What a task is: a target with its loss, running counts, a meter for a split, and the answers for users' shapes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
+import torch
 from torch import Tensor
 
 from pcprep import PcprepError
 from pctrain.data.loader import ShardLoader
 from pctrain.data.tables import Batch
+from pctrain.network import Network
+from pctrain.predict import Predictor
 from pctrain.ranks import Ranks
+from pctrain.run import PathLike, Run
 from pctrain.settings import Training
 
 
@@ -21,41 +25,55 @@ class DivergedError(PcprepError):
 class Meter(Protocol):
     """Scores one pass over a split."""
 
-    def add(self, batch: Batch, logits: Tensor, vote: int) -> None:
-        """Take in a batch's logits, for one stored rotation and one vote, without waiting for the device."""
+    def add(self, network: Network, stored: Batch, views: Iterable[Batch]) -> None:
+        """Take in a batch, for one stored rotation. The network sees its `views`: one for each vote."""
 
     def scores(self, ranks: Ranks) -> Any:
-        """Return the scores over all ranks: a dataclass with `accuracy`, `samples`, `left_out` and `as_json`."""
+        """Return the scores over all ranks: a dataclass with those of `run.SCORES`, `samples` and `left_out`."""
 
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """All that training, testing and prediction know of what is predicted, for a model with these `classes`."""
+    """All that training, testing and prediction know of what is predicted, for shapes of these `classes`."""
 
     name: ClassVar[str]
-    counters: ClassVar[tuple[str, ...]]  # The names of what `count` returns.
+    counters: ClassVar[tuple[str, ...]]  # The names of the counts that `loss` returns.
+    point_targets: ClassVar[tuple[str, ...]] = ()  # The per-point fields that it predicts.
 
     classes: list[str]
 
-    @abstractmethod
-    def loss(self, logits: Tensor, batch: Batch, settings: Training) -> Tensor:
-        """Return the mean loss of a batch against its target."""
+    @classmethod
+    def of(cls, run: Run, device: torch.device) -> Self:
+        return cls(run.classes)
+
+    def for_step(self, batch: Batch, number: int) -> Batch:
+        """Return a batch with what the task adds for the training step of this number."""
+        return batch
 
     @abstractmethod
-    def count(self, logits: Tensor, batch: Batch) -> Tensor:
-        """Return an int64 for each of `counters`. They add up over steps and ranks."""
+    def require_fit(self, network: Network, batch: Batch, where: object) -> None:
+        """Raise unless a module of the user's gives the logits that a batch of the data `where` needs."""
+
+    @abstractmethod
+    def loss(self, logits: Tensor, batch: Batch, settings: Training) -> tuple[Tensor, Tensor]:
+        """Return the mean loss over a batch's shapes, and an int64 for each of `counters`, with no wait."""
 
     @abstractmethod
     def accuracy(self, tally: Mapping[str, int]) -> float:
         """Return the accuracy from the sums of `counters` and of `samples`."""
 
     @abstractmethod
-    def meter(self, loader: ShardLoader, votes: int) -> Meter:
-        """Return an empty meter for a loader's shapes, whose classes may be some of the model's."""
+    def meter(self, loader: ShardLoader, votes: int, *, quick: bool) -> Meter:
+        """Return an empty meter for a loader's shapes, whose classes may be some of the model's.
+
+        A `quick` one runs after every epoch, and reads nothing but the batches.
+        """
 
     @abstractmethod
-    def answer(self, file: str | None, logits: Tensor) -> Any:
-        """Return what `predict` gives for one shape, from the logits of each of its items and rotations."""
+    def predict(
+        self, network: Network, predictor: Predictor, shapes: Iterable[Any], category: str | None, out: PathLike | None
+    ) -> list[Any]:
+        """Return what `predict` gives for each usable shape."""
 
 
 def require_finite(logits: Tensor) -> Tensor:

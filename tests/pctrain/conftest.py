@@ -8,6 +8,7 @@ import pctrain
 from pcprep.cli import main
 from pctrain.models import MODELS
 from tests.datasets import mesh_files, write_folder
+from tests.pctrain.objects import prepare_objects
 
 
 @pytest.fixture(scope="session")
@@ -19,6 +20,13 @@ def boxes(tmp_path_factory):
         result = CliRunner().invoke(main, [*shlex.split(line), "--cache", str(home / "cache")])
         assert result.exit_code == 0, result.output
     return home / "cache" / "boxes"
+
+
+@pytest.fixture(scope="session")
+def objects(tmp_path_factory):
+    """An output of 64 points from each of the clouds of `write_objects`, which are in `objects` beside its cache."""
+    home = tmp_path_factory.mktemp("objects")
+    return prepare_objects(home)
 
 
 @pytest.fixture

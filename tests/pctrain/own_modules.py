@@ -1,5 +1,6 @@
 """Modules of a user's own. With no batch norm and no dropout, they learn alike on any number of ranks."""
 
+import torch
 from torch import nn
 
 
@@ -10,6 +11,23 @@ class Mean(nn.Module):
 
     def forward(self, points):
         return self.linear(points.abs().mean(1))
+
+
+class Labeller(nn.Module):
+    """A segmenter. `told` gets the categories of each training batch."""
+
+    def __init__(self, parts=7, categories=3, before_step=lambda step: None):
+        super().__init__()
+        torch.manual_seed(0)
+        self.lift, self.tell, self.head = nn.Linear(3, 32), nn.Linear(32 + categories, 32), nn.Linear(32, parts)
+        self.told, self.before_step = [], before_step
+
+    def forward(self, points, category):
+        if self.training:
+            self.before_step(len(self.told))
+            self.told.append(category)
+        own = self.lift(points)
+        return self.head((own + self.tell(torch.cat([own.amax(1), category], 1))[:, None]).relu())
 
 
 class Penalized(Mean):

@@ -97,7 +97,7 @@ def test_a_resumed_run_goes_on_with_the_shapes_that_it_held_out(cli, monkeypatch
     output = prepared(FRAMES)
     with monkeypatch.context() as patch, pytest.raises(InterruptedError):  # noqa: PT012
         if is_earlier:
-            patch.setattr(pcprep.Output, "groups", lambda _: [])
+            patch.setattr(pcprep.Output, "groups", lambda *_: [])
         fitted(output, epochs=2, out="run", observers=[power_cut])
     _, held = sides(pctrain.Run.open("run"), output)
     if is_earlier:

@@ -7,6 +7,7 @@ from torch import nn
 
 import pcprep
 import pctrain
+from tests.pctrain.own_modules import Labeller
 
 
 @pctrain.register_model
@@ -15,7 +16,12 @@ class Mlp(pctrain.Architecture):
     name = "mlp"
     defaults: ClassVar = {"epochs": 2, "learning_rate": 0.02}
 
+    segment_defaults: ClassVar = {"epochs": 12, "batch_size": 6, "learning_rate": 0.05}
+
     width: int = pcprep.setting(16, "mlp: the channels of its one layer.", minimum=1)
 
     def build(self, num_classes, inputs):
         return nn.Sequential(pctrain.PooledMLP(inputs.channels, [self.width]), nn.Linear(self.width, num_classes))
+
+    def build_segmenter(self, num_classes, inputs):
+        return Labeller(num_classes, inputs.categories)

@@ -1,0 +1,151 @@
+"""Cross-entropy for each point, among the classes that its shape allows.
+
+A category has a few of the parts: about 3 of ShapeNetPart's 50. Torch's operations go through all of them, or are slow
+to pick some out, and on a CPU take as long as a small network does. The kernels here read only the allowed columns,
+and lay each out along the points, so that all arithmetic runs in vectors.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcprep.simd import inlined, kernel
+
+_LOG2_E, _LN_2 = np.float32(np.log2(np.e)), np.float32(np.log(2))
+_LEAST_EXPONENT = np.float32(-40)  # Lower ones would end as denormal gradients, which are slow.
+_TAYLOR = tuple(np.float32(1 / factorial) for factorial in (720, 120, 24, 6, 2, 1, 1))
+
+
+def point_loss(logits: Tensor, targets: Tensor, allowed: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    """Return the mean over the shapes of each one's mean loss, and how many points are correct and labelled.
+
+    A shape weighs the same however many labelled points it has. So the loss of a batch is that of its slices,
+    weighted by their shapes, and ranks need not exchange counts.
+
+    Args:
+        logits: (B, N, C) floats.
+        targets: (B, N) int64. A point is unlabelled if its class is -1, or is not allowed.
+        allowed: (B, C) booleans, with at least one for each shape. The softmax runs over these classes.
+        smoothing: The share of a label that goes to all allowed classes.
+    """
+    if logits.is_cpu:
+        return _OnCpu.apply(logits if logits.dtype == torch.bfloat16 else logits.float(), targets, allowed, smoothing)
+    return plain_point_loss(logits, targets, allowed, smoothing)
+
+
+def plain_point_loss(logits: Tensor, targets: Tensor, allowed: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    """Return `point_loss` on any device, with fixed shapes and no wait."""
+    classes = targets.clamp_min(0)
+    is_labelled = (targets >= 0) & allowed.gather(1, classes)
+    logs = logits.where(allowed[:, None], -torch.inf).log_softmax(2, torch.float32)
+    own = logs.gather(2, classes[..., None])[..., 0]
+    mean = logs.where(allowed[:, None], 0).sum(2) / allowed.sum(1, keepdim=True)
+    losses = -((1 - smoothing) * own + smoothing * mean).where(is_labelled, 0)
+    counts = torch.stack([is_labelled & (logs.argmax(2) == targets), is_labelled]).sum(2)  # (2, B)
+    return (losses.sum(1) / counts[1].clamp_min(1)).mean(), counts.sum(1)
+
+
+class _OnCpu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, allowed: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+        ctx.allowed, ctx.shape, ctx.dtype = allowed.contiguous().numpy(), logits.shape, logits.dtype
+        ctx.gradients = np.empty((ctx.allowed.sum(), logits.shape[1]), np.float32)
+        given = _as_array(logits.detach()), targets.contiguous().numpy(), ctx.allowed
+        loss, *counts = _loss_and_gradients(*given, np.float32(smoothing), ctx.gradients)
+        return torch.tensor(loss / len(logits)), torch.tensor(counts)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, None, None, None]:
+        result = torch.empty(ctx.shape, dtype=ctx.dtype)
+        _scatter(ctx.gradients, ctx.allowed, np.float32(grad.item() / len(result)), _as_array(result))
+        return result, None, None, None
+
+
+def _as_array(tensor: Tensor) -> np.ndarray:
+    """Return float32 as it is, and bfloat16, which NumPy lacks, as its bits."""
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+@kernel
+def _loss_and_gradients(
+    logits: np.ndarray, targets: np.ndarray, allowed: np.ndarray, smoothing: np.float32, gradients: np.ndarray
+) -> tuple[float, int, int]:
+    """Return the sum of the shapes' losses, and the two counts. `gradients` gets a row for each true of `allowed`."""
+    size, loss, correct, labelled, first = logits.shape[1], 0.0, 0, 0, 0
+    highest, totals, expected = np.empty(size, np.float32), np.empty(size, np.float32), np.empty(size, np.float32)
+    best, weights = np.empty(size, np.int32), np.empty(size, np.float32)
+    for shape in range(len(logits)):
+        columns, truth = np.flatnonzero(allowed[shape]), targets[shape]
+        rows, first = gradients[first : first + len(columns)], first + len(columns)
+        off = smoothing / np.float32(len(columns))  # The smoothed label is `on` at the true class, and else `off`.
+        on = np.float32(1) - smoothing + off
+        highest[:], totals[:], expected[:], best[:] = -np.inf, 0, 0, -1
+        for place, column in enumerate(columns):
+            row = rows[place]
+            for point in range(size):
+                row[point] = _widened(logits[shape, point, column])
+            for point in range(size):
+                expected[point] += (on if truth[point] == column else off) * row[point]
+                best[point] = column if row[point] > highest[point] else best[point]
+                highest[point] = max(row[point], highest[point])
+        for place in range(len(columns)):
+            row = rows[place]
+            for point in range(size):
+                row[point] = _exp(row[point] - highest[point])
+                totals[point] += row[point]
+        count, summed = 0, 0.0
+        for point in range(size):
+            weights[point] = is_labelled = truth[point] >= 0 and allowed[shape, truth[point]]
+            if is_labelled:
+                summed += highest[point] - expected[point] + np.log(totals[point])
+                count += 1
+                correct += best[point] == truth[point]
+        loss, labelled = loss + summed / max(count, 1), labelled + count
+        weights /= np.float32(max(count, 1))
+        for place, column in enumerate(columns):
+            row = rows[place]
+            for point in range(size):
+                row[point] = weights[point] * (row[point] / totals[point] - (on if truth[point] == column else off))
+    return loss, correct, labelled
+
+
+@kernel
+def _scatter(gradients: np.ndarray, allowed: np.ndarray, factor: np.float32, result: np.ndarray) -> None:
+    """Fill (B, N, C) with `factor` times the rows of `gradients` in the allowed columns, and zeros in the others."""
+    place, narrowed = 0, np.empty(result.shape[1], result.dtype)
+    for shape in range(len(result)):
+        result[shape].reshape(-1)[:] = 0
+        for column in np.flatnonzero(allowed[shape]):
+            row, place = gradients[place], place + 1
+            for point in range(len(row)):
+                narrowed[point] = _narrowed(factor * row[point], narrowed[point])
+            for point in range(len(row)):
+                result[shape, point, column] = narrowed[point]
+
+
+@inlined
+def _widened(value: Any) -> np.float32:
+    if isinstance(value, np.float32):
+        return value
+    return np.uint32(np.uint32(value) << 16).view(np.float32)
+
+
+@inlined
+def _narrowed(value: np.float32, like: Any) -> Any:
+    """Return the value in the type of `like`: itself, or the bits of the nearest bfloat16."""
+    if isinstance(like, np.float32):
+        return value
+    return np.uint16((np.float32(value).view(np.uint32) + 0x8000) >> 16)
+
+
+@inlined
+def _exp(exponent: np.float32) -> np.float32:
+    """Return `e**exponent` for an exponent up to 0, as `2**whole * e**rest`. A call to libm would not be vectorized."""
+    exponent = max(exponent, _LEAST_EXPONENT)
+    whole = np.int32(exponent * _LOG2_E - np.float32(0.5))
+    rest, series = exponent - np.float32(whole) * _LN_2, np.float32(0)
+    for coefficient in _TAYLOR:
+        series = series * rest + coefficient
+    return series * np.int32((whole + 127) << 23).view(np.float32)
