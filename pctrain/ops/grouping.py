@@ -76,7 +76,7 @@ def _can_fuse(per_point: Tensor, neighbors: Tensor, norms: Norms, slope: float) 
         return norms[0].weight.dtype == torch.float32 and neighbors.numel() > 1
     training = [norm.training for norm in norms]
     return (
-        per_point.device.type in sweeps.DEVICES
+        sweeps.serve(per_point)
         and per_point.dtype == torch.float32
         and slope == 0
         and neighbors.numel() > 1

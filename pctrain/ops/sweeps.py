@@ -26,9 +26,10 @@ import torch
 from torch import Tensor
 
 from pcprep.simd import LANES
+from pcprep.toolkit import backend_for
 from pctrain.ops.library import implements, operator
 
-DEVICES = ("cpu",)
+DEVICES = ("cpu", "cuda")
 """The types of device that have kernels for all of these. `list_edges` and `first_moments` run on any device."""
 WIDTH_MULTIPLE = LANES
 SAMPLE_ROWS = 251
@@ -36,6 +37,22 @@ SAMPLE_ROWS = 251
 type Tensors = Sequence[Tensor]
 _LAYER = "Tensor[] edges, Tensor[] terms, Tensor affine, Tensor mean, Tensor weight, ScalarType dtype"
 _EDGE_TENSORS = 4
+
+
+def serve(values: Tensor) -> bool:
+    """Whether all the sweeps can run where `values` are.
+
+    A GPU needs Triton, and the bfloat16 of compute capability 8. Its backward sweeps add atomically, in any order,
+    which `torch.use_deterministic_algorithms` rules out.
+    """
+    if values.device.type not in DEVICES:
+        return False
+    return values.is_cpu or (
+        not torch.are_deterministic_algorithms_enabled()
+        # A tracer cannot launch the check of Triton, and the compiler needs Triton itself.
+        and (torch.compiler.is_compiling() or backend_for(values) == "triton")
+        and torch.cuda.get_device_capability(values.device)[0] >= 8
+    )
 
 
 @operator("(Tensor neighbors, SymInt points) -> (Tensor, Tensor, Tensor, Tensor, Tensor)")

@@ -1,6 +1,8 @@
 """Gives CUDA tensors to the Triton kernels where those serve, and otherwise to the plain forms."""
 
 from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -31,6 +33,37 @@ def _first_moments(edges: Tensors, terms: Tensors, dtype: torch.dtype) -> Tensor
 def _first_moments_backward(grad_moments: Tensor, edges: Tensors, terms: Tensors, dtype: torch.dtype) -> Tensors:
     form = _choose(sweeps.plain_first_moments_backward, terms[0], adds_atomically=True)
     return form(grad_moments, edges, terms, dtype)
+
+
+@implements(sweeps.hidden_layer, "cuda")
+def _hidden_layer(*arguments: Any) -> tuple[Tensor, Tensor]:
+    return _triton_sweeps().hidden_layer(*arguments)
+
+
+@implements(sweeps.hidden_layer_backward, "cuda")
+def _hidden_layer_backward(*arguments: Any) -> Tensors:
+    return _triton_sweeps().hidden_layer_backward(*arguments)
+
+
+@implements(sweeps.pooled_layer, "cuda")
+def _pooled_layer(*arguments: Any) -> tuple[Tensor, ...]:
+    return _triton_sweeps().pooled_layer(*arguments)
+
+
+@implements(sweeps.pooled_layer_backward, "cuda")
+def _pooled_layer_backward(*arguments: Any) -> Tensors:
+    return _triton_sweeps().pooled_layer_backward(*arguments)
+
+
+@implements(sweeps.frozen_layers, "cuda")
+def _frozen_layers(per_point: Tensor, *others: Any) -> Tensor:
+    """An exported program comes here on any GPU."""
+    form = _triton_sweeps().frozen_layers if sweeps.serve(per_point) else sweeps.plain_frozen_layers
+    return form(per_point, *others)
+
+
+def _triton_sweeps() -> ModuleType:
+    return import_module("pctrain.ops.cuda.sweeps")  # Triton may be missing, and is slow to import.
 
 
 def _choose(plain: Callable[..., Any], values: Tensor, *, adds_atomically: bool = False) -> Callable[..., Any]:
