@@ -174,7 +174,7 @@ class _Layer:
 
     def _launch(self, kernel: Any, programs: int, tile: Tile, run: int, *others: Any) -> None:
         """Run the kernel on the layer's GPU. The tensors that it writes must be contiguous."""
-        values, anchors = (*self.terms, None)[:2]
+        values, anchors = self.terms[0], self.terms[1] if len(self.terms) == 2 else None
         counts = self.rows, len(values), self.groups, self.rows // self.groups, self.channels
         arguments = self.point, values, anchors, self.affine, self.mean, *counts, *others
         contiguous = (one.contiguous() if isinstance(one, Tensor) else one for one in arguments)
@@ -321,23 +321,22 @@ def multiply_pool(
     weight, sign, pooled, winner, width,
     ROWS: tl.constexpr, OUTPUTS: tl.constexpr, CHANNELS: tl.constexpr, RUN: tl.constexpr,
 ):
-    """A program takes whole groups, RUN slots of each at a time. Slots past a group's end repeat its last row.
+    """A program takes whole groups, RUN slots of each at a time. Slots past a group's end reread its last row.
 
-    A product that is not finite gets an infinite key, so it wins, and its group is made NaN.
+    Those cannot win. A product that is not finite gets an infinite key, so it wins, and its group is made NaN.
     """
     GROUPS: tl.constexpr = ROWS // RUN
     layer = point, values, affine, mean, rows, points, groups, channels
     tile, output = _split(width, OUTPUTS)
     group, place = tile * GROUPS + tl.arange(0, GROUPS), tl.arange(0, ROWS)
     signs = tl.load(sign + output, output < width, other=0)
-    flip = tl.where(signs < 0, -1.0, 1.0)
+    flip, rivals = tl.where(signs < 0, -1.0, 1.0), tl.where(signs == 0, 1, k)
 
     highest, holder = tl.full((OUTPUTS, GROUPS), -float("inf"), tl.float32), tl.zeros((OUTPUTS, GROUPS), tl.int32)
     for first in range(0, k, RUN):
         row = (tile * GROUPS + place // RUN) * k + tl.minimum(first + place % RUN, k - 1)
         product = _product(layer, anchors, row, group, weight, output, width, CHANNELS)
-        is_left_out = (signs == 0)[:, None] & (first + place % RUN > 0)[None, :]
-        key = tl.where(is_left_out, -float("inf"), product * flip[:, None])
+        key = tl.where((first + place % RUN)[None, :] < rivals[:, None], product * flip[:, None], -float("inf"))
         key = tl.reshape(tl.where(tl.abs(product) < float("inf"), key, float("inf")), (OUTPUTS, GROUPS, RUN))
         top = tl.max(key, 2)
         slot = first + tl.min(tl.where(key == top[:, :, None], tl.arange(0, RUN)[None, None, :], RUN), 2)

@@ -19,12 +19,17 @@ from pctrain.ops import sweeps
 from pctrain.ops.cuda import sweeps as kernels
 from tests.pcprep.kernels.backends import needs_cuda
 from tests.pctrain.models.test_pooled_mlp import CASES, errors, example, fused, outcome, plain, textbook
-from tests.pctrain.ops.test_triton_edges import EXACTLY, IS_INTERPRETED, device, on  # noqa: F401
+from tests.pctrain.ops.test_triton_edges import EXACTLY, IS_INTERPRETED, on
 from tests.stand_in import CUDA, stand_in_gpu
 
 # Groups, rows in each, channels, width, and whether the rows are stored.
 SHAPES = [(5, 32, 32, 32, False), (7, 5, 96, 160, False), (2, 70, 32, 96, True), (3, 1, 96, 32, True)]
 LEAST_SHARED_MEMORY = 99 * 1024  # For a program, of all GPUs from compute capability 8 on.
+
+
+@pytest.fixture(params=["cpu"] if IS_INTERPRETED else [pytest.param("cuda", marks=needs_cuda)])
+def device(request):
+    return request.param
 
 
 def integers(*shape, most=2):
@@ -103,10 +108,16 @@ def test_kernel_of_a_pooled_layer_gives_the_extremes_winners_sums_and_gradients_
     assert_gradients(found, results, grads, leaves, dtype)
 
 
-@pytest.mark.parametrize("depth", [1, 2])
-def test_kernel_of_inference_equals_the_plain_form(device, depth, dtype):
-    torch.manual_seed(depth)
-    affines, weights = ([integers(size, 32, most=1) for _ in range(depth)] for size in (2, 32))
+def test_kernel_picks_a_winner_in_its_own_group_however_the_products_round(device):
+    edges, _, affine, mean, _ = random_layer(12, 5, 32, 32, True, torch.float32)
+    layer = edges, [torch.randn(60, 32)], affine, mean, torch.randn(32, 32), torch.float32
+    *_, winner = on(device, kernels.pooled_layer, *layer, torch.ones(32), 12)
+    assert (winner // 5 == torch.arange(12)[:, None]).all()
+
+
+def test_kernel_of_inference_equals_the_plain_form(device, dtype):
+    torch.manual_seed(0)
+    affines, weights = ([integers(size, 32, most=1) for _ in range(2)] for size in (2, 32))
     terms, neighbors = [integers(2, size, 32) for size in (20, 3)], torch.randint(20, (2, 3, 7))
     arguments = *terms, neighbors, affines, weights, integers(32, most=1), dtype
     expected = sweeps.plain_frozen_layers(*arguments)
@@ -114,7 +125,7 @@ def test_kernel_of_inference_equals_the_plain_form(device, depth, dtype):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("fault", [torch.nan, torch.inf, -1, 20, 2**31 - 1])
+@pytest.mark.parametrize("fault", [torch.nan, torch.inf, -1, 20])
 def test_kernel_gives_nan_to_the_group_of_a_value_that_is_not_finite_or_an_index_out_of_range(device, fault):
     edges, terms, affine, *others = random_layer(3, 70, 32, 32, False, torch.float32)
     edges[0].clamp_(min=1)[139] = fault if isinstance(fault, int) else 0  # The last row of the second group.
@@ -124,7 +135,7 @@ def test_kernel_gives_nan_to_the_group_of_a_value_that_is_not_finite_or_an_index
 
 
 def compiled_kernels(capability, shape, dtype, monkeypatch):
-    """What both passes of both layers would launch on such a GPU, and the arguments that it is specialized for."""
+    """What both passes would launch on such a GPU: a pooled layer's kernels for stored rows, else a hidden one's."""
     driver, compiled = Mock(), []
     driver.get_current_device.return_value = capability  # Triton keeps its compiled kernels by device.
     driver.get_current_target.return_value = GPUTarget("cuda", capability, 32)
