@@ -51,7 +51,7 @@ def serve(values: Tensor) -> bool:
         not torch.are_deterministic_algorithms_enabled()
         # A tracer cannot launch the check of Triton, and the compiler needs Triton itself.
         and (torch.compiler.is_compiling() or backend_for(values) == "triton")
-        and torch.cuda.get_device_capability(values.device)[0] >= 8
+        and torch.cuda.get_device_properties(values.device).major >= 8
     )
 
 

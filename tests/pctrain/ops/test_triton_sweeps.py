@@ -179,7 +179,7 @@ def test_they_compile_within_shared_memory_and_with_nothing_spilled(shape, capab
 def test_a_gpu_gets_the_sweeps_only_where_they_serve(monkeypatch, backend, capability, is_deterministic, is_fused):
     monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: is_deterministic)
     with stand_in_gpu(), monkeypatch.context() as patch:
-        patch.setattr(torch.cuda, "get_device_capability", lambda device: (capability, 5))
+        patch.setattr(torch.cuda, "get_device_properties", lambda device: Mock(major=capability))
         devices._GPU_BACKENDS[CUDA] = backend
         assert sweeps.serve(torch.zeros(1, device="cuda")) == is_fused
 
