@@ -1,3 +1,4 @@
+import gc
 import shlex
 
 import pytest
@@ -7,6 +8,10 @@ import pcprep.cli
 import pctrain.cli
 from pcprep.engine import plan
 from tests.datasets import mesh_files, write_folder
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection goes through all that torch and the other libraries hold.
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ no driver. Autocast and streams do nothing, Triton fails, and the device exists 
 It has CUDA graphs: see `Graph`.
 """
 
+import inspect
 import traceback
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
@@ -201,9 +202,7 @@ class StandIn(TorchDispatchMode):
         _refuse_mixing(func, args, tensors)
         self.operations += 1
         if _waits(func, args, kwargs):
-            ours = [frame for frame in traceback.extract_stack() if "site-packages" not in frame.filename]
-            caller = next(frame for frame in reversed(ours) if frame.filename != __file__)
-            self.waits.append(f"{func} at {Path(caller.filename).name}:{caller.lineno}")
+            self.waits.append(f"{func} at {_our_caller()}")
             Graph.refuse(self.waits[-1])
         if Graph.capturing:
             if _crosses(func, args, kwargs):
@@ -221,6 +220,12 @@ class StandIn(TorchDispatchMode):
             return return_and_correct_aliasing(func, args, kwargs, tree_map_only(torch.Tensor, OnDevice, result))
         given = {id(getattr(tensor, "values_on_host", tensor)): tensor for tensor in tensors}
         return tree_map_only(torch.Tensor, lambda one: given[id(one)] if id(one) in given else OnDevice(one), result)
+
+
+def _our_caller():
+    """The file and line of the innermost call that is neither a library's nor the stand-in's."""
+    calls = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(inspect.currentframe()))
+    return next(f"{Path(file).name}:{line}" for file, line in calls if "site-packages" not in file and file != __file__)
 
 
 def _is_device(value):
