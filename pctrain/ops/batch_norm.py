@@ -25,7 +25,8 @@ def norm_and_rectify(rows: Tensor, norm: Norm, slope: float = 0.0) -> Tensor:
     if not (norm.training and has_kernel(rows) and norm.weight.dtype == torch.float32 and count > 1):
         return plain_norm_and_rectify(rows, norm, slope)
     activations, statistics = rectified_norm(rows.flatten(0, 1), norm.weight, norm.bias, norm.eps, slope)
-    track(norm, *statistics.detach(), count)
+    mean, variance = statistics.detach()
+    track(norm, mean, variance, count)
     return activations.view_as(rows)
 
 
