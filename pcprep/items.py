@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 from pcprep.errors import InputError
 from pcprep.fields import COUNT, POINTS, Field, Schema
@@ -52,6 +53,16 @@ class Items:
         if counts.min() == counts.max() >= npoint:
             return array.reshape(len(self), -1, *array.shape[1:])[:, :npoint]
         return array.take(self._starts[:-1, None] + np.arange(npoint, dtype=np.int32) % counts[:, None], axis=0)
+
+    def stacked(self, name: str) -> np.ndarray:
+        """A per-point array as (n, longest, ...), with zeros after each cloud. It is far quicker than `padded`."""
+        array, counts = self.arrays[name], self.counts
+        if counts.min() == counts.max():
+            return array.reshape(len(self), -1, *array.shape[1:])
+        stacked = np.zeros((len(self), counts.max(), *array.shape[1:]), array.dtype)
+        for row, (start, stop) in enumerate(pairwise(self._starts.tolist())):
+            stacked[row, : stop - start] = array[start:stop]
+        return stacked
 
     def batched(self) -> Arrays:
         """The arrays of the schema, with those per point padded to its `npoint`."""

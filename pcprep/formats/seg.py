@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from pcprep.errors import ShapeError
+from pcprep.fields import SEGMENT
 from pcprep.formats.preamble import is_number, separator_of
 from pcprep.formats.text import Columns, Text, cells_of
 from pcprep.progress import counted
 from pcprep.shape import Shape
 
-_ONE_NUMBER = Columns([0], 1)
 _ONE_ROW = re.compile(rb"\s*+[^\r\n]++\s*+")
 _LARGEST = 2**53
 
@@ -25,7 +25,7 @@ def parse_labels(data: bytes) -> np.ndarray:
     text = Text(data)
     row = text.peek_row().decode(errors="replace")
     cells = cells_of(row, separator := separator_of(row))
-    columns = _ONE_NUMBER
+    columns = Columns([0], 1, separator)
     if len(cells) == 1 and not is_number(cells[0]) and cells[0].isidentifier():
         text.position += len(text.peek_row())
     elif len(cells) > 1 and _ONE_ROW.fullmatch(text.data, text.position):
@@ -46,21 +46,16 @@ def with_labels(shape: Shape, labels: np.ndarray) -> Shape:
         ShapeError: Their count fits neither, or the shape has other labels of its own.
     """
     points, faces = len(shape.points) + shape.dropped, 0 if shape.faces is None else len(shape.faces)
+    of_points, of_faces = dict(shape.attributes), dict(shape.face_attributes)
+    own = [arrays.pop(SEGMENT.name) for arrays in (of_points, of_faces) if SEGMENT.name in arrays]
     if len(labels) == points:
-        own, labels = shape.attributes, labels if shape.rows is None else labels[shape.rows]
-        labelled = replace(shape, attributes=own | {"segment": labels})
+        labels = of_points[SEGMENT.name] = labels if shape.rows is None else labels[shape.rows]
     elif len(labels) == faces > 0 and not shape.dropped_faces:
-        own = shape.face_attributes
-        labelled = replace(shape, face_attributes=own | {"segment": labels})
+        of_faces[SEGMENT.name] = labels
     else:
         size = f"{counted(points, 'vertex', 'vertices')} and {counted(faces, 'triangle')}" if faces else None
         raise ShapeError(f"it has {counted(len(labels), 'label')} for {size or counted(points, 'point')}")
-    for arrays in (shape.attributes, shape.face_attributes):
-        if (before := arrays.get("segment")) is None:
-            continue
-        is_placeholder = before.min() == before.max()  # As the classes of a LAS file that nobody has classified.
-        if not (is_placeholder or (arrays is own and np.array_equal(before, labels))):
-            raise ShapeError("it differs from the labels that the shape's own file has. Remove one of the two")
-        if arrays is not own:
-            (labelled.attributes if arrays is shape.attributes else labelled.face_attributes).pop("segment")
-    return labelled
+    # One label throughout is a placeholder, as in a scan that nobody has classified.
+    if any(before.min() < before.max() and not np.array_equal(before, labels) for before in own):
+        raise ShapeError("it differs from the labels that the shape's own file has. Remove one of the two")
+    return replace(shape, attributes=of_points, face_attributes=of_faces)

@@ -91,8 +91,9 @@ class Source(Provenance):
     def groups(self) -> list[list[str]]:
         """The ids of each object that has several files. The rows of an HDF5 table have no names to go by."""
         files = [entry for entry in self.entries if ".h5/" not in entry.file]
-        stems = list(map(layout_named(self.layout).stem_of, files))
-        return shared_objects(files, stems, self.reading.group_by, self.table_groups) if files else []
+        layout = layout_named(self.layout)
+        stems, group_by = list(map(layout.stem_of, files)), self.reading.group_by or layout.group_by
+        return shared_objects(files, stems, group_by, self.table_groups) if files else []
 
     @property
     def lacks_table_groups(self) -> bool:

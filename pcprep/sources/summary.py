@@ -40,6 +40,7 @@ class Registered:
         closing = f"{source.dataset}: {'' if self.changed else 'nothing to do; '}{'; '.join(facts)}"
         lines = [
             (logging.WARNING, _passed_over(self.passed_over)),
+            (logging.WARNING, _without_seg(source)),
             (logging.INFO, _namesakes(source)),
             (logging.INFO, for_caller(_holdout(source))),
             *((logging.WARNING, for_caller(note)) for note in source.notes),
@@ -84,6 +85,15 @@ def _passed_over(names: list[str]) -> str | None:
         kinds = Counter(suffix_of(name) if stem_of(name) else "with no suffix" for name in names)
         text += f" (in all, {some_of([f'{count:,} {kind}' for kind, count in kinds.most_common()], 10)})"
     return text
+
+
+def _without_seg(source: Source) -> str | None:
+    if not source.segs or len(source.segs) == len(source.entries):
+        return None
+    bare = [entry.file for entry in source.entries if entry.file not in source.segs]
+    return (
+        f"No .seg beside {counted(len(bare), 'shape')}: {some_of(bare)}. Labels are kept only if all shapes have some"
+    )
 
 
 def _namesakes(source: Source) -> str | None:

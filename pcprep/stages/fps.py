@@ -36,8 +36,8 @@ class Fps(Stage):
         from pcprep.kernels.fps import farthest_point_sample
         from pcprep.kernels.streams import pick_on_device
 
-        longest = int(items.counts.max())
-        points, npoint = items.padded(POINTS.name, longest), min(longest, max(one.npoint for one in variants))
+        points = items.stacked(POINTS.name)
+        npoint = min(points.shape[1], max(one.npoint for one in variants))
         if context.device == "cpu":
             picks = farthest_point_sample(points, npoint, counts=items.counts, jobs=1, check_finite=False)
         else:

@@ -65,6 +65,7 @@ class Layout(ABC):
     name: str  # As --layout takes it, and as it is recorded.
     up: Up = "z"  # Of the files whose format prescribes none.
     has_subsets = False
+    group_by = "auto"  # Unless --group-by is given.
 
     @abstractmethod
     def recognises(self, tree: Tree) -> bool:

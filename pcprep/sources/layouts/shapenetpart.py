@@ -47,6 +47,7 @@ log = logging.getLogger(__name__)
 class ShapeNetPart(Layout):
     name = "shapenetpart"
     up = "y"
+    group_by = "none"  # Its ids are hashes.
 
     def recognises(self, tree: Tree) -> bool:
         if categories := tree.find(_CATEGORIES):
