@@ -1,20 +1,24 @@
 """One of our models against its textbook form, or against itself: the same batches, allocator settings and process."""
 
+import json
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain, cycle, repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from typing import ClassVar
 
 import torch
 
 from benchmarks import textbook
 from benchmarks.commands import Command, measure, pcprep
-from benchmarks.copies import repeat_meshes
+from benchmarks.copies import link, repeat_meshes, spread
 from benchmarks.harness import Row, race
+from pcprep import Output
 from pctrain import Hardware, ShardLoader, Training, build_model
 from pctrain.graphs import WARM_UP_STEPS
 from pctrain.hardware import Machine, has_bfloat16, keep_freed_memory
@@ -22,6 +26,7 @@ from pctrain.models import MODELS
 from pctrain.network import Network
 from pctrain.run import Run
 from pctrain.tasks.classify import Classify
+from pctrain.tasks.segment import Segment
 from pctrain.train import Trainer
 
 CLASSES = 40
@@ -35,6 +40,24 @@ def prepared(data: Path, *stages: Command, shapes: int = TRAINING_SHAPES) -> Ite
         meshes = repeat_meshes(sorted(data.glob("ModelNet10/*/train/*.off")), shapes, Path(scratch, "meshes"))
         pcprep(Path(scratch, "cache"), ["import", meshes], *stages)
         yield Path(scratch, "cache", "meshes")
+
+
+@contextmanager
+def prepared_parts(data: Path, npoint: int, shapes: int) -> Iterator[Path]:
+    """A scratch sample of some of ShapeNetPart's shapes, with their labels."""
+    with TemporaryDirectory() as scratch:
+        source, folder = data / "shapenetpart", Path(scratch, "parts")
+        link(source / "synsetoffset2category.txt", folder / "synsetoffset2category.txt")
+        clouds = spread(sorted(source.glob("*/points/*.pts")), shapes + 1)
+        for cloud in clouds:
+            for file in cloud, cloud.parents[1] / "points_label" / f"{cloud.stem}.seg":
+                link(file, folder / file.relative_to(source))
+        (folder / "train_test_split").mkdir()
+        for split, listed in ("train", clouds[:-1]), ("test", clouds[-1:]):
+            entries = [f"shape_data/{cloud.parts[-3]}/{cloud.stem}" for cloud in listed]
+            (folder / f"train_test_split/shuffled_{split}_file_list.json").write_text(json.dumps(entries))
+        pcprep(Path(scratch, "cache"), ["import", folder], ["fps", "--npoint", str(npoint)])
+        yield Path(scratch, "cache", "parts", f"fps-{npoint}")
 
 
 def fit_command(model: str, output: Path, options: list[str], duel: Row, device: str = "cpu") -> Iterator[Row]:
@@ -64,6 +87,7 @@ class Duel:
     steps: int = 1
     rounds: int = 8
     settings: Mapping[str, object] = field(default_factory=dict)  # The model's own.
+    targets: ClassVar[list[str]] = []
 
     def training(self) -> Iterator[Row]:
         model, batches = self._textbook()
@@ -113,12 +137,18 @@ class Duel:
 
     def our_step(self, precision: str, graphs: bool = False):
         network, batches = self._ours(precision)
-        trainer = Trainer(network, Classify([]), Training(), 10**6, graphs=graphs)
+        trainer = Trainer(network, *self._lesson(), 10**6, graphs=graphs)
         return lambda: trainer.step(next(batches), 10**5, self.batch_size)
+
+    def _lesson(self):
+        return Classify([]), Training()
+
+    def _our_model(self, loader: ShardLoader):
+        return build_model(self.model, CLASSES, grid=loader.schema.grid, **self.settings)
 
     def _ours(self, precision: str):
         loader = self._loader(sparse=True)
-        model = build_model(self.model, CLASSES, grid=loader.schema.grid, **self.settings).to(self.device)
+        model = self._our_model(loader).to(self.device)
         machine = Machine.choose(Hardware(self.device, precision), training=True)
         return Network(model, MODELS[self.model].takes, machine), chain.from_iterable(repeat(loader))
 
@@ -135,7 +165,35 @@ class Duel:
             batch_size=self.batch_size,
             augmentation=Training(),
             npoint=self.npoint,
-            fields=[],
+            fields=self.targets,
             sparse=sparse,
             device=self.device,
         )
+
+
+class SegmenterDuel(Duel):
+    """The same for training a PointNet++ segmenter."""
+
+    targets: ClassVar[list[str]] = ["segment"]
+
+    def training(self) -> Iterator[Row]:
+        loader = self._loader(sparse=False)
+        parts, categories = self._sizes(loader)
+        model = textbook.PointNet2Segmenter(parts, categories, multi_scale=self.model == "pointnet2-msg")
+        trainer, one_hot = textbook.Trainer(model.to(self.device), 0), torch.eye(categories, device=self.device)
+        batches = cycle([(one["points"], one["segment"].long().clamp_min(0), one_hot[one["label"]]) for one in loader])
+        return self._rows("Train to segment with", self.our_step, lambda: trainer.step(*next(batches)))
+
+    def _lesson(self):
+        shards, training = self._loader(sparse=False).shards, Training(**MODELS[self.model]().segment_defaults)
+        run = SimpleNamespace(
+            data=shards, classes=shards.classes, parts=Output(shards.path, shards.manifest).parts, training=training
+        )
+        return Segment.of(run, torch.device(self.device)), training
+
+    def _our_model(self, loader: ShardLoader):
+        parts, categories = self._sizes(loader)
+        return build_model(self.model, parts, task="segment", categories=categories)
+
+    def _sizes(self, loader: ShardLoader) -> tuple[int, int]:
+        return len(loader.schema["segment"].classes), len(loader.shards.classes)

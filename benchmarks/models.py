@@ -1,9 +1,9 @@
-"""PointNet, multi-scale PointNet++ and DGCNN on the CPU, against their textbook forms."""
+"""PointNet, multi-scale PointNet++, DGCNN and a segmenter on the CPU, against their textbook forms."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.duel import Duel, prepared
+from benchmarks.duel import Duel, SegmenterDuel, prepared, prepared_parts
 from benchmarks.harness import Row
 
 
@@ -15,3 +15,5 @@ def run(data: Path) -> Iterator[Row]:
         dgcnn = Duel("dgcnn", dataset / "fps-1024", 8, 1024, rounds=3)
         yield from dgcnn.training()
         yield from dgcnn.inference()
+    with prepared_parts(data, 2048, shapes=64) as parts:
+        yield from SegmenterDuel("pointnet2", parts, 16, 2048).training()

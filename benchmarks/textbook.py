@@ -237,11 +237,12 @@ def twin(name: str, ours: nn.Module, num_classes: int, grid: int = 32) -> nn.Mod
 class Trainer:
     """The usual step, with the same loss and clipping as ours, and AdamW as torch gives it by default, unfused."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, label_smoothing: float = 0.2) -> None:
         self.model, self.optimizer = model, torch.optim.AdamW(model.parameters(), 2e-3, weight_decay=0.05)
+        self.loss = nn.CrossEntropyLoss(label_smoothing=label_smoothing)
 
-    def step(self, inputs: Tensor, labels: Tensor) -> None:
+    def step(self, inputs: Tensor, labels: Tensor, *categories: Tensor) -> None:
         self.optimizer.zero_grad()
-        nn.functional.cross_entropy(self.model(inputs), labels, label_smoothing=0.2).backward()
+        self.loss(self.model(inputs, *categories).flatten(0, -2), labels.flatten()).backward()
         nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
         self.optimizer.step()
