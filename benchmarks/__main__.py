@@ -24,7 +24,7 @@ ON_THE_CPU = {
     "more_formats": "Other formats, and writing",
     "loader": "The loader",
     "training": "PointNet++ and VoxNet",
-    "models": "PointNet, multi-scale PointNet++ and DGCNN",
+    "models": "PointNet, multi-scale PointNet++, DGCNN and a segmenter",
     "sparse": "Sparse convolution",
 }
 TITLES = ON_THE_CPU | {"minutes": "Minutes on ModelNet40", "strays": "Stray points", "cuda": "CUDA"}

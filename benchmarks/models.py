@@ -15,5 +15,6 @@ def run(data: Path) -> Iterator[Row]:
         dgcnn = Duel("dgcnn", dataset / "fps-1024", 8, 1024, rounds=3)
         yield from dgcnn.training()
         yield from dgcnn.inference()
-    with prepared_parts(data, 2048, shapes=64) as parts:
-        yield from SegmenterDuel("pointnet2", parts, 16, 2048).training()
+    if (data / "shapenetpart").is_dir():
+        with prepared_parts(data, 2048, shapes=64) as parts:
+            yield from SegmenterDuel("pointnet2", parts, 16, 2048).training()

@@ -8,6 +8,7 @@ import pctrain.ops.cpu.cloud_pool
 import pctrain.ops.cpu.dropout
 import pctrain.ops.cpu.edge_pool
 import pctrain.ops.cpu.interpolate
+import pctrain.ops.cpu.products
 import pctrain.ops.cpu.sweeps
 import pctrain.ops.cuda.dispatch  # noqa: F401
 from pctrain.ops.edge_pool import edge_max

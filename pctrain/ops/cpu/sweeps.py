@@ -1,7 +1,7 @@
 """The CPU's kernels for the operators of `pctrain.ops.sweeps`, which says what each one takes and returns.
 
-Each takes a tile of rows through all of its steps while the tile is in cache. The matrix products are torch's, and
-everything between them is in `kernels.py`.
+Each takes a tile of rows through all of its steps while the tile is in cache. The matrix products are in
+`products.py`, and everything between them is in `kernels.py`.
 """
 
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ from pctrain.ops.cpu import kernels
 from pctrain.ops.cpu.edges import Edges, Sums
 from pctrain.ops.cpu.kernels import Terms
 from pctrain.ops.cpu.precision import as_array, as_tensor, empty
+from pctrain.ops.cpu.products import Multiplier, gram, sum_of_outer_products
 from pctrain.ops.library import implements
-from pctrain.ops.linear import matmul
 from pctrain.ops.sweeps import Tensors
 
 _MOMENTS_WIDTH = 64  # The first layer's rows are never stored, so their tiles need not follow their width.
@@ -81,11 +81,11 @@ def _hidden_layer(
     edge_tensors: Tensors, terms: Tensors, affine: Tensor, mean: Tensor, weight: Tensor, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     edges = Edges.from_tensors(edge_tensors)
-    inputs, matrix = _Activations.of(edges, terms, affine, mean, dtype), _transposed(weight, dtype).contiguous()
+    inputs, multiply = _Activations.of(edges, terms, affine, mean, dtype), Multiplier(weight.T, dtype)
     rows = edges.terms(edges.new_rows(len(weight), dtype))
 
     def work(tile: slice) -> Sums:
-        torch.mm(as_tensor(inputs[tile]), matrix, out=as_tensor(rows.values[tile]))
+        multiply(inputs[tile], out=rows.values[tile])
         return [as_tensor(kernels.moments(rows, edges.repeats, tile.start, tile.stop))]
 
     (moments,) = edges.sweep(work, max(weight.shape), dtype)
@@ -107,13 +107,13 @@ def _hidden_layer_backward(
     edges = Edges.from_tensors(edge_tensors)
     inputs, grad_terms = _Activations.of(edges, terms, affine, mean, dtype), _new_grads(edges, terms)
     values, grad_values, grad_sums = map(as_array, (rows, grad_rows, grad_moments))
-    matrix = weight.detach().to(dtype)
+    multiply = Multiplier(weight, dtype)
 
     def work(tile: slice) -> Sums:
-        grad = empty(tile.stop - tile.start, len(matrix), dtype)
+        grad = empty(tile.stop - tile.start, len(weight), dtype)
         kernels.stored_moments_backward(grad_sums, values, edges.repeats, tile.start, grad_values, grad)
-        grad_weight = torch.mm(as_tensor(grad).T, as_tensor(inputs[tile]))
-        return inputs.backward(_multiply(grad, matrix), tile, grad_terms), grad_weight
+        grad_weight = sum_of_outer_products(grad, inputs[tile])
+        return inputs.backward(multiply(grad), tile, grad_terms), grad_weight
 
     return [*edges.sweep(work, max(weight.shape), dtype), *map(as_tensor, grad_terms)]
 
@@ -130,17 +130,17 @@ def _pooled_layer(
     groups: int,
 ) -> tuple[Tensor, ...]:
     edges = Edges.from_tensors(edge_tensors)
-    inputs, matrix = _Activations.of(edges, terms, affine, mean, dtype), _transposed(weight, dtype)
+    inputs, multiply = _Activations.of(edges, terms, affine, mean, dtype), Multiplier(weight.T, dtype)
     signs, pooled, winner = _new_pool(sign, groups)
 
     def work(tile: slice) -> Sums:
         rows = inputs[tile]
-        kernels.pool(_multiply(rows, matrix), edges.group, tile.start, signs, pooled, winner)
+        kernels.pool(multiply(rows), edges.group, tile.start, signs, pooled, winner)
         total = kernels.weigh_rows(rows, edges.repeats, tile.start)
-        return as_tensor(total[0]), _gram(as_tensor(rows))
+        return as_tensor(total[0]), gram(rows)
 
-    total, gram = edges.sweep(work, max(weight.shape), dtype)
-    return as_tensor(pooled), total, gram, as_tensor(winner)
+    sums = edges.sweep(work, max(weight.shape), dtype)
+    return as_tensor(pooled), *sums, as_tensor(winner)
 
 
 @implements(sweeps.pooled_layer_backward, "cpu")
@@ -158,13 +158,13 @@ def _pooled_layer_backward(
 ) -> Tensors:
     edges = Edges.from_tensors(edge_tensors)
     inputs, grad_terms = _Activations.of(edges, terms, affine, mean, dtype), _new_grads(edges, terms)
-    symmetric = (grad_gram + grad_gram.T).detach().to(dtype)
+    multiply = Multiplier(grad_gram + grad_gram.T, dtype)
     grad_best, offset, winners, matrix = map(as_array, (grad_pooled, grad_total[None], winner, weight))
 
     def work(tile: slice) -> Sums:
         rows = inputs[tile]
         grad = empty(*rows.shape)
-        kernels.weigh_rows_backward(_multiply(rows, symmetric), offset, edges.repeats, tile.start, grad)
+        kernels.weigh_rows_backward(multiply(rows), offset, edges.repeats, tile.start, grad)
         grad_weight = kernels.pool_backward(grad_best, winners, edges.group, tile.start, rows, matrix, grad)
         return inputs.backward(grad, tile, grad_terms), as_tensor(grad_weight)
 
@@ -184,39 +184,21 @@ def _frozen_layers(
     edges, (clouds, centers, _) = Edges.from_neighbors(neighbors, per_point.shape[1]), neighbors.shape
     first = edges.terms(*(as_array(term.flatten(0, 1)) for term in (per_point, per_center)))
     layers = [
-        (as_array(affine), np.zeros((1, affine.shape[1]), np.float32), _transposed(weight, dtype))
+        (as_array(affine), np.zeros((1, affine.shape[1]), np.float32), Multiplier(weight.T, dtype))
         for affine, weight in zip(affines, weights, strict=True)
     ]
     signs, pooled, winner = _new_pool(sign, clouds * centers)
 
     def work(tile: slice) -> Sums:
         terms, part = first, tile
-        for affine, mean, matrix in layers:
-            rows = _multiply(_Activations(terms, affine, mean, dtype)[part], matrix)
+        for affine, mean, multiply in layers:
+            rows = multiply(_Activations(terms, affine, mean, dtype)[part])
             terms, part = edges.terms(rows), slice(0, len(rows))
         kernels.pool(rows, edges.group, tile.start, signs, pooled, winner)
         return []
 
     edges.sweep(work, max(max(weight.shape) for weight in weights), dtype)
     return as_tensor(pooled.reshape(clouds, centers, -1))
-
-
-def _transposed(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    """`weight.T` for `_multiply`. In float32 that is mostly a convolution, which wants the weight as it lies."""
-    return weight.detach().T if dtype == torch.float32 else weight.detach().T.to(dtype).contiguous()
-
-
-def _multiply(tile: np.ndarray, matrix: Tensor) -> np.ndarray:
-    return as_array(matmul(as_tensor(tile), matrix))
-
-
-def _gram(tile: Tensor) -> Tensor:
-    """`tile.T @ tile`. Its symmetry spares a quarter, but in bfloat16 such narrow products lose more than that."""
-    if tile.dtype == torch.bfloat16:
-        return torch.mm(tile.T, tile)
-    left, right = tile.chunk(2, 1)
-    top = torch.mm(left.T, tile)
-    return torch.cat([top, torch.cat([top.chunk(2, 1)[1].T, torch.mm(right.T, right)], 1)])
 
 
 def _new_pool(sign: Tensor, groups: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
