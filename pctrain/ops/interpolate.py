@@ -40,7 +40,7 @@ def interpolate(features: Tensor, points: Tensor, queries: Tensor, k: int = 3) -
         return interpolate(features[None], points[None], queries[None], k)[0]
     batch, size, width = features.shape
     points, queries = points.detach(), queries.detach()
-    neighbors = knn(points, queries, torch.sym_min(k, size))  # (B, S, k)
+    neighbors = knn(points, queries, min(k, size))  # (B, S, k)
     rows = neighbors + size * torch.arange(batch, device=points.device)[:, None, None]  # Into all B * N points.
     weights = _inverse_square_weights(points.flatten(0, 1), queries.flatten(0, 1), rows.flatten(0, 1))
     weights = weights.to(torch.promote_types(features.dtype, torch.float32))
