@@ -49,7 +49,11 @@ def load_weights(run: Run, model: nn.Module) -> None:
     path = run.folder / WEIGHTS
     if not path.exists():
         raise PcprepError(f"{run.folder} has no weights, as no epoch has ended. Go on with: {run.resume_command}")
-    _load_state(model, read_tensors(path)[0], path)
+    load_state(model, path)
+
+
+def load_state(model: nn.Module, path: Path) -> None:
+    _set_state(model, read_tensors(path)[0], path)
 
 
 def save_checkpoint(run: Run, model: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress) -> None:
@@ -80,7 +84,7 @@ def load_checkpoint(run: Run, model: nn.Module, optimizer: torch.optim.Optimizer
     for full_name, value in tensors.items():
         key, name = full_name.split("/", 1)
         parts.setdefault(key, {})[name] = value
-    _load_state(model, parts.pop("model"), path)
+    _set_state(model, parts.pop("model"), path)
     for key, values in parts.items():
         for name, value in values.items():
             parameter = model.get_parameter(name)
@@ -117,7 +121,7 @@ def _checksum(tensors: dict[str, Tensor], metadata: dict[str, str]) -> str:
     return xxh3_128_hexdigest(json.dumps([sums, types, metadata], sort_keys=True, separators=(",", ":")).encode())
 
 
-def _load_state(model: nn.Module, weights: dict[str, Tensor], path: Path) -> None:
+def _set_state(model: nn.Module, weights: dict[str, Tensor], path: Path) -> None:
     if not all(weight.isfinite().all() for weight in weights.values()):
         raise DamagedError(f"{path} is damaged (a weight is not finite)")
     try:

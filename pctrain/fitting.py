@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from torch import nn
 
 from pcprep import InputError, Output, Recipe, load_recipe
 from pcprep.toolkit import Location, counted, divide, for_caller, holding, printable
-from pctrain.checkpoint import load_weights, require_resumable
+from pctrain import finder
+from pctrain.checkpoint import load_weights, require_resumable, serialize
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, batch_slices, seed_for
 from pctrain.data.settings import DEFAULT_BUDGET, bytes_in
@@ -28,9 +30,10 @@ from pctrain.models import Architecture, Takes, architecture_of
 from pctrain.network import Network, category_parameter, new_model
 from pctrain.outputs import held_out_groups, own_output, train_and_held_out, training_output, why_unsegmentable
 from pctrain.ranks import Ranks
-from pctrain.run import PIN, Data, Feature, Metrics, PathLike, Run, new_folder
+from pctrain.run import FINDER, PIN, Data, Feature, Metrics, PathLike, Run, new_folder
 from pctrain.settings import Execution, Hardware, Testing, Training, defaults_of, refuse_rotated_voxels, training_for
 from pctrain.tasks import TASKS
+from pctrain.tasks.classify import Classify
 from pctrain.train import Trainer, train
 from pctrain.trained import TrainedRun
 from pctrain.upgrade import with_up_axes
@@ -193,6 +196,8 @@ class _Session:
         with ExitStack() as lock:
             ranks.on_first(lock.enter_context, holding(run.folder / ".lock", wait=False))
             ranks.on_first(output.pin, run.folder / PIN)
+            if len(run.parts) > 1 and run.training.find_category:
+                ranks.on_first(_train_finder, run, loader)
             for metrics in train(run, trainer, loader, self._validation(run, network, output), quiet=self.quiet):
                 self._say(epoch_text(run, metrics))
                 for observe in self.observers if ranks.is_first else ():
@@ -366,6 +371,29 @@ def _measured(features: list[Feature], loader: ShardLoader, data: Data) -> list[
         window=1,  # Streamed, so that no second copy of the data is held.
     )
     return Encoder(features, data.voxel_size, plain.device).measured(plain.batches())
+
+
+def _train_finder(run: Run, main: ShardLoader) -> None:
+    """Give a run its finder of categories, unless it has one, from the shapes and the augmentation of `main`."""
+    if (run.folder / FINDER).exists():
+        return
+    torch.manual_seed(seed_for(run.training.seed, Purpose.WEIGHTS))
+    network = finder.new_finder(len(run.classes))
+    loader = ShardLoader(
+        main.shards,
+        seed=run.training.seed,
+        augmentation=run.training,
+        npoint=min(finder.NPOINT, main.shards.schema.npoint or 0),
+        fields=(),
+        subset=main.indices,
+        smallest_batch=SMALLEST_BATCH,
+        memory_budget=main.memory_budget,
+    )
+    steps = min(finder.MOST_STEPS, finder.MOST_EPOCHS * len(loader))
+    trainer = Trainer(network, Classify(run.classes), Training(learning_rate=finder.LEARNING_RATE), steps)
+    for number, batch in zip(range(steps), chain.from_iterable(repeat(loader)), strict=False):
+        trainer.step(batch, number, len(batch["index"]))
+    run.write(FINDER, serialize(network.model.state_dict()))
 
 
 def _require_enough(shapes: int, batch_size: int, smallest: int, ranks: int) -> None:

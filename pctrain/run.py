@@ -21,7 +21,7 @@ from pctrain.upgrade import upgraded_run
 FORMAT_VERSION = 2
 RECORD, METRICS, RESULT = "run.json", "metrics.jsonl", "test.json"
 WEIGHTS, BEST, CHECKPOINT = "weights.safetensors", "best.safetensors", "checkpoint.safetensors"
-SHAPES, PIN = "shapes.safetensors", ".unfinished"
+SHAPES, FINDER, PIN = "shapes.safetensors", "finder.safetensors", ".unfinished"
 SCORES = {
     "classify": {"accuracy": "accuracy", "class_accuracy": "class mean"},
     "segment": {"instance_miou": "instance mIoU", "class_miou": "class mIoU"},

@@ -43,12 +43,7 @@ class Training(Augmentation):
         maximum=0.9,
     )
     train_on_val: bool = setting(False, "Train on the val split too, as published runs do, and do not validate on it.")
-    hide_category: int = setting(
-        8,
-        "Segmenting: hide the category of one shape in N, so that predict can find it. 0 hides none.",
-        minimum=0,
-        metavar="N",
-    )
+    find_category: bool = setting(True, "Segmenting: also train a small classifier, so predict needs no --category.")
     model_settings: dict[str, Any] = field(default_factory=dict, hash=False)
     # `dataclasses.replace` passes every field on. This tells the copy which of them were only defaults.
     unstated: tuple[str, ...] = field(default=(), compare=False, repr=False)
@@ -160,7 +155,7 @@ def training_for(
         raise InputError(f"{min(shared)} is a setting of every model. Give {model.name}'s value in its `defaults`")
     defaults, own = defaults_of(*MODELS.values(), Training, model), defaults_of(Training, model)
     idle = (defaults.keys() - own) | set(("mirror",) if takes == "points" else _POINTS_ONLY)
-    idle |= {"hide_category"} if task == "classify" else set()
+    idle |= {"find_category"} if task == "classify" else set()
     changed = [name for name, value in training.stated.items() if value != defaults[name]]
     if refused := sorted(idle.intersection([*changed, *keywords])):
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in refused)

@@ -77,13 +77,12 @@ class Trainer:
     def step(self, batch: Batch, number: int, shapes: int) -> tuple[Tensor, ...]:
         """Learn from this rank's part of a batch of `shapes`. Return its loss and counts, with no wait for either."""
         self.rate.fill_(self.learning_rate(number))
-        batch = self.task.for_step(batch, number)
         learn = partial(self._learn, weight=len(batch["index"]) / shapes * self.ranks.count)
         return self.graphs.run(learn, batch) if self.graphs else learn(batch)
 
     def _learn(self, batch: Batch, weight: float) -> tuple[Tensor, Tensor]:
         """The part of a step that a CUDA graph can hold. `weight` makes up for the ranks' gradients being averaged."""
-        logits, penalty = self.network(batch)
+        logits, penalty = self.network(self.task.for_training(batch))
         loss, counts = self.task.loss(logits, batch, self.settings)
         ((loss + penalty) * weight).backward()
         nn.utils.clip_grad_norm_(self.model.parameters(), GRADIENT_CLIP)

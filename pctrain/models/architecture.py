@@ -59,6 +59,6 @@ class Architecture(Settings):
     def build_segmenter(self, num_classes: int, inputs: Inputs) -> "nn.Module":
         """Return a module with fresh weights, which gives each point its logits: (B, N, num_classes).
 
-        It takes (B, N, channels) clouds, and (B, categories) floats: one-hot, or zeros where the kind is not known.
+        It takes (B, N, channels) clouds, and their categories as (B, categories) one-hot floats.
         """
         raise InputError(f"{self.name} classifies whole shapes, and cannot label points")

@@ -1,13 +1,12 @@
 """Part segmentation: a class for each point, among the parts of its shape's category.
 
-The model is told the category, and only that category's parts compete. In training, some shapes go without: all parts
-compete for those, so that the model also learns to find the category of a user's file.
+The model is told the category, and only that category's parts compete. For a user's file, pctrain/finder.py finds it.
 """
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,11 +16,12 @@ from torch import Tensor
 
 import pcprep
 import pctrain
-from pcprep import Field, InputError, MissingSourceError, Output, Shape
+from pcprep import Field, InputError, MissingSourceError, Output, Shape, Shards
 from pcprep.toolkit import counted, printable
 from pctrain.data.augment import IS_DROPPED
 from pctrain.data.loader import ShardLoader
 from pctrain.data.tables import Batch
+from pctrain.finder import find_categories, load_finder
 from pctrain.network import CATEGORY, Network
 from pctrain.predict import Predictor
 from pctrain.ranks import Ranks
@@ -33,7 +33,6 @@ from pctrain.tasks.task import Task, require_finite
 log = logging.getLogger(__name__)
 
 _POINTS_AT_A_TIME = 1 << 18  # Of a whole cloud, so that its logits are never held at once.
-_POINTS_THAT_VOTE = 256  # For a category. The first points of a sample are spread over the whole shape.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,14 +41,14 @@ class Segmentation:
 
     Attributes:
         file: None for a shape in memory.
-        category: The one that was given or found. None if it was not given, and the parts do not tell it.
+        category: The one that was given or found.
         labels: (N,) int32, the dataset's part number for each point or vertex in the file's order. A hole has -1.
         names: The name of each part of the category, by its number.
         out: The labelled copy of the file, if one was written.
     """
 
     file: str | None
-    category: str | None
+    category: str
     labels: np.ndarray
     names: dict[int, str]
     out: Path | None = None
@@ -77,7 +76,7 @@ class Segmentation:
 
 @dataclass(frozen=True)
 class Segment(Task):
-    """`parts` has the classes of `field` that belong to each category. One shape in `hide_every` goes without."""
+    """`parts` has the classes of `field` that belong to each category."""
 
     name = "segment"
     counters = ("correct", "labelled")
@@ -85,25 +84,22 @@ class Segment(Task):
 
     parts: list[list[int]]
     field: Field
-    hide_every: int
-    membership: Tensor  # (categories, parts) floats on the device: 1 where the part is the category's.
+    allowed: Tensor  # (categories, parts) booleans on the device: those of `_competing`.
+    run: Run
 
     @classmethod
     def of(cls, run: Run, device: torch.device) -> Self:
         field, parts = run.data.schema["segment"], [run.parts[name] for name in run.classes]
-        membership = torch.zeros(len(parts), len(field.classes))
-        for row, own in zip(membership, parts, strict=True):
-            row[own] = 1
-        return cls(run.classes, parts, field, run.training.hide_category * (len(parts) > 1), membership.to(device))
+        allowed = torch.zeros(len(parts), len(field.classes), dtype=torch.bool)
+        for category, row in enumerate(allowed):
+            row[_competing(parts, category)] = True
+        return cls(run.classes, parts, field, allowed.to(device), run)
 
-    def for_step(self, batch: Batch, number: int) -> Batch:
-        """Add the categories. Which are hidden follows from the seeded order of the shapes, alike on any ranks."""
-        if not self.hide_every:
-            return self._telling(batch, batch["label"])
-        return self._telling(batch, batch["label"].where((batch["index"] + number) % self.hide_every != 0, -1))
+    def for_training(self, batch: Batch) -> Batch:
+        return self._telling(batch, batch["label"])
 
     def require_fit(self, network: Network, batch: Batch, where: object) -> None:
-        given = tuple(network.logits(self._telling(batch, batch["label"])).shape)
+        given = tuple(network.logits(self.for_training(batch)).shape)
         if given != (needed := (*batch["segment"].shape, len(self.field.classes))):
             raise InputError(
                 f"{type(network.model).__name__} gives logits of the shape {given}, but segmenting {where} needs "
@@ -115,29 +111,29 @@ class Segment(Task):
 
         is_own = torch.arange(logits.shape[1], device=logits.device) < batch["count"][:, None]  # The rest is padding.
         targets = batch["segment"].where(is_own & ~batch[IS_DROPPED] if IS_DROPPED in batch else is_own, -1)
-        told = batch[CATEGORY] @ self.membership  # (B, parts), with a row of zeros for a hidden category.
-        return point_loss(logits, targets, told == told.amax(1, keepdim=True), settings.label_smoothing)
+        return point_loss(logits, targets, self.allowed[batch["label"]], settings.label_smoothing)
 
     def accuracy(self, tally: Mapping[str, int]) -> float:
         return tally["correct"] / max(tally["labelled"], 1)
 
     def meter(self, loader: ShardLoader, votes: int, *, quick: bool) -> "PartMeter":
-        return PartMeter(self, loader, votes, quick=quick)
+        return PartMeter(self, loader.shards, votes, quick=quick)
 
     def predict(
         self, network: Network, predictor: Predictor, shapes: Iterable[Any], category: str | None, out: PathLike | None
     ) -> list[Segmentation]:
         given, answers = self._category_named(category), []
         for file, batch, cloud in predictor.whole_clouds(shapes, out):
-            known = self.find_categories(network, batch)[0] if given is None and self.finds_categories else given
+            sample = batch["points"].cpu()
+            [known] = find_categories(self.finder, sample) if self.finder and category is None else [given]
             logits = self.logits(network, batch, [known], one_by_one=True)[0]
             labels = np.full(len(cloud.points) + cloud.dropped, -1, np.int32)
             rows = slice(None) if cloud.rows is None else cloud.rows
-            labels[rows] = self.label(logits[: batch["count"].item()], known, batch["points"][0].cpu(), cloud)
-            names = {int(self.numbers[part]): self.field.classes[part] for part in self._competing(known)}
+            labels[rows] = self.label(logits[: batch["count"].item()], known, sample[0], cloud)
+            names = {int(self.numbers[part]): self.field.classes[part] for part in _competing(self.parts, known)}
             copy = None if out is None else predictor.write_labels(file, labels, out)
             if out is None or copy:
-                answers.append(Segmentation(file, None if known is None else self.classes[known], labels, names, copy))
+                answers.append(Segmentation(file, self.classes[known], labels, names, copy))
         return answers
 
     @cached_property
@@ -146,30 +142,23 @@ class Segment(Task):
         return np.array(self.field.numbers, np.int32)
 
     @cached_property
-    def finds_categories(self) -> bool:
-        """Whether the model has learnt to do without the category, and each part belongs to one category alone."""
-        listed = [part for own in self.parts for part in own]
-        return self.hide_every > 0 and len(set(listed)) == len(listed)
+    def finder(self) -> Network | None:
+        return load_finder(self.run)
 
-    def find_categories(self, network: Network, batch: Batch) -> list[int]:
-        """Return, for each shape, the category whose parts get the most probability when none is given."""
-        logits = network.logits(self._telling(batch, torch.full_like(batch["index"], -1)))[:, :_POINTS_THAT_VOTE]
-        return (require_finite(logits).softmax(2).sum(1) @ self.membership.T).argmax(1).tolist()
-
-    def logits(self, network: Network, batch: Batch, categories: list[Any], *, one_by_one: bool) -> Tensor:
-        """Return (B, N, parts) on the host, for shapes of these categories. None is one that is not known.
+    def logits(self, network: Network, batch: Batch, categories: list[int], *, one_by_one: bool) -> Tensor:
+        """Return (B, N, parts) on the host, for shapes of these categories.
 
         A matrix product's rounding depends on the batch's size, and among millions of points it decides a few.
         So what `eval` and `predict` must agree on is computed `one_by_one`.
         """
-        labels = torch.tensor([-1 if one is None else one for one in categories], device=self.membership.device)
+        labels = torch.tensor(categories, device=self.allowed.device)
         told = self._telling(batch, labels)
         if not one_by_one:
             return network.logits(told).cpu()
         shapes = ({name: value[row : row + 1] for name, value in told.items()} for row in range(len(labels)))
         return torch.cat([network.logits(shape) for shape in shapes]).cpu()
 
-    def label(self, logits: Tensor, category: int | None, sample: Tensor, cloud: Shape | None) -> np.ndarray:
+    def label(self, logits: Tensor, category: int, sample: Tensor, cloud: Shape | None) -> np.ndarray:
         """Return the part number of each point of a whole cloud or, without one, of each sampled point.
 
         A point has the logits of its three nearest sampled points, and takes the best of its category's parts.
@@ -177,7 +166,7 @@ class Segment(Task):
         Args:
             logits: (n, parts), for the points of `sample` that are no padding.
         """
-        parts = self._competing(category)
+        parts = _competing(self.parts, category)
         own = torch.from_numpy(logits.numpy().take(parts, 1))
         if not np.isfinite(own.numpy()).all():  # NumPy is several times as fast at this as torch.
             require_finite(own)
@@ -187,27 +176,26 @@ class Segment(Task):
         best = [pctrain.interpolate(own, sample[: len(own)], chunk).numpy().argmax(1) for chunk in chunks]
         return self.numbers[parts][np.concatenate(best)]
 
-    def _competing(self, category: int | None) -> list[int]:
-        """Return a category's parts, or those of all categories if it is not known or has none."""
-        return (category is not None and self.parts[category]) or sorted(set().union(*self.parts))
-
     def _telling(self, batch: Batch, categories: Tensor) -> Batch:
-        """Return a batch with these (B,) categories as one-hot rows. -1 gives zeros."""
+        """Return a batch with these (B,) categories as one-hot rows."""
         return batch | {
             CATEGORY: (categories[:, None] == torch.arange(len(self.classes), device=categories.device)).float()
         }
 
-    def _category_named(self, name: str | None) -> int | None:
-        """Return the category that a user gives, in any letter case, or else the only one that there is."""
-        if name is None and (self.hide_every or len(self.classes) == 1):
-            return None if self.hide_every else 0
+    def _category_named(self, name: str | None) -> int:
+        """Return the category that a user gives, in any letter case, or else 0: the only one, if there is no finder."""
+        if name is None and (len(self.classes) == 1 or self.finder):
+            return 0
         alike = [one for one in self.classes if name and one.casefold() == name.casefold()]
         if name in self.classes or len(alike) == 1:
             return self.classes.index(name if name in self.classes else alike[0])
-        cause = (
-            "was always told the category, so give it with --category" if name is None else f"has no category {name!r}"
-        )
+        cause = "cannot find a category, so give it with --category" if name is None else f"has no category {name!r}"
         raise InputError(printable(f"this run {cause}. Its categories are {', '.join(self.classes)}"))
+
+
+def _competing(parts: list[list[int]], category: int) -> list[int]:
+    """Return a category's parts or, if its training shapes had no labels, those of all categories."""
+    return parts[category] or sorted(set().union(*parts))
 
 
 class PartMeter:
@@ -216,59 +204,45 @@ class PartMeter:
     It scores every point of the shapes' files. A `quick` one, and one whose source is gone, scores the stored samples.
     """
 
-    def __init__(self, task: Segment, loader: ShardLoader, votes: int, *, quick: bool) -> None:
-        shards = loader.shards
-        self.task, self.loader, self.quick = task, loader, quick
-        self.categories = np.array(
-            [task.classes.index(name) if name in task.classes else -1 for name in shards.classes]
-        )[shards.labels]
+    def __init__(self, task: Segment, shards: Shards, votes: int, *, quick: bool) -> None:
+        self.task, self.shards, self.quick = task, shards, quick
+        self.finder, self.originals = (None, None) if quick else (task.finder, _originals_of(shards))
+        self.categories = np.array([task.classes.index(name) for name in shards.classes])[shards.labels]
         self.stored_numbers = np.array([*shards.schema["segment"].numbers, -1])  # The last is that of the index -1.
         self.counts = np.zeros((min(votes, 2), len(shards), 2, max(map(len, task.parts))), np.int64)  # Plain and voted.
         self.labelled, self.is_found = np.zeros((2, len(shards)), np.int64)
         self.examples: list[Example] = []
-        try:
-            self.originals = (
-                None if quick else pcprep.open_originals(Output(shards.path, shards.manifest), shards.split)
-            )
-        except MissingSourceError as error:
-            self.originals = None
-            log.warning("only the stored samples are scored: %s", printable(str(error)))
 
-    def add(self, network: Network, stored: Batch, views: Iterable[Batch]) -> None:
-        task, indices = self.task, stored["index"].tolist()
+    def add(self, network: Network, stored: Batch, views: Iterator[Batch]) -> None:
+        indices, first = stored["index"].tolist(), next(views)
         categories = self.categories[indices].tolist()
-        for vote, view in enumerate(views):
-            logits = task.logits(network, view, categories, one_by_one=not self.quick)
-            if vote == 0:
-                plain = summed = logits
-                if task.finds_categories and not self.quick:
-                    self.is_found[indices] = np.equal(task.find_categories(network, view), categories)
-            else:
-                summed = summed + logits
-        samples, segments, sizes = stored["points"].cpu(), stored["segment"].cpu().numpy(), stored["count"].tolist()
-        for row, (index, category, size) in enumerate(zip(indices, categories, sizes, strict=True)):
-            cloud = self.originals[index] if self.originals else None
-            truth = self.stored_numbers[segments[row, :size]] if cloud is None else cloud.attributes["segment"]
-            answers = [
-                task.label(one[row, :size], category, samples[row], cloud)
-                for one in (plain, summed)[: len(self.counts)]
-            ]
-            numbers = task.numbers[task.parts[category]]
-            self.counts[:, index, :, : len(numbers)] = [part_counts(truth, answer, numbers) for answer in answers]
-            self.labelled[index] = np.count_nonzero(truth >= 0)
-            if self.labelled[index] and not self.quick:
-                points = samples[row, :size].numpy() if cloud is None else cloud.points
-                score = mean_iou(self.counts[0, index], len(numbers))
-                self.examples = worst_of(
-                    [*self.examples, Example(score, index, self.loader.shards.ids[index], points, truth, answers[0])]
-                )
+        logits_of = partial(self.task.logits, network, categories=categories, one_by_one=not self.quick)
+        plain = logits_of(first)
+        ballots = [plain, sum(map(logits_of, views), plain)][: len(self.counts)]
+        if self.finder:
+            self.is_found[indices] = np.equal(find_categories(self.finder, first["points"]), categories)
+        samples, segments = stored["points"].cpu(), self.stored_numbers[stored["segment"].cpu().numpy()]
+        for row, (index, size) in enumerate(zip(indices, stored["count"].tolist(), strict=True)):
+            self._count(index, [logits[row, :size] for logits in ballots], samples[row, :size], segments[row, :size])
+
+    def _count(self, index: int, ballots: list[Tensor], sample: Tensor, truth: np.ndarray) -> None:
+        """Count one shape, from its plain logits and perhaps the sum of its votes'."""
+        task, category = self.task, self.categories[index]
+        cloud = self.originals[index] if self.originals else None
+        points, truth = (cloud.points, cloud.attributes["segment"]) if cloud else (sample.numpy(), truth)
+        answers = [task.label(logits, category, sample, cloud) for logits in ballots]
+        numbers = task.numbers[task.parts[category]]
+        self.counts[:, index, :, : len(numbers)] = [part_counts(truth, answer, numbers) for answer in answers]
+        self.labelled[index] = np.count_nonzero(truth >= 0)
+        if self.labelled[index] and not self.quick:
+            score = mean_iou(self.counts[0, index], len(numbers))
+            example = Example(score, index, self.shards.ids[index], points, truth, answers[0])
+            self.examples = worst_of([*self.examples, example])
 
     def scores(self, ranks: Ranks) -> PartScores:
-        task, shards = self.task, self.loader.shards
-        # A shape's counts are zero on all ranks but one.
-        counts, labelled, is_found = (
-            ranks.all_reduce(torch.from_numpy(one)).numpy() for one in (self.counts, self.labelled, self.is_found)
-        )
+        task, shards = self.task, self.shards
+        own = self.counts, self.labelled, self.is_found  # A shape's are zero on all ranks but one.
+        counts, labelled, is_found = (ranks.all_reduce(torch.from_numpy(one)).numpy() for one in own)
         if not (kept := np.flatnonzero(labelled)).size:
             raise InputError(f"the {shards.split} shapes of {shards.path} have no labelled point to score")
         return PartScores(
@@ -280,6 +254,14 @@ class PartMeter:
             counts=counts[0, kept],
             voted_counts=counts[1, kept] if len(counts) > 1 else None,
             is_whole=all(ranks.all_gather(self.originals is not None)),
-            category_accuracy=float(is_found[kept].mean()) if task.finds_categories and not self.quick else None,
+            category_accuracy=float(is_found[kept].mean()) if self.finder else None,
             examples=worst_of([one for own in ranks.all_gather(self.examples) for one in own]),
         )
+
+
+def _originals_of(shards: Shards) -> "pcprep.Originals | None":
+    try:
+        return pcprep.open_originals(Output(shards.path, shards.manifest), shards.split)
+    except MissingSourceError as error:
+        log.warning("only the stored samples are scored: %s", printable(str(error)))
+        return None

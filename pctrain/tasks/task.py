@@ -1,7 +1,7 @@
 """What a task is: a target with its loss, running counts, a meter for a split, and the answers for users' shapes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
@@ -25,7 +25,7 @@ class DivergedError(PcprepError):
 class Meter(Protocol):
     """Scores one pass over a split."""
 
-    def add(self, network: Network, stored: Batch, views: Iterable[Batch]) -> None:
+    def add(self, network: Network, stored: Batch, views: Iterator[Batch]) -> None:
         """Take in a batch, for one stored rotation. The network sees its `views`: one for each vote."""
 
     def scores(self, ranks: Ranks) -> Any:
@@ -46,8 +46,8 @@ class Task(ABC):
     def of(cls, run: Run, device: torch.device) -> Self:
         return cls(run.classes)
 
-    def for_step(self, batch: Batch, number: int) -> Batch:
-        """Return a batch with what the task adds for the training step of this number."""
+    def for_training(self, batch: Batch) -> Batch:
+        """Return a batch of the run's own data with any further input that the task gives the model."""
         return batch
 
     @abstractmethod

@@ -11,10 +11,11 @@ import pctrain
 from pcprep import PcprepError
 from pctrain import Execution, Testing, Training, train
 from pctrain.models import MODELS
-from tests.pctrain.own_modules import Penalized
+from tests.pctrain.own_modules import Labeller, Penalized
 
 EVEN = Training(epochs=2, batch_size=17, npoint=16, learning_rate=0.1)  # 17, 17 and 17 shapes: slices of 9 and 8.
 RAGGED = replace(EVEN, batch_size=21)  # 21, 21 and 9 shapes, of which 9 are too few for two ranks.
+UNEVEN = Training(epochs=2, batch_size=19, learning_rate=0.02)  # 19 and 17 shapes, with unequal numbers of labels.
 CPU, STREAMING = Execution("cpu", "fp32"), Execution("cpu", "fp32", memory_budget="8kB")
 
 
@@ -55,6 +56,8 @@ def main(data, rank):
     attempt("starved-last", pctrain.resume, "one-rank", Penalized())
     diverging = Penalized(lambda step: diverging.linear.bias.data.fill_(float("nan")) if rank == 1 else None)
     fit("diverged", diverging, EVEN)
+
+    pctrain.fit(Labeller(), "parts/cache", UNEVEN, out="segmenter", execution=CPU)
 
     train.SYNC_EVERY_S = train.CHECKPOINT_EVERY_S = 0 if rank == 1 else 1000  # Clocks that never agree.
     fit("clocks", Penalized(), EVEN)

@@ -21,9 +21,7 @@ def run(cli, mlp, objects):
     """In `run`, with `post.xyz` and `post.ply` beside it."""
     np.savetxt("post.xyz", POST)
     pcprep.write("post.ply", pcprep.Shape(POST))
-    return pctrain.fit(
-        mlp, objects, out="run", device="cpu", precision="fp32", test=False, val_fraction=0, hide_category=2
-    )
+    return pctrain.fit(mlp, objects, out="run", device="cpu", precision="fp32", test=False, val_fraction=0)
 
 
 def test_an_array_gets_a_label_for_each_row_whatever_its_axes_and_holes(run):
@@ -68,8 +66,8 @@ def test_no_input_is_replaced_and_no_output_shared(cli, run):
         run.predict(POST, out="out")
 
 
-def test_a_run_that_was_always_told_the_category_asks_for_it(objects, tmp_path):
-    run = pctrain.fit(Labeller(), objects, out=tmp_path, epochs=1, hide_category=0)
+def test_a_run_with_no_finder_asks_for_the_category(objects, tmp_path):
+    run = pctrain.fit(Labeller(), objects, out=tmp_path, epochs=1, find_category=False)
     assert run.result()["category_accuracy"] is None
     with pytest.raises(InputError, match="give it with --category"):
         run.predict(POST)
@@ -78,3 +76,10 @@ def test_a_run_that_was_always_told_the_category_asks_for_it(objects, tmp_path):
 def test_a_classifier_refuses_a_segmenters_options(mlp, boxes, tmp_path):
     with pytest.raises(InputError, match="--category and --out would have no effect"):
         pctrain.fit(mlp, boxes, out=tmp_path).predict(POST, out=tmp_path)
+
+
+def test_a_format_that_the_source_lacked_has_the_sources_up_axis(run, objects, cli, mlp):
+    y_up = pcprep.import_dataset(objects.path.parents[2] / "objects", cache="cache", up="y").fps(64)
+    turned = pctrain.fit(mlp, y_up, out="turned", epochs=4, find_category=False, test=False)
+    default, y, z = (turned.predict("post.xyz", category="post", up=up)[0].labels.tolist() for up in (None, "y", "z"))
+    assert default == y != z

@@ -23,8 +23,9 @@ from pctrain.hardware import Machine
 from pctrain.models import MODELS
 from pctrain.run import Run
 from tests.datasets import mesh_files, write_folder
-from tests.pctrain.on_two_ranks import CPU, EVEN, RAGGED
-from tests.pctrain.own_modules import Penalized
+from tests.pctrain.objects import prepare_objects
+from tests.pctrain.on_two_ranks import CPU, EVEN, RAGGED, UNEVEN
+from tests.pctrain.own_modules import Labeller, Penalized
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
@@ -59,6 +60,7 @@ def home(tmp_path_factory):
 def reports(home):
     """What each rank saw of the script. Its runs are in `home`."""
     pctrain.fit(Penalized(), home / "cache", RAGGED, out=home / "one-rank", execution=CPU)
+    prepare_objects(home / "parts")
     done = torchrun(home, "-m tests.pctrain.on_two_ranks cache")
     assert done.returncode == 0, done.stderr
     return [json.loads((home / f"rank-{rank}.json").read_text()) for rank in (0, 1)]
@@ -80,6 +82,16 @@ def test_uneven_slices_give_the_gradient_and_the_metrics_of_the_global_batch(hom
         torch.testing.assert_close(weights(home / name), weights(tmp_path))
         for ours, theirs in zip(Run.open(home / name).history(), alone.history(), strict=True):
             assert (ours["loss"], ours["train_accuracy"]) == pytest.approx((theirs["loss"], theirs["train_accuracy"]))
+
+
+def test_a_segmenter_learns_and_scores_as_on_one_rank(home, reports, tmp_path):
+    alone = pctrain.fit(Labeller(), home / "parts/cache", UNEVEN, out=tmp_path, execution=CPU)
+    shared = pctrain.load(home / "segmenter", Labeller(), device="cpu")
+    torch.testing.assert_close(weights(home / "segmenter"), weights(tmp_path), atol=1e-4, rtol=0)
+    for ours, theirs in zip(shared.history(), alone.history(), strict=True):
+        for name in "loss", "train_accuracy", "val_instance_miou":
+            assert ours[name] == pytest.approx(theirs[name], abs=1e-3)
+    assert shared.result() == shared.evaluate().as_json()
 
 
 def test_only_the_first_rank_observes_and_it_may_evaluate_alone(reports):

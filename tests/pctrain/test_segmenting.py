@@ -18,16 +18,19 @@ from pcprep import InputError, PcprepError
 from pctrain import ShardLoader, Training, graphs
 from pctrain.tasks.point_loss import plain_point_loss, point_loss
 from pctrain.tasks.segment import Segment
-from tests.pctrain.objects import PARTS, prepare_objects
+from tests.pctrain.objects import PARTS
 from tests.pctrain.own_modules import Labeller, Mean
 from tests.stand_in import stand_in_gpu
 
 QUICK = {"epochs": 2, "batch_size": 6, "learning_rate": 0.05, "device": "cpu", "precision": "fp32", "quiet": True}
+QUICK |= {"find_category": False}
 
 
 @pytest.fixture(scope="module")
 def run(objects, tmp_path_factory):
-    return pctrain.fit(Labeller(), objects, out=tmp_path_factory.mktemp("run"), **QUICK | {"epochs": 30})
+    return pctrain.fit(
+        Labeller(), objects, out=tmp_path_factory.mktemp("run"), **QUICK | {"epochs": 30, "find_category": True}
+    )
 
 
 def files_of(objects, split):
@@ -84,7 +87,7 @@ def test_a_logit_that_is_not_finite_shows_in_the_loss(bad):
 def test_padding_copies_and_unlabelled_points_count_in_no_loss(run, objects, point_dropout):
     loader = ShardLoader(objects, batch_size=36, augmentation=Training(point_dropout=point_dropout))
     task = Segment.of(run, torch.device("cpu"))
-    batch, logits = task.for_step(next(iter(loader)), 0), torch.randn(36, 64, 7, requires_grad=True)
+    batch, logits = next(iter(loader)), torch.randn(36, 64, 7, requires_grad=True)
     loss, (_, labelled) = task.loss(logits, batch, run.training)
     is_learnt = torch.autograd.grad(loss, logits)[0].any(2)
     clouds = zip(batch["points"], batch["segment"], strict=True)
@@ -94,11 +97,10 @@ def test_padding_copies_and_unlabelled_points_count_in_no_loss(run, objects, poi
 
 
 def test_it_learns_the_parts_and_to_find_the_category(run):
-    result, told = run.result(), torch.cat(run.model.told)
+    result = run.result()
     assert (run.task, run.parts) == ("segment", PARTS)
     assert min(result["instance_miou"], result["class_miou"], run.history()[-1]["val_instance_miou"]) > 0.8
     assert (result["category_accuracy"], result["whole_clouds"]) == (1, True)
-    assert (told.sum(1) == 0).float().mean() == pytest.approx(1 / 8, abs=0.04)
 
 
 @pytest.mark.parametrize("batch_size", [1, 5, 32])
@@ -122,8 +124,8 @@ def test_scoring_the_files_of_predict_by_the_published_definition_gives_the_figu
 
 
 def test_votes_turns_and_fewer_points_keep_each_point_with_its_label(run):
-    plain, voted = run.evaluate(), run.evaluate(votes=4)
-    assert voted.instance_miou == plain.instance_miou != voted.voted.instance_miou > 0.8
+    plain, voted = run.evaluate(), run.evaluate(votes=4, split="train")
+    assert voted.instance_miou == run.evaluate(split="train").instance_miou != voted.voted.instance_miou > 0.8
     turned, fewer = run.evaluate(rotate="z"), run.evaluate(npoint=24)
     assert turned.per_class["post"] > 0.8 > turned.per_class["slab"]  # A post's parts are told by height alone.
     assert (fewer.labelled == plain.labelled).all()
@@ -163,8 +165,10 @@ def test_on_a_gpu_a_run_with_graphs_ends_with_the_weights_of_one_without(objects
         ]
         assert_same_weights(*runs)
         assert [graph.replays for graph in gpu.graphs] == [6 - graphs.WARM_UP_STEPS]
-        labels = runs[0].predict(file := files_of(objects, "test")[-1])[0].labels
-    assert (labels == pctrain.load(tmp_path / "True", Labeller(), device="cpu").predict(file)[0].labels).all()
+        labels = runs[0].predict(file := files_of(objects, "test")[-1], category="slab")[0].labels
+    assert (
+        labels == pctrain.load(tmp_path / "True", Labeller(), device="cpu").predict(file, category="slab")[0].labels
+    ).all()
 
 
 def test_the_task_is_segment_where_the_points_have_labels_and_the_model_can(cli, mlp, objects, boxes, capsys):
@@ -183,7 +187,7 @@ def test_the_task_is_segment_where_the_points_have_labels_and_the_model_can(cli,
 
 def test_a_module_that_takes_no_category_segments_when_asked(objects, tmp_path):
     with pytest.raises(InputError, match="use --task segment"):
-        pctrain.fit(nn.Linear(3, 7), objects, out=tmp_path, **QUICK)
+        pctrain.fit(nn.Linear(3, 7), objects, out=tmp_path)
     with pytest.raises(InputError, match=r"the shape \(6, 64, 5\), but .* needs \(6, 64, 7\)"):
         pctrain.fit(nn.Linear(3, 5), objects, out=tmp_path, task="segment", **QUICK)
     assert (
@@ -194,8 +198,8 @@ def test_a_module_that_takes_no_category_segments_when_asked(objects, tmp_path):
 def test_what_cannot_be_done_is_refused(run, objects, boxes, mlp, tmp_path):
     with pytest.raises(InputError, match="cannot be segmented: its points have no labels"):
         pctrain.fit(mlp, boxes, task="segment", out=tmp_path)
-    with pytest.raises(InputError, match="--hide-category would have no effect"):
-        pctrain.fit(mlp, boxes, hide_category=2, out=tmp_path)
+    with pytest.raises(InputError, match="--find-category would have no effect"):
+        pctrain.fit(mlp, boxes, find_category=False, out=tmp_path)
     with pytest.raises(InputError, match="no val split"):
         pctrain.fit(mlp, boxes, train_on_val=True, out=tmp_path)
     with pytest.raises(InputError, match="is for classifiers"):
@@ -211,8 +215,12 @@ def test_training_on_val_too_validates_on_nothing_and_never_scores_it(objects, t
         run.evaluate(split="val")
 
 
-def test_categories_that_share_a_part_are_not_guessed(tmp_path, monkeypatch):
-    output = prepare_objects(tmp_path, {"train": 2})
-    monkeypatch.setattr(pcprep.Output, "parts", PARTS | {"ball": [0, 6]})
-    [answer] = pctrain.fit(Labeller(), output, out=tmp_path / "run", **QUICK).predict(np.eye(3))
-    assert (answer.category, list(answer.names)) == (None, [0, 1, 2, 3, 5, 6])
+def test_the_finder_changes_nothing_in_the_segmenter_and_is_made_again_after_a_kill(objects, tmp_path):
+    without = pctrain.fit(Labeller(), objects, out=tmp_path / "without", **QUICK)
+    assert_same_weights(
+        pctrain.fit(Labeller(), objects, out=tmp_path / "with", **QUICK | {"find_category": True}), without
+    )
+    weights = (file := tmp_path / "with/finder.safetensors").read_bytes()
+    file.unlink()
+    pctrain.resume(tmp_path / "with", Labeller())
+    assert file.read_bytes() == weights
