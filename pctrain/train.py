@@ -7,7 +7,7 @@ import math
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -78,7 +78,8 @@ class Trainer:
         """Learn from this rank's part of a batch of `shapes`. Return its loss and counts, with no wait for either."""
         self.rate.fill_(self.learning_rate(number))
         learn = partial(self._learn, weight=len(batch["index"]) / shapes * self.ranks.count)
-        return self.graphs.run(learn, batch) if self.graphs else learn(batch)
+        with _replacing_statistics(self.model) if number == 0 else nullcontext():
+            return self.graphs.run(learn, batch) if self.graphs else learn(batch)
 
     def _learn(self, batch: Batch, weight: float) -> tuple[Tensor, Tensor]:
         """The part of a step that a CUDA graph can hold. `weight` makes up for the ranks' gradients being averaged."""
@@ -189,6 +190,24 @@ class EpochLog:
                 f"the loss or a weight is not finite by step {self.progress.step} of epoch {self.progress.epoch + 1}. "
                 f"{self.run.folder} keeps the last good checkpoint, if there was one. Try a lower --learning-rate"
             )
+
+
+@contextmanager
+def _replacing_statistics(model: nn.Module) -> Iterator[None]:
+    """Make each batch norm that has seen no data take the next batch's statistics whole.
+
+    Its variance starts at 1, and that of a small ball's offsets is a thousandth. Fading by a tenth a step, the start
+    would spoil the answers of a run of under a hundred steps.
+    """
+    norms: list[Any] = [one for one in model.modules() if getattr(one, "num_batches_tracked", None) == 0]
+    momenta = [norm.momentum for norm in norms]
+    for norm in norms:
+        norm.momentum = 1.0
+    try:
+        yield
+    finally:
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum
 
 
 @contextmanager

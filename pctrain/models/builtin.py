@@ -100,18 +100,30 @@ class DeLA(Architecture):
     def defaults(self) -> dict[str, Any]:
         if self.size == "large":
             return {"epochs": 600, "scale": (0.667, 1.5), "shift": 0.0}
-        epochs, scale = (36, (0.85, 1.18)) if self.size == "small" else (70, (0.8, 1.25))
-        return {"epochs": epochs, "scale": scale, "shift": 0.0, "learning_rate": 3e-3, "weight_decay": 0.1}
+        epochs, scale = (50, (0.85, 1.18)) if self.size == "small" else (100, (0.8, 1.25))
+        optimizer = {"batch_size": 64, "learning_rate": 4e-3, "weight_decay": 0.1}
+        return optimizer | {"epochs": epochs, "scale": scale, "shift": 0.0}
+
+    @property
+    def segment_defaults(self) -> dict[str, Any]:
+        epochs, rate = {"small": (20, 4e-3), "medium": (60, 4e-3), "large": (250, 2e-3)}[self.size]
+        return _SEGMENTING | {"epochs": epochs, "batch_size": 32, "learning_rate": rate, "scale": (0.85, 1.18)}
 
     def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
         from pctrain.models.dela import SIZES, DeLA
 
         return DeLA(num_classes, inputs, SIZES[self.size])
 
+    def build_segmenter(self, num_classes: int, inputs: Inputs) -> "nn.Module":
+        from pctrain.models.dela import SEGMENTER_SIZES, DeLASegmenter
+
+        return DeLASegmenter(num_classes, inputs, SEGMENTER_SIZES[self.size])
+
 
 class Equivariant(DeLA):
     name = "equivariant"
     refused_features = MappingProxyType({"height": "it changes when a shape is turned"})
+    build_segmenter = Architecture.build_segmenter
 
     @property
     def defaults(self) -> dict[str, Any]:

@@ -16,9 +16,10 @@ from torch.nn import functional
 from pctrain.models.architecture import Inputs
 from pctrain.models.layers import dense, farthest_rows
 from pctrain.ops import edge_max, knn
+from pctrain.ops.interpolate import interpolate
 
 DIRECTIONS = 32
-FIRST_PATCHES = (8, 24, 64)
+FIRST_PATCHES = (10, 32)
 """The sizes of the neighborhoods of raw points whose extents describe a center of the first level."""
 LATER_PATCH = 16
 """How many points of the level below describe a center of a later level."""
@@ -45,9 +46,9 @@ class Size:
     depths: Sequence[int]
     neighbors: int
     expansion: int
-    pooled: int
-    head: Sequence[int]
-    dropout: float
+    pooled: int = 0
+    head: Sequence[int] = ()
+    dropout: float = 0.0
     drop_path: float = 0.0
 
 
@@ -55,6 +56,11 @@ SIZES = {
     "small": Size((160, 64), (64, 128), (2, 2), 8, 1, 256, (256,), dropout=0.3),
     "medium": Size((256, 64), (96, 160), (2, 2), 10, 1, 384, (256,), dropout=0.4, drop_path=0.1),
     "large": Size((1024, 256, 64), (96, 192, 384), (4, 4, 4), 20, 2, 2048, (512, 256), dropout=0.5, drop_path=0.15),
+}
+SEGMENTER_SIZES = {
+    "small": Size((384, 96, 24), (64, 128, 192), (2, 2, 2), 8, 1),
+    "medium": Size((768, 192, 48), (96, 160, 256), (2, 2, 2), 12, 1, drop_path=0.1),
+    "large": Size((2048, 512, 192, 64), (96, 192, 320, 512), (4, 4, 4, 4), 20, 2, drop_path=0.15),
 }
 
 
@@ -156,13 +162,30 @@ class Level(nn.Module):
         return features.unflatten(0, centers.shape[:2])
 
 
-class DeLA(nn.Module):
-    """The levels, a wide layer with its maximum over the last one's points, and a head. (B, N, channels) -> logits."""
+class Backbone(nn.Module):
+    """The levels, each on a prefix of one farthest point sample."""
+
+    def __init__(self, inputs: Inputs, size: Size, geometry: type[Geometry] = Geometry) -> None:
+        super().__init__()
+        self.size = size
+        self.levels = nn.ModuleList(Level(inputs, size, number, geometry) for number in range(len(size.widths)))
+
+    def pyramid(self, cloud: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Return each level's centers, (B, S, channels), and their features, (B, S, width), the finest first."""
+        ordered, features, found = farthest_rows(cloud, self.size.centers[0]), None, []
+        for level, count in zip(self.levels, self.size.centers, strict=True):
+            centers = ordered[:, :count]  # A prefix of a farthest point sample is one too.
+            cloud, features = centers, level(cloud, centers, features)
+            found.append((centers, features))
+        return found
+
+
+class DeLA(Backbone):
+    """A wide layer with its maximum over the last level's points, and a head. (B, N, channels) -> logits."""
 
     def __init__(self, num_classes: int, inputs: Inputs, size: Size, geometry: type[Geometry] = Geometry) -> None:
-        super().__init__()
-        self.levels = nn.ModuleList(Level(inputs, size, number, geometry) for number in range(len(size.widths)))
-        self.size, width = size, size.widths[-1]
+        super().__init__(inputs, size, geometry)
+        width = size.widths[-1]
         self.wide = nn.Sequential(nn.BatchNorm1d(width), nn.ReLU(inplace=True), nn.Linear(width, size.pooled, False))
         self.pooled = nn.Sequential(nn.BatchNorm1d(size.pooled), nn.ReLU(inplace=True))
         hidden = [dense(*pair) for pair in pairwise([size.pooled, *size.head])]
@@ -172,13 +195,42 @@ class DeLA(nn.Module):
         return self.head(self.embed(cloud))
 
     def embed(self, cloud: Tensor) -> Tensor:
-        ordered, features = farthest_rows(cloud, self.size.centers[0]), None
-        for level, count in zip(self.levels, self.size.centers, strict=True):
-            centers = ordered[:, :count]  # A prefix of a farthest point sample is one too.
-            cloud, features = centers, level(cloud, centers, features)
-        assert features is not None
-        rows = self.wide(features.flatten(0, 1)).unflatten(0, features.shape[:2])
-        return self.pooled(rows.max(1).values)
+        _, features = self.pyramid(cloud)[-1]
+        return self.pooled(_on_rows(self.wide, features).max(1).values)
+
+
+class DeLASegmenter(Backbone):
+    """Adds each level's features to the level below, and interpolates the first level's logits to all points.
+
+    (B, N, channels) and (B, categories) -> (B, N, num_classes). Every product is made before its interpolation.
+    """
+
+    def __init__(self, num_classes: int, inputs: Inputs, size: Size) -> None:
+        super().__init__(inputs, size)
+        first, last = size.widths[0], size.widths[-1]
+        self.context = nn.Linear(last + inputs.categories, last + first)
+        self.projections = nn.ModuleList(nn.Linear(above, width, False) for width, above in pairwise(size.widths))
+        self.mlps = nn.ModuleList(
+            nn.Sequential(nn.BatchNorm1d(width), nn.ReLU(inplace=True), dense(width, width)) for width in size.widths
+        )
+        self.labeler = nn.Linear(first, num_classes)
+
+    def forward(self, cloud: Tensor, categories: Tensor) -> Tensor:
+        levels = self.pyramid(cloud)
+        positions, terms = [centers[..., :3] for centers, _ in levels], [features for _, features in levels]
+        # The whole shape and its category reach the first level directly, and the others through the last.
+        context = self.context(torch.cat([terms[-1].max(1).values, categories], 1))[:, None]
+        to_last, to_first = context.split([terms[-1].shape[2], terms[0].shape[2]], 2)
+        terms[0], features = terms[0] + to_first, _on_rows(self.mlps[-1], terms[-1] + to_last)
+        for number in reversed(range(len(self.projections))):
+            above = interpolate(self.projections[number](features), positions[number + 1], positions[number])
+            features = _on_rows(self.mlps[number], terms[number] + above)
+        return interpolate(self.labeler(features), positions[0], cloud[..., :3])
+
+
+def _on_rows(module: nn.Module, features: Tensor) -> Tensor:
+    """Apply a module of flat rows to (B, S, C)."""
+    return module(features.flatten(0, 1)).unflatten(0, features.shape[:2])
 
 
 def _normed_linear(channels: int, width: int) -> nn.Sequential:
