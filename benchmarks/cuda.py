@@ -4,6 +4,8 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from benchmarks import cuda_kernels
@@ -22,17 +24,22 @@ def run(data: Path) -> Iterator[Row]:
     require_device("cuda")
     tests = [sys.executable, "-m", "pytest", "-q", "-k", "cuda or gpu"]
     subprocess.run(tests, check=True, cwd=Path(__file__).parents[1], stdout=sys.stderr)
+    yield from timings(data)
+
+
+def timings(data: Path) -> Iterator[Row]:
     yield from cuda_kernels.run(data)
     with prepared(data, ["voxelize", "--grid", "32"], shapes=SHAPES) as dataset:
         yield _fps_stage(dataset)
-        for model in "pointnet2", "pointnet2-msg", "pointnet", "dgcnn":
-            duel = list(Duel(model, dataset / "fps-1024", 32, 1024, "cuda", steps=20).training())
-            yield from duel
-            yield from fit_command(model, dataset / "fps-1024", [], duel[0], "cuda")
+        points = dataset / "fps-1024"
+        duel = partial(Duel, output=points, batch_size=32, npoint=1024, device="cuda", steps=10, rounds=3)
+        rows = {model: list(duel(model).training()) for model in ("pointnet2", "pointnet2-msg", "pointnet", "dgcnn")}
+        yield from chain(*rows.values())
+        yield from fit_command("pointnet2", points, [], rows["pointnet2"][0], "cuda")
         for model, settings in GRAPHED:
-            yield from Duel(model, dataset / "fps-1024", 32, 1024, "cuda", steps=20, settings=settings).graphs()
-        yield from Duel("pointnet2", dataset / "fps-1024", 32, 1024, "cuda", steps=20).inference()
-        yield from Duel("voxnet", dataset / "voxels-32", 32, None, "cuda", steps=20).training()
+            yield from duel(model, settings=settings).graphs()
+        yield from duel("pointnet2").inference()
+        yield from duel("voxnet", output=dataset / "voxels-32", npoint=None).training()
 
 
 def _fps_stage(dataset: Path) -> Row:

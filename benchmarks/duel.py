@@ -92,15 +92,16 @@ class Duel:
     def training(self) -> Iterator[Row]:
         model, batches = self._textbook()
         trainer = textbook.Trainer(model)
-        return self._rows("Train", self.our_step, lambda: trainer.step(*next(batches)))
+        ours = partial(self.our_step, graphs=self.device == "cuda" and self.npoint is not None)  # As `fit` does.
+        return self._rows("Train", ours, lambda: trainer.step(*next(batches)))
 
     def graphs(self) -> Iterator[Row]:
         """Training with CUDA graphs, beside our own steps without. The warm-up round must take in the capture."""
         assert self.steps > WARM_UP_STEPS
-        for precision in precisions(self.device):
-            rates = self._rates({"with": self.our_step(precision, graphs=True), "without": self.our_step(precision)})
-            task = f"{self._task('Train', precision)}, CUDA graphs"
-            yield Row(task, "shapes/s", rates["with"], "without graphs", rates["without"])
+        precision = precisions(self.device)[-1]
+        rates = self._rates({"with": self.our_step(precision, graphs=True), "without": self.our_step(precision)})
+        task = f"{self._task('Train', precision)}, CUDA graphs"
+        yield Row(task, "shapes/s", rates["with"], "without graphs", rates["without"])
 
     def inference(self) -> Iterator[Row]:
         def ours(precision: str):
