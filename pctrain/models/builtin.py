@@ -100,7 +100,7 @@ class DeLA(Architecture):
     def defaults(self) -> dict[str, Any]:
         if self.size == "large":
             return {"epochs": 600, "scale": (0.667, 1.5), "shift": 0.0}
-        epochs, scale = (50, (0.85, 1.18)) if self.size == "small" else (100, (0.8, 1.25))
+        epochs, scale = (50, (0.85, 1.18)) if self.size == "small" else (120, (0.8, 1.25))
         optimizer = {"batch_size": 64, "learning_rate": 4e-3, "weight_decay": 0.1}
         return optimizer | {"epochs": epochs, "scale": scale, "shift": 0.0}
 
