@@ -39,7 +39,7 @@ def data(blobs, tmp_path_factory):
 
 
 def test_colour_and_size_separate_classes_that_positions_cannot(mlp, data, cli):
-    fit = f"pctrain fit mlp --shards '{data.path}' --epochs 30 --batch-size 16"
+    fit = f"pctrain fit mlp --shards '{data.path}' --task classify --epochs 30 --batch-size 16"
     cli(f"{fit} --out plain")
     cli(f"{fit} --out both --features colors,size")
     assert pctrain.Run.open("plain").result()["accuracy"] < 0.45
@@ -50,7 +50,7 @@ def test_colour_and_size_separate_classes_that_positions_cannot(mlp, data, cli):
 def test_a_shape_gets_the_logits_of_evaluation_with_every_feature(data, blobs, tmp_path, name):
     features = ["height", "colors", "size", "intensity"]
     output = data.outputs["fps-32" if name == "pointnet" else "voxels-12"]
-    pctrain.fit(name, output, features=features, epochs=1, out=tmp_path, test=False)
+    pctrain.fit(name, output, task="classify", features=features, epochs=1, out=tmp_path, test=False)
     run = pctrain.load(tmp_path)
     scores = run.evaluate(votes=2)
     shape = blobs[0][int(scores.ids[0])]
@@ -61,7 +61,7 @@ def test_a_shape_gets_the_logits_of_evaluation_with_every_feature(data, blobs, t
 
 def test_the_statistics_are_those_of_the_training_split_and_need_no_cache(mlp, data, blobs, tmp_path):
     output = shutil.copytree(data.fps(32), tmp_path / "copy")
-    run = pctrain.fit(mlp, output, features="intensity, Size,height", out=tmp_path / "run")
+    run = pctrain.fit(mlp, output, task="classify", features="intensity, Size,height", out=tmp_path / "run")
     stored = pcprep.open_shards(output)[:]
     z = stored["points"][..., 2] * stored["scale"][:, None]
     expected = [stored["intensity"].astype(float), np.log(stored["scale"]), z - z.min(1, keepdims=True)]
@@ -108,7 +108,7 @@ def test_a_feature_that_the_data_cannot_give_is_refused_with_those_that_it_can(d
 
 
 def test_predict_says_which_feature_a_file_lacks(mlp, data, blobs, tmp_path):
-    run = pctrain.fit(mlp, data, features="colors,intensity", out=tmp_path / "run")
+    run = pctrain.fit(mlp, data, task="classify", features="colors,intensity", out=tmp_path / "run")
     shape = blobs[0][0]
     pcprep.formats.write(tmp_path / "a.ply", Shape(shape.points, attributes={"colors": shape.attributes["colors"]}))
     with pytest.raises(pctrain.PredictionError, match=r"a\.ply: the run was trained with the feature intensity"):

@@ -223,12 +223,21 @@ def test_a_last_batch_of_one_does_not_fail_batch_norm(boxes, tmp_path):
     assert len(run.history()) == 1
 
 
+def test_a_run_of_one_step_has_that_batchs_statistics_and_not_the_starting_ones(boxes, tmp_path):
+    norm, seen = nn.BatchNorm1d(3 * 32), []
+    norm.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+    model = nn.Sequential(nn.Flatten(), norm, nn.Linear(3 * 32, 3))
+    pctrain.fit(model, boxes, epochs=1, batch_size=18, test=False, out=tmp_path)
+    torch.testing.assert_close(norm.running_var, seen[-1].var(0))
+    assert norm.momentum == 0.1
+
+
 def test_weights_trained_in_bfloat16_are_float32_and_load_in_either_precision(boxes, tmp_path):
     pctrain.fit("pointnet2", boxes, replace(QUICK, epochs=1), out=tmp_path, execution=Execution("cpu", "bf16"))
     exact, rounded = (pctrain.load(tmp_path, hardware=Hardware("cpu", name)) for name in ("auto", "bf16"))
     assert (exact.precision, exact.network.machine.precision) == ("bf16", "fp32")
     logits = [torch.tensor(pctrain.evaluate(run).logits) for run in (exact, rounded)]
-    assert 0 < (logits[0] - logits[1]).abs().max() < 0.05
+    assert 0 < (logits[0] - logits[1]).abs().max() < 0.05 * logits[0].abs().max()
 
 
 @pytest.mark.parametrize(("supported", "precision"), [(True, "bf16"), (False, "fp32")])

@@ -17,7 +17,7 @@ def test_voxels_of_another_size_are_refused(tmp_path, trained, stored):
     output = write_output(tmp_path / "noise", Voxelize(grid=4, mode="solid", rotations=2, voxel_size=stored), 3)
     recipe = {"voxelize": Voxelize(grid=4, mode="solid", voxel_size=trained).table}
     data = Data("elsewhere/noise/voxels-4", "", Schema(grid=4), recipe, {}, "global", 0, 1)
-    run = SimpleNamespace(folder="run", takes="voxels", classes=CLASSES, features=[], data=data)
+    run = SimpleNamespace(folder="run", task="classify", takes="voxels", classes=CLASSES, features=[], data=data)
     if trained == stored:
         assert compatible_output(run, tmp_path).path == output
     else:

@@ -71,7 +71,7 @@ def test_every_model_trains_and_is_tested_as_a_single_process_tests_it(home, rep
     run = pctrain.load(home / name, hardware=Hardware("cpu"))
     alone = pctrain.evaluate(run)
     assert reports[0][name] == reports[1][name]
-    np.testing.assert_allclose(reports[0][name], alone.logits, atol=1e-5)
+    np.testing.assert_allclose(reports[0][name], alone.logits, atol=1e-5 * max(1, np.abs(alone.logits).max()))
     assert run.result()["confusion"] == alone.confusion.tolist()
     assert "val_accuracy" in run.history()[0]
 

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
+import pcprep
 import pctrain
 from benchmarks import textbook
 from pctrain import build_model
@@ -90,3 +92,24 @@ def test_each_size_has_its_own_defaults_and_a_stated_setting_wins(boxes, tmp_pat
     pctrain.fit("dela", boxes, size=size, epochs=1, out=tmp_path, test=False, quiet=True)
     training = pctrain.load(tmp_path).training
     assert (training.epochs, training.learning_rate, training.model_settings) == (1, rate, {"size": size})
+
+
+@pytest.mark.parametrize("categories", [0, 3])
+def test_the_segmenter_gives_each_point_logits_that_follow_it_through_a_shuffle(categories):
+    torch.manual_seed(0)
+    model = awake(build_model("dela", 7, task="segment", categories=categories, features=1)).eval()
+    clouds, told = torch.rand(2, 500, 4), torch.eye(3)[:2, :categories]
+    order = torch.cat([torch.zeros(1).long(), 1 + torch.randperm(499)])  # Sampling starts from the first point.
+    logits = model(clouds, told)
+    assert logits.shape == (2, 500, 7)
+    torch.testing.assert_close(model(clouds[:, order], told), logits[:, order])
+    assert torch.equal(model(clouds, told.flip(0)), logits) == (categories == 0)
+
+
+def test_dela_learns_parts_and_the_equivariant_model_classifies_their_shapes(tmp_path):
+    clouds = np.random.default_rng(0).normal(size=(24, 100, 3))
+    shapes = [pcprep.Shape(cloud, attributes={"segment": (cloud[:, 2] > 0).astype(int)}) for cloud in clouds]
+    points = pcprep.from_arrays(shapes, ["ball"] * 24, cache=tmp_path / "cache", test_fraction=0.25).fps(100)
+    run = pctrain.fit("dela", points, epochs=20, learning_rate=0.02, out=tmp_path / "dela", quiet=True)
+    assert run.result()["instance_miou"] > 0.8
+    assert pctrain.fit("equivariant", points, epochs=1, out=tmp_path / "turned", quiet=True).task == "classify"
