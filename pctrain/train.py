@@ -7,7 +7,7 @@ import math
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -58,6 +58,7 @@ class Trainer:
             {"params": [p for p in self.model.parameters() if p.ndim > 1], "weight_decay": settings.weight_decay},
             {"params": [p for p in self.model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
         ]
+        _shorten_memory(self.model, steps)
         self.rate = self.machine.new_rate()
         self.optimizer = torch.optim.AdamW(groups, self.rate, fused=True, capturable=graphs)
         self.graphs = StepGraphs(self.machine.device) if graphs else None
@@ -78,8 +79,7 @@ class Trainer:
         """Learn from this rank's part of a batch of `shapes`. Return its loss and counts, with no wait for either."""
         self.rate.fill_(self.learning_rate(number))
         learn = partial(self._learn, weight=len(batch["index"]) / shapes * self.ranks.count)
-        with _replacing_statistics(self.model) if number == 0 else nullcontext():
-            return self.graphs.run(learn, batch) if self.graphs else learn(batch)
+        return self.graphs.run(learn, batch) if self.graphs else learn(batch)
 
     def _learn(self, batch: Batch, weight: float) -> tuple[Tensor, Tensor]:
         """The part of a step that a CUDA graph can hold. `weight` makes up for the ranks' gradients being averaged."""
@@ -192,22 +192,14 @@ class EpochLog:
             )
 
 
-@contextmanager
-def _replacing_statistics(model: nn.Module) -> Iterator[None]:
-    """Make each batch norm that has seen no data take the next batch's statistics whole.
+def _shorten_memory(model: nn.Module, steps: int) -> None:
+    """Make each batch norm's running statistics look back over at most a tenth of the run.
 
-    Its variance starts at 1, and that of a small ball's offsets is a thousandth. Fading by a tenth a step, the start
-    would spoil the answers of a run of under a hundred steps.
+    With the usual momentum, a run of under 100 steps would be tested with those of weights that it has long left.
     """
-    norms: list[Any] = [one for one in model.modules() if getattr(one, "num_batches_tracked", None) == 0]
-    momenta = [norm.momentum for norm in norms]
-    for norm in norms:
-        norm.momentum = 1.0
-    try:
-        yield
-    finally:
-        for norm, momentum in zip(norms, momenta, strict=True):
-            norm.momentum = momentum
+    for norm in model.modules():
+        if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d) and norm.momentum:
+            norm.momentum = min(1.0, max(norm.momentum, 10 / steps))
 
 
 @contextmanager

@@ -229,7 +229,6 @@ def test_a_run_of_one_step_has_that_batchs_statistics_and_not_the_starting_ones(
     model = nn.Sequential(nn.Flatten(), norm, nn.Linear(3 * 32, 3))
     pctrain.fit(model, boxes, epochs=1, batch_size=18, test=False, out=tmp_path)
     torch.testing.assert_close(norm.running_var, seen[-1].var(0))
-    assert norm.momentum == 0.1
 
 
 def test_weights_trained_in_bfloat16_are_float32_and_load_in_either_precision(boxes, tmp_path):
