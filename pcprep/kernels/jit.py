@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import is_jitted
 from xxhash import xxh32_hexdigest
 
@@ -23,8 +25,20 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     compiled = numba.njit(function, nogil=True, error_model="numpy")
     if is_jitted(compiled):  # NUMBA_DISABLE_JIT leaves the plain function.
         with suppress(RuntimeError):  # Numba found no folder that it can write, so each process compiles for itself.
-            compiled.enable_caching()
+            compiled._cache = _QuickCache(function)
     return cast(Function, compiled)
+
+
+class _QuickCache(FunctionCache):
+    """Numba's cache, less the loading of its whole compiler, which is a quarter of a short command.
+
+    Compiled code needs only the runtime. If a kernel must be compiled after all, numba loads the rest then.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 @cache
