@@ -25,7 +25,7 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     compiled = numba.njit(function, nogil=True, error_model="numpy")
     if is_jitted(compiled):  # NUMBA_DISABLE_JIT leaves the plain function.
         with suppress(RuntimeError):  # Numba found no folder that it can write, so each process compiles for itself.
-            compiled._cache = _QuickCache(function)
+            vars(compiled)["_cache"] = _QuickCache(function)  # As `enable_caching` does.
     return cast(Function, compiled)
 
 
