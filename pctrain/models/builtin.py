@@ -88,6 +88,13 @@ class DGCNN(Architecture):
         return DGCNNSegmenter(num_classes, inputs.channels, inputs.categories, self.neighbors)
 
 
+_DELA_TRAINING: dict[str, dict[str, Any]] = {
+    "small": {"epochs": 36, "learning_rate": 3e-3, "weight_decay": 0.1, "scale": (0.85, 1.18)},
+    "medium": {"epochs": 80, "batch_size": 64, "learning_rate": 4e-3, "weight_decay": 0.1},
+    "large": {"epochs": 600, "scale": (0.667, 1.5)},
+}
+
+
 @dataclass(frozen=True)
 class DeLA(Architecture):
     name = "dela"
@@ -98,11 +105,7 @@ class DeLA(Architecture):
 
     @property
     def defaults(self) -> dict[str, Any]:
-        if self.size == "large":
-            return {"epochs": 600, "scale": (0.667, 1.5), "shift": 0.0}
-        epochs, scale = (50, (0.85, 1.18)) if self.size == "small" else (120, (0.8, 1.25))
-        optimizer = {"batch_size": 64, "learning_rate": 4e-3, "weight_decay": 0.1}
-        return optimizer | {"epochs": epochs, "scale": scale, "shift": 0.0}
+        return _DELA_TRAINING[self.size] | {"shift": 0.0}
 
     @property
     def segment_defaults(self) -> dict[str, Any]:
@@ -128,7 +131,7 @@ class Equivariant(DeLA):
     @property
     def defaults(self) -> dict[str, Any]:
         """Scaling comes before the principal frame, and moves it, so it is kept mild. The task takes more epochs."""
-        return super().defaults | {"scale": (0.9, 1.1)} | ({} if self.size == "large" else {"epochs": 80})
+        return _DELA_TRAINING["large" if self.size == "large" else "medium"] | {"scale": (0.9, 1.1), "shift": 0.0}
 
     def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
         from pctrain.models.dela import SIZES

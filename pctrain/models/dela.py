@@ -19,8 +19,6 @@ from pctrain.ops import edge_max, knn
 from pctrain.ops.interpolate import interpolate
 
 DIRECTIONS = 32
-FIRST_PATCHES = (10, 32)
-"""The sizes of the neighborhoods of raw points whose extents describe a center of the first level."""
 LATER_PATCH = 16
 """How many points of the level below describe a center of a later level."""
 LATER_GEOMETRY_WIDTH = 32
@@ -39,6 +37,7 @@ class Size:
         head: The widths of the classifier's hidden layers, the last of which has `dropout`.
         drop_path: The chance that a cloud skips a residual branch of the last level, in training. Earlier levels
             have their share of it.
+        patches: The sizes of the neighborhoods of input points that describe a center of the first level.
     """
 
     centers: Sequence[int]
@@ -50,10 +49,11 @@ class Size:
     head: Sequence[int] = ()
     dropout: float = 0.0
     drop_path: float = 0.0
+    patches: Sequence[int] = (10, 32)
 
 
 SIZES = {
-    "small": Size((160, 64), (64, 128), (2, 2), 8, 1, 256, (256,), dropout=0.3),
+    "small": Size((160, 64), (64, 128), (2, 2), 8, 1, 256, (256,), dropout=0.3, patches=(8, 24, 64)),
     "medium": Size((256, 64), (96, 160), (2, 2), 10, 1, 384, (256,), dropout=0.4, drop_path=0.1),
     "large": Size((1024, 256, 64), (96, 192, 384), (4, 4, 4), 20, 2, 2048, (512, 256), dropout=0.5, drop_path=0.15),
 }
@@ -136,7 +136,7 @@ class Level(nn.Module):
     def __init__(self, inputs: Inputs, size: Size, number: int, geometry: type[Geometry]) -> None:
         super().__init__()
         width, drop_path = size.widths[number], size.drop_path * (number + 1) / len(size.widths)
-        patches, hidden = ((LATER_PATCH,), LATER_GEOMETRY_WIDTH) if number else (FIRST_PATCHES, width)
+        patches, hidden = ((LATER_PATCH,), LATER_GEOMETRY_WIDTH) if number else (size.patches, width)
         self.neighbors, self.patch = size.neighbors, max(patches)
         self.geometry = geometry(inputs, patches, hidden, width)
         self.down = _normed_linear(2 * size.widths[number - 1], width) if number else None

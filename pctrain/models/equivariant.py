@@ -6,6 +6,7 @@ mirrored into the positive octant instead, which no sign can change, so one pass
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 
 import torch
@@ -15,6 +16,7 @@ from torch.nn import functional
 from pctrain.models.architecture import Inputs
 from pctrain.models.dela import DeLA, Geometry, Size
 
+PATCHES = (10, 32)
 SQUARINGS = 20
 """They raise a matrix to the power of 2**20, which tells apart all eigenvalues that float32 can."""
 SKEW_GAIN = 3
@@ -62,7 +64,7 @@ class Equivariant(DeLA):
     """(B, N, channels) -> logits that stay the same when the cloud is turned, moved or scaled as a whole."""
 
     def __init__(self, num_classes: int, inputs: Inputs, size: Size) -> None:
-        super().__init__(num_classes, inputs, size, FoldedGeometry)
+        super().__init__(num_classes, inputs, replace(size, patches=PATCHES), FoldedGeometry)
         self.vectors = inputs.vectors
 
     def embed(self, cloud: Tensor) -> Tensor:

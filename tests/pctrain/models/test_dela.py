@@ -33,7 +33,7 @@ def on_rows(module, rows):
 def with_a_product_for_each_edge(model, cloud):
     """The small network's logits, from the differences along its edges."""
     ordered, features = textbook.pick(cloud, textbook.farthest_points(cloud[..., :3], 160)), None
-    for level, count, patches in zip(model.levels, (160, 64), ((10, 32), (16,)), strict=True):
+    for level, count, patches in zip(model.levels, (160, 64), ((8, 24, 64), (16,)), strict=True):
         centers, geometry = ordered[:, :count], level.geometry
         offsets = [differences(cloud, centers, nearest(cloud, centers, k)) for k in patches]
         extents = [(one @ geometry.directions).amax(2) for one in offsets]
@@ -87,7 +87,7 @@ def test_the_large_size_has_the_papers_widths_and_depths():
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
-@pytest.mark.parametrize(("size", "rate"), [("small", 4e-3), ("large", 2e-3)])
+@pytest.mark.parametrize(("size", "rate"), [("small", 3e-3), ("large", 2e-3)])
 def test_each_size_has_its_own_defaults_and_a_stated_setting_wins(boxes, tmp_path, size, rate):
     pctrain.fit("dela", boxes, size=size, epochs=1, out=tmp_path, test=False, quiet=True)
     training = pctrain.load(tmp_path).training
