@@ -109,7 +109,7 @@ class DeLA(Architecture):
 
     @property
     def segment_defaults(self) -> dict[str, Any]:
-        epochs, rate = {"small": (20, 4e-3), "medium": (60, 4e-3), "large": (250, 2e-3)}[self.size]
+        epochs, rate = {"small": (30, 4e-3), "medium": (60, 4e-3), "large": (250, 2e-3)}[self.size]
         return _SEGMENTING | {"epochs": epochs, "batch_size": 32, "learning_rate": rate, "scale": (0.85, 1.18)}
 
     def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
