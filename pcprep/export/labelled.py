@@ -4,6 +4,8 @@ import gzip
 import io
 import os
 import re
+import zlib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from pcprep.report.coloring import Coloring
 from pcprep.shape import Shape
 from pcprep.store.atomic import write_bytes
 
+_SIGNATURE = "labelled by pcprep"  # A PLY's first comment, and the generating software of a LAS.
 _KEPT_FORMATS = (".ply", ".las", ".laz")
 _CHANNELS = ("red", "green", "blue")
 _TEXT_ROW = re.compile(rb"(?<![^\r\n])[ \t]*[^\s#][^\r\n#]*")
@@ -39,19 +42,21 @@ def write_labelled(
 
     PLY gets the property `segment`, and its colours as `red`, `green` and `blue` or, if the file has its own, as
     `segment_red` and so on. A property that has such a name already gets `source_` before it. In LAS and LAZ the
-    classes replace `classification`.
+    classes replace `classification`. The copy is signed, and replaces only a file that is.
 
     Args:
         segment: (N,) whole numbers: one for each point or vertex of the file, holes included. -1 is no class.
         columns: As for `read`.
 
     Raises:
-        InputError: The copy would replace the file.
+        InputError: The copy would replace the file, or another that is no earlier copy.
         ShapeError: The file cannot be read, has another number of points, or cannot hold the classes.
     """
     source, target = Path(source), Path(folder, labelled_name(source))
     if target.exists() and target.samefile(source):
         raise InputError(f"{source} would be replaced by its labelled copy. Choose another folder")
+    if target.exists() and not _is_signed(target):
+        raise InputError(f"{target} exists, and is not an earlier labelled copy. Move it, or choose another folder")
     suffix, is_gzipped = formats.suffix_of(source.name), target.name.lower().endswith(".gz")
     data = source.read_bytes() if suffix in _KEPT_FORMATS else _as_ply(formats.read(source, columns))
     try:
@@ -59,8 +64,16 @@ def write_labelled(
         content = label(formats.content_of(data, target.name), np.asarray(segment))
     except ShapeError as error:
         raise ShapeError(f"{source}: {error}") from None
+    target.parent.mkdir(parents=True, exist_ok=True)
     write_bytes(target, gzip.compress(content, 1) if is_gzipped else content, sync=False)
     return target
+
+
+def _is_signed(path: Path) -> bool:
+    is_gzipped = path.name.lower().endswith(".gz")
+    with suppress(OSError, EOFError, zlib.error), gzip.open(path) if is_gzipped else path.open("rb") as file:
+        return _SIGNATURE.encode() in file.read(1024)
+    return False
 
 
 def _as_ply(shape: Shape) -> bytes:
@@ -102,10 +115,12 @@ def _labelled_ply(data: bytes, segment: np.ndarray) -> bytes:
 
 
 def _with_properties(header: bytes, added: dict[str, str]) -> bytes:
-    """Return a PLY header with these types, by name, as the last properties of a vertex."""
+    """Return a PLY header with these types, by name, as the last properties of a vertex, and with the signature."""
     lines, is_vertex, last = header.splitlines(keepends=True), False, 0
     for place, line in enumerate(lines):
         match line.split():
+            case [b"format", *_] if _SIGNATURE.encode() not in header[:1024]:
+                lines[place] += f"comment {_SIGNATURE}".encode() + _ending_of(line)
             case [b"element", name, count]:
                 is_vertex = name == b"vertex" and int(count) > 0
             case [b"property", *_, name] if is_vertex:
@@ -114,9 +129,13 @@ def _with_properties(header: bytes, added: dict[str, str]) -> bytes:
                     while renamed in header.split():
                         renamed = b"source_" + renamed
                 lines[place] = renamed.join(line.rsplit(name, 1))
-    ending = lines[last][len(lines[last].rstrip(b"\r\n")) :]
+    ending = _ending_of(lines[last])
     lines[last] += b"".join(f"property {kind} {name}".encode() + ending for name, kind in added.items())
     return b"".join(lines)
+
+
+def _ending_of(line: bytes) -> bytes:
+    return line[len(line.rstrip(b"\r\n")) :]
 
 
 def _labelled_las(data: bytes, segment: np.ndarray) -> bytes:
@@ -138,6 +157,7 @@ def _labelled_las(data: bytes, segment: np.ndarray) -> bytes:
             angles, survey = survey.scan_angle_rank, laspy.convert(survey, point_format_id=wider, file_version="1.4")
             survey.scan_angle = np.rint(angles / _DEGREES_A_STEP).astype(np.int16)
         survey.classification = np.where(segment < 0, survey.classification, segment).astype(np.uint8)
+        survey.header.generating_software = _SIGNATURE
         survey.write(stream := io.BytesIO(), do_compress=is_compressed, laz_backend=laz_backend())
     return stream.getvalue()
 

@@ -1,6 +1,7 @@
 """Labelled copies of users' files."""
 
 import gzip
+import re
 import struct
 
 import laspy
@@ -59,7 +60,7 @@ def test_a_ply_keeps_its_name_its_encoding_and_all_that_it_had(tmp_path, out, en
     (source := tmp_path / name).write_bytes(pack(data := ply(encoding)))
     assert pcprep.write_labelled(source, SEGMENT, out) == out / name
     before, after, copy = pcprep.read(source), pcprep.read(out / name), unpack((out / name).read_bytes())
-    assert copy.startswith(data[: data.index(b"Segment")])
+    assert re.sub(rb"comment labelled by pcprep\r?\n", b"", copy).startswith(data[: data.index(b"Segment")])
     assert copy.endswith(data[-14:])
     assert_array_equal(after.points, before.points)
     assert_array_equal(after.attributes["colors"], before.attributes["colors"])
@@ -95,6 +96,21 @@ def test_a_survey_keeps_its_header_and_its_other_fields(tmp_path, out, name, poi
     assert copy.vlrs.get_by_id("mine")[0].record_data == b"kept"
     for field in "x", "Y", "red", "gps_time", "range", "withheld":
         assert_array_equal(getattr(copy, field), getattr(survey, field))
+
+
+@pytest.mark.parametrize("name", ["a.ply", "a.ply.gz", "a.las", "a.laz"])
+def test_a_copy_replaces_an_earlier_copy_and_never_a_file_of_the_users(tmp_path, name):
+    pcprep.write(plain := tmp_path / name.removesuffix(".gz"), pcprep.Shape(np.eye(3)))
+    data = gzip.compress(plain.read_bytes()) if name.endswith(".gz") else plain.read_bytes()
+    (source := tmp_path / name).write_bytes(data)
+    for labels in [1, 2, 3], [40, 5, 6]:
+        copy = pcprep.write_labelled(source, np.array(labels), tmp_path / "new")
+        assert pcprep.read(copy).attributes["segment"].tolist() == labels
+    for own in data, b"notes":
+        copy.write_bytes(own)
+        with pytest.raises(InputError, match="is not an earlier labelled copy"):
+            pcprep.write_labelled(source, np.arange(3), copy.parent)
+        assert copy.read_bytes() == own
 
 
 def test_what_cannot_be_written_is_refused_and_leaves_nothing(tmp_path, out):
