@@ -33,6 +33,12 @@ def test_an_array_gets_a_label_for_each_row_whatever_its_axes_and_holes(run):
     assert set(run.predict(POST, category="SLAB")[0].labels) <= {2, 3, 5}
 
 
+def test_a_shape_cut_from_a_scan_with_holes_gets_a_label_for_each_of_its_own_points(run):
+    np.save("scan.npy", np.insert(POST, [0, 3], np.nan, axis=0))
+    cut = pcprep.read("scan.npy").take(np.arange(10, len(POST)))
+    assert run.predict(cut)[0].labels.tolist() == run.predict(POST[10:])[0].labels.tolist()
+
+
 def test_the_command_labels_clouds_and_vertices_and_names_what_it_cannot_use(cli, run):
     Path("box.off").write_bytes(box_off(0.1, 0.1, 1))
     Path("empty.obj").touch()
@@ -83,3 +89,10 @@ def test_a_format_that_the_source_lacked_has_the_sources_up_axis(run, objects, c
     turned = pctrain.fit(mlp, y_up, out="turned", epochs=4, find_category=False, test=False)
     default, y, z = (turned.predict("post.xyz", category="post", up=up)[0].labels.tolist() for up in (None, "y", "z"))
     assert default == y != z
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_far_stray_gets_a_label_and_spoils_no_other(run):
+    labels = run.predict(np.vstack([POST / 100, [np.finfo(np.float32).max] * 3]), category="post")[0].labels
+    assert set(labels) == {0, 1}
+    assert np.mean(labels[:-1] == (POST[:, 2] > 10)) > 0.85
