@@ -88,7 +88,7 @@ def fit(
     session = _Session.start(execution, takes, observers, quiet)
 
     output = training_output(takes, shards, recipe)
-    task = _task_for(stated_task, model, output)
+    task = session.ranks.on_first(_task_for, stated_task, model, output)
     training = settle(task)
     if training.train_on_val and "val" not in output.splits:
         raise InputError(f"{output.path} has no val split, so --train-on-val would have no effect. Leave that out")
@@ -319,15 +319,19 @@ def _training_in(recipe: Recipe | None) -> Training:
 def _task_for(stated: str | None, model: str | nn.Module, output: Output) -> str:
     """Return the task that is stated or else, if the points have labels and the model can segment, that one.
 
-    A module of the user's shows that it can by a `forward` that needs the category.
+    A module of the user's shows that it can by a `forward` that needs the category. For a named model, one label
+    throughout each class is no reason: scans that nobody has classified have that, and would score 100%.
     """
     if stated == "segment" and (cause := why_unsegmentable(output)):
         raise InputError(f"{output.path} cannot be segmented: {cause}")
+    if stated or why_unsegmentable(output):
+        return stated or "classify"
     if isinstance(model, str):
         can_segment = architecture_of(model).build_segmenter is not Architecture.build_segmenter
+        segments = can_segment and any(len(parts) > 1 for parts in output.parts.values())
     else:
-        can_segment = (category := category_parameter(model)) is not None and category.default is category.empty
-    return stated or ("segment" if can_segment and not why_unsegmentable(output) else "classify")
+        segments = (category := category_parameter(model)) is not None and category.default is category.empty
+    return "segment" if segments else "classify"
 
 
 def _parts_of(output: Output) -> dict[str, list[int]]:

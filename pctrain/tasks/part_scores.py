@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pcprep import Field, InputError, show_labels
+from pcprep.toolkit import counted
 from pctrain.display import WORST_SHOWN, Table, summary_lines
 from pctrain.run import PathLike
 
@@ -35,10 +36,13 @@ def part_counts(truth: np.ndarray, answer: np.ndarray, numbers: np.ndarray) -> n
     return np.stack([is_true & is_given, is_true | is_given]).sum(2)
 
 
-def mean_iou(counts: np.ndarray, parts: int) -> float:
-    """Return a shape's mean IoU over its category's parts. A part that is in neither truth nor answer has 1."""
+def mean_iou(counts: np.ndarray, parts: int, unknown: int) -> float:
+    """Return a shape's mean IoU over its category's parts, and over the `unknown` others of its truth, which have 0.
+
+    A part that is in neither truth nor answer has 1.
+    """
     shared, either = counts[:, :parts]
-    return float(np.where(either > 0, shared / either.clip(min=1), 1).sum() / max(parts, 1))
+    return float(np.where(either > 0, shared / either.clip(min=1), 1).sum() / (parts + unknown))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +53,7 @@ class PartScores:
         parts: For each category, the classes of `field` that are its parts.
         labels: Each shape's category.
         labelled: How many of its points are scored.
+        unknown: How many parts it has that are not among its category's.
         counts: (shapes, 2, most parts), from `part_counts`. `voted_counts` are those of the votes.
         is_whole: Whether every point of each file is scored, and not only the stored sample.
         category_accuracy: How often `predict` would have found the category, if it can.
@@ -60,6 +65,7 @@ class PartScores:
     ids: list[str]
     labels: np.ndarray
     labelled: np.ndarray
+    unknown: np.ndarray
     counts: np.ndarray
     voted_counts: np.ndarray | None
     is_whole: bool
@@ -85,7 +91,7 @@ class PartScores:
     def per_shape(self) -> np.ndarray:
         """Each shape's mean IoU."""
         sizes = np.array([len(own) for own in self.parts.values()])[self.labels]
-        return np.array(list(map(mean_iou, self.counts, sizes)))
+        return np.array(list(map(mean_iou, self.counts, sizes, self.unknown)))
 
     @property
     def instance_miou(self) -> float:
@@ -179,6 +185,8 @@ class PartScores:
 
     def _summary(self) -> list[str]:
         lines = summary_lines("segment", self)
+        if shapes := int(np.count_nonzero(self.unknown)):
+            lines.insert(0, f"parts that the run does not know score 0, in {counted(shapes, 'shape')}")
         if self.category_accuracy is not None:
             lines.insert(0, f"each category is given; it would be found for {self.category_accuracy:.1%} of the shapes")
         return lines

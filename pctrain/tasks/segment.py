@@ -210,7 +210,7 @@ class PartMeter:
         self.categories = np.array([task.classes.index(name) for name in shards.classes])[shards.labels]
         self.stored_numbers = np.array([*shards.schema["segment"].numbers, -1])  # The last is that of the index -1.
         self.counts = np.zeros((min(votes, 2), len(shards), 2, max(map(len, task.parts))), np.int64)  # Plain and voted.
-        self.labelled, self.is_found = np.zeros((2, len(shards)), np.int64)
+        self.labelled, self.unknown, self.is_found = np.zeros((3, len(shards)), np.int64)
         self.examples: list[Example] = []
 
     def add(self, network: Network, stored: Batch, views: Iterator[Batch]) -> None:
@@ -234,15 +234,16 @@ class PartMeter:
         numbers = task.numbers[task.parts[category]]
         self.counts[:, index, :, : len(numbers)] = [part_counts(truth, answer, numbers) for answer in answers]
         self.labelled[index] = np.count_nonzero(truth >= 0)
-        if self.labelled[index] and not self.quick:
-            score = mean_iou(self.counts[0, index], len(numbers))
+        if self.labelled[index] and not self.quick:  # The samples of validation have no unknown parts.
+            self.unknown[index] = len(np.setdiff1d(truth[truth >= 0], numbers))
+            score = mean_iou(self.counts[0, index], len(numbers), self.unknown[index])
             example = Example(score, index, self.shards.ids[index], points, truth, answers[0])
             self.examples = worst_of([*self.examples, example])
 
     def scores(self, ranks: Ranks) -> PartScores:
         task, shards = self.task, self.shards
-        own = self.counts, self.labelled, self.is_found  # A shape's are zero on all ranks but one.
-        counts, labelled, is_found = (ranks.all_reduce(torch.from_numpy(one)).numpy() for one in own)
+        own = self.counts, self.labelled, self.unknown, self.is_found  # A shape's are zero on all ranks but one.
+        counts, labelled, unknown, is_found = (ranks.all_reduce(torch.from_numpy(one)).numpy() for one in own)
         if not (kept := np.flatnonzero(labelled)).size:
             raise InputError(f"the {shards.split} shapes of {shards.path} have no labelled point to score")
         return PartScores(
@@ -251,6 +252,7 @@ class PartMeter:
             ids=[shards.ids[index] for index in kept],
             labels=self.categories[kept],
             labelled=labelled[kept],
+            unknown=unknown[kept],
             counts=counts[0, kept],
             voted_counts=counts[1, kept] if len(counts) > 1 else None,
             is_whole=all(ranks.all_gather(self.originals is not None)),

@@ -18,7 +18,7 @@ from pcprep import InputError, PcprepError
 from pctrain import ShardLoader, Training, graphs
 from pctrain.tasks.point_loss import plain_point_loss, point_loss
 from pctrain.tasks.segment import Segment
-from tests.pctrain.objects import PARTS
+from tests.pctrain.objects import PARTS, cloud
 from tests.pctrain.own_modules import Labeller, Mean
 from tests.stand_in import stand_in_gpu
 
@@ -138,6 +138,16 @@ def test_other_data_is_scored_by_its_names_and_numbers(run, objects, tmp_path):
     assert run.evaluate(other).per_class == {"slab": run.result()["per_class"]["slab"]}
 
 
+def test_a_part_that_training_never_had_scores_nothing(run, tmp_path):
+    ball = cloud("ball", 0)
+    ball.attributes["segment"][:] = truth = np.where(ball.points[:, 2] > 10, 6, 9)
+    (folder := tmp_path / "balls/ball/test").mkdir(parents=True)
+    pcprep.write(folder / "ball.ply", ball)
+    scores = run.evaluate(pcprep.import_dataset(tmp_path / "balls", cache=tmp_path / "cache").fps(32), npoint=32)
+    assert scores.instance_miou == pytest.approx(published_score(truth, [6] * len(truth), [6, 9]))
+    assert "does not know score 0, in 1 shape" in scores.text()
+
+
 def test_a_copy_without_its_source_is_scored_on_its_samples_and_says_so(run, objects, tmp_path):
     scores = run.evaluate(shutil.copytree(objects.path, tmp_path / "copy"), split="val")
     assert scores.instance_miou == pytest.approx(run.history()[-1]["val_instance_miou"])
@@ -183,6 +193,14 @@ def test_the_task_is_segment_where_the_points_have_labels_and_the_model_can(cli,
     assert json.loads(cli("pctrain eval parts --json")) == run.result()
     assert "instance mIoU | class mIoU | accuracy" in cli("pctrain compare parts classes --plot curves.png")
     assert "instance mIoU" in cli("pctrain fit --resume parts")
+
+
+def test_scans_with_one_label_throughout_are_classified(mlp, tmp_path):
+    names = [*PARTS] * 4
+    clouds = [cloud(name, seed).points for seed, name in enumerate(names)]
+    scans = [pcprep.Shape(points, attributes={"segment": np.ones(len(points), int)}) for points in clouds]
+    output = pcprep.from_arrays(scans, names, name="scans", cache=tmp_path / "cache", test_fraction=0.25).fps(32)
+    assert pctrain.fit(mlp, output, out=tmp_path / "run", epochs=1).task == "classify"
 
 
 def test_a_module_that_takes_no_category_segments_when_asked(objects, tmp_path):
