@@ -81,7 +81,7 @@ def new_model(run: Run) -> nn.Module:
     channels = (1 if schema.grid else 3) + sum(one.width for one in run.features)
     inputs = Inputs(channels, 1 + sum(one.is_vector for one in run.features), schema.grid or 0, len(run.parts))
     if run.task == "segment":
-        return architecture.build_segmenter(len(schema["segment"].classes), inputs)
+        return architecture.build_segmenter(len(run.known_parts), inputs)
     return architecture.build(len(run.classes), inputs)
 
 

@@ -121,6 +121,13 @@ class Run(Record):
         return printable(f"<Run {self.folder}: {', '.join(facts)}>")
 
     @property
+    def known_parts(self) -> list[int]:
+        """The parts that a segmenter has logits for, in order. A named model has none for a number that is not used."""
+        if self.is_custom:
+            return list(range(len(self.data.schema["segment"].classes)))
+        return sorted(set().union(*self.parts.values()))
+
+    @property
     def score_name(self) -> str:
         """The key of its main score."""
         return next(iter(SCORES[self.task]))

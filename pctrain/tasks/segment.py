@@ -84,23 +84,24 @@ class Segment(Task):
 
     parts: list[list[int]]
     field: Field
-    allowed: Tensor  # (categories, parts) booleans on the device: those of `_competing`.
+    allowed: Tensor  # (categories, logits) booleans on the device: those of `_competing`.
+    columns: Tensor  # On the device, each class's place among the logits, or -1. A last entry serves the class -1.
     run: Run
 
     @classmethod
     def of(cls, run: Run, device: torch.device) -> Self:
         field, parts = run.data.schema["segment"], [run.parts[name] for name in run.classes]
-        allowed = torch.zeros(len(parts), len(field.classes), dtype=torch.bool)
-        for category, row in enumerate(allowed):
-            row[_competing(parts, category)] = True
-        return cls(run.classes, parts, field, allowed.to(device), run)
+        known = torch.tensor(run.known_parts)
+        allowed = torch.stack([torch.isin(known, torch.tensor(_competing(parts, one))) for one in range(len(parts))])
+        columns = torch.full((len(field.classes) + 1,), -1).index_put_((known,), torch.arange(len(known)))
+        return cls(run.classes, parts, field, allowed.to(device), columns.to(device), run)
 
     def for_training(self, batch: Batch) -> Batch:
         return self._telling(batch, batch["label"])
 
     def require_fit(self, network: Network, batch: Batch, where: object) -> None:
         given = tuple(network.logits(self.for_training(batch)).shape)
-        if given != (needed := (*batch["segment"].shape, len(self.field.classes))):
+        if given != (needed := (*batch["segment"].shape, self.allowed.shape[1])):
             raise InputError(
                 f"{type(network.model).__name__} gives logits of the shape {given}, but segmenting {where} needs "
                 f"{needed}: one for each shape, point and part"
@@ -110,7 +111,9 @@ class Segment(Task):
         from pctrain.tasks.point_loss import point_loss  # It loads numba, which a classifier may do without.
 
         is_own = torch.arange(logits.shape[1], device=logits.device) < batch["count"][:, None]  # The rest is padding.
-        targets = batch["segment"].where(is_own & ~batch[IS_DROPPED] if IS_DROPPED in batch else is_own, -1)
+        targets = self.columns.take(batch["segment"]).where(
+            is_own & ~batch[IS_DROPPED] if IS_DROPPED in batch else is_own, -1
+        )
         return point_loss(logits, targets, self.allowed[batch["label"]], settings.label_smoothing)
 
     def accuracy(self, tally: Mapping[str, int]) -> float:
@@ -167,7 +170,7 @@ class Segment(Task):
             logits: (n, parts), for the points of `sample` that are no padding.
         """
         parts = _competing(self.parts, category)
-        own = torch.from_numpy(logits.numpy().take(parts, 1))
+        own = torch.from_numpy(logits.numpy().take(np.searchsorted(self.run.known_parts, parts), 1))
         if not np.isfinite(own.numpy()).all():  # NumPy is several times as fast at this as torch.
             require_finite(own)
         if cloud is None:

@@ -108,8 +108,10 @@ def test_the_segmenter_gives_each_point_logits_that_follow_it_through_a_shuffle(
 
 def test_dela_learns_parts_and_the_equivariant_model_classifies_their_shapes(tmp_path):
     clouds = np.random.default_rng(0).normal(size=(24, 100, 3))
-    shapes = [pcprep.Shape(cloud, attributes={"segment": (cloud[:, 2] > 0).astype(int)}) for cloud in clouds]
+    shapes = [pcprep.Shape(cloud, attributes={"segment": np.where(cloud[:, 2] > 0, 3, 60_000)}) for cloud in clouds]
     points = pcprep.from_arrays(shapes, ["ball"] * 24, cache=tmp_path / "cache", test_fraction=0.25).fps(100)
     run = pctrain.fit("dela", points, epochs=20, learning_rate=0.02, out=tmp_path / "dela")
     assert run.result()["instance_miou"] > 0.8
+    assert run.model.labeler.out_features == 2  # The numbers that no point has cost nothing.
+    assert set(run.predict(clouds[0])[0].labels) == {3, 60_000}
     assert pctrain.fit("equivariant", points, epochs=1, out=tmp_path / "turned", quiet=True).task == "classify"
