@@ -188,7 +188,11 @@ class SegmenterDuel(Duel):
     def _lesson(self):
         shards, training = self._loader(sparse=False).shards, Training(**MODELS[self.model]().segment_defaults)
         run = SimpleNamespace(
-            data=shards, classes=shards.classes, parts=Output(shards.path, shards.manifest).parts, training=training
+            known_parts=list(range(len(shards.schema["segment"].classes))),
+            data=shards,
+            classes=shards.classes,
+            parts=Output(shards.path, shards.manifest).parts,
+            training=training,
         )
         return Segment.of(run, torch.device(self.device)), training
 
