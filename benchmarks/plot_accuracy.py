@@ -8,7 +8,7 @@ from matplotlib.ticker import NullFormatter
 
 DOCS = Path(__file__).parents[1] / "docs"
 ROW = re.compile(r"^\| `(.+?)`(.*?) \| \d+ \| ([\d.]+) \| ([\d.]+)%", re.MULTILINE)
-TICKS = (5, 10, 20, 50, 100, 200)
+TICKS = (3, 5, 10, 20, 50)
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
         place = float(minutes), float(accuracy)
         axes.plot(*place, "o", color="tab:blue")
         axes.annotate(command + remark, place, xytext=(0, 6), textcoords="offset points", ha="center", fontsize=9)
-    axes.set(xscale="log", xlabel="Minutes of training on two cores, in float32", ylabel="ModelNet40 test accuracy, %")
+    axes.set(xscale="log", xlabel="Minutes of training on two cores, in bfloat16", ylabel="ModelNet40 test accuracy, %")
     axes.set_xticks(TICKS, map(str, TICKS))
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.margins(y=0.12)

@@ -19,6 +19,7 @@ Every sum over rows counts row r `repeats[r]` times. `X_backward` takes the grad
 returns those of `affine` and `weight`, if it takes them, and then those of `terms`.
 """
 
+import os
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -29,8 +30,11 @@ from pcprep.simd import LANES
 from pcprep.toolkit import backend_for
 from pctrain.ops.library import implements, operator
 
-DEVICES = ("cpu", "cuda")
-"""The types of device that have kernels for all of these. `list_edges` and `first_moments` run on any device."""
+DEVICES = ("cpu", "cuda") if os.environ.get("PCTRAIN_FUSE_ON_CUDA") == "1" else ("cpu",)
+"""The types of device whose kernels are used. CUDA's have yet to run on a GPU, and so must be asked for.
+
+`list_edges` and `first_moments` run on any device.
+"""
 WIDTH_MULTIPLE = LANES
 SAMPLE_ROWS = 251
 

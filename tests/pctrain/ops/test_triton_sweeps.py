@@ -27,6 +27,11 @@ SHAPES = [(5, 32, 32, 32, False), (7, 5, 96, 160, False), (2, 70, 32, 96, True),
 LEAST_SHARED_MEMORY = 99 * 1024  # For a program, of all GPUs from compute capability 8 on.
 
 
+@pytest.fixture(autouse=True)
+def _asked_for(monkeypatch):
+    monkeypatch.setattr(sweeps, "DEVICES", ("cpu", "cuda"))
+
+
 @pytest.fixture(params=["cpu"] if IS_INTERPRETED else [pytest.param("cuda", marks=needs_cuda)])
 def device(request):
     return request.param
