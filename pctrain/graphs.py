@@ -34,11 +34,13 @@ def require_capturable(takes: Takes, device: torch.device, ranks: int) -> None:
 def uses_graphs(run: Run, device: torch.device, ranks: int) -> bool:
     """Whether a run's steps are captured: as it asks or, by default, wherever that is known to be safe.
 
-    A user's model may decide things on the host, which a capture would fix with no error.
+    A user's model may decide things on the host, which a capture would fix with no error. The segmenters have yet
+    to be captured on a real GPU.
     """
     if run.execution.cuda_graphs is not None:
         return run.execution.cuda_graphs
-    return not run.is_custom and MODELS[run.architecture] in BUILTIN and not _obstacle(run.takes, device, ranks)
+    is_tried = run.task == "classify" and not run.is_custom and MODELS[run.architecture] in BUILTIN
+    return is_tried and not _obstacle(run.takes, device, ranks)
 
 
 def _obstacle(takes: Takes, device: torch.device, ranks: int) -> str | None:

@@ -101,7 +101,7 @@ class Execution(Hardware):
     tensorboard: bool = setting(False, "Also write the metrics to RUN/tensorboard.")
     memory_budget: str | int | None = _memory_budget()
     cuda_graphs: bool | None = setting(
-        None, "Replay each step as a CUDA graph.  [default: for the built-in point models, on one GPU]"
+        None, "Replay each step as a CUDA graph.  [default: for the built-in point classifiers, on one GPU]"
     )
 
 
