@@ -62,6 +62,8 @@ def why_unsegmentable(output: Output) -> str | None:
         return "its points have no labels" + "".join(f" ({one})" for one in output.remarks if "segment" in one)
     if any(len(set(owners := output.open(split).owners)) < len(owners) for split in output.splits):
         return "a stage has cut its shapes into pieces"
+    if own := [name for name in output.lineage.settings if name not in ("resample", "fps")]:
+        return f"the stage {own[0]} may have moved its points away from those of the files, which are to be labelled"
     return None
 
 

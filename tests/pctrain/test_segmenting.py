@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -14,8 +15,9 @@ from torch.nn import functional
 
 import pcprep
 import pctrain
-from pcprep import InputError, PcprepError
+from pcprep import InputError, Output, PcprepError
 from pctrain import ShardLoader, Training, graphs
+from pctrain.outputs import why_unsegmentable
 from pctrain.tasks.point_loss import plain_point_loss, point_loss
 from pctrain.tasks.segment import Segment
 from tests.pctrain.objects import PARTS, cloud
@@ -242,3 +244,9 @@ def test_the_finder_changes_nothing_in_the_segmenter_and_is_made_again_after_a_k
     file.unlink()
     pctrain.resume(tmp_path / "with", Labeller())
     assert file.read_bytes() == weights
+
+
+def test_the_output_of_a_users_stage_is_refused_since_its_points_may_not_be_the_files(objects):
+    own = Output(objects.path, replace(objects.manifest, recipe=objects.manifest.recipe | {"bend": {}}))
+    assert why_unsegmentable(objects) is None
+    assert "the stage bend may have moved its points" in why_unsegmentable(own)
