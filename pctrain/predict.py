@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 import pcprep
-from pcprep import InputError, Items, Lineage, PcprepError, Reading, Shape, ShapeError, Up
+from pcprep import InputError, Items, Lineage, PcprepError, Reading, Shape, ShapeError
 from pcprep.toolkit import counted, for_caller, printable, run_in_threads, usable_cores
 from pctrain.data import batches_of
 from pctrain.data.tables import Batch
@@ -90,14 +90,10 @@ class Predictor:
 
     def _prepare_whole(self, shape: Any) -> tuple[Items, Shape]:
         items, cloud = self._lineage.prepare_with_original(
-            shape, self._up_of(shape), self.reading.columns, self._attributes
+            shape, self.reading.up, self.reading.columns, self._attributes
         )
         self._require_features(items, shape)
         return items, cloud
-
-    def _up_of(self, shape: Any) -> Up:
-        """Return a shape's up axis. A segmenter's source is mostly text clouds, which its users' files are not."""
-        return self.reading.up or self._lineage.up_of(shape, as_in_source=self.run.task == "segment")
 
     def _require_features(self, items: Items, shape: Any) -> None:
         for feature in self.run.features:
@@ -134,7 +130,7 @@ class Predictor:
             for numbers in batched(range(len(shapes)), size):
                 prepared = zip(numbers, run_in_threads(attempt, numbers, usable_cores()), strict=True)
                 usable = {number: one for number, one in prepared if one is not None}
-                axes.update(self._up_of(shapes[number]) for number in usable if not reading.up)
+                axes.update(self._lineage.up_of(shapes[number]) for number in usable if not reading.up)
                 yield [(files[number], one) for number, one in usable.items()]
                 bar.update(len(numbers))
         for axis, count in axes.items():

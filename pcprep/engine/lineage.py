@@ -158,11 +158,8 @@ class Lineage:
         """Return the columns that were stated for the source, if it had files of this one's format."""
         return self.recipe["source"].get("columns") if self._suffix_in_source(given) else None
 
-    def up_of(self, given: Any, *, as_in_source: bool = False) -> Up:
-        """The up axis of a file or an array: its format's in the source, or else the only one that it can have.
-
-        With `as_in_source`, a format that prescribes none has the axis of the source's files, if they have but one.
-        """
+    def up_of(self, given: Any) -> Up:
+        """The up axis of a file or an array: its format's in the source, or else the only one that it can have."""
         source, suffix = self.recipe["source"], self._suffix_in_source(given)
         if suffix:
             return source["formats"][suffix]
@@ -173,8 +170,6 @@ class Lineage:
         )
         if up != "z" or axes == {"z"}:
             return up
-        if as_in_source and len(axes) == 1:
-            return source["up"]
         raise ShapeError(
             f"its up axis is not known: the training data had {' and '.join(sorted(axes)).upper()} up, "
             f"and no {f'{Path(given).suffix} file' if is_file else 'arrays'} on record. Give it with --up"

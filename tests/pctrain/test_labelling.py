@@ -84,11 +84,13 @@ def test_a_classifier_refuses_a_segmenters_options(mlp, boxes, tmp_path):
         pctrain.fit(mlp, boxes, out=tmp_path).predict(POST, out=tmp_path)
 
 
-def test_a_format_that_the_source_lacked_has_the_sources_up_axis(run, objects, cli, mlp):
+def test_a_format_that_a_y_up_source_lacked_needs_its_up_axis(run, objects, cli, mlp):
     y_up = pcprep.import_dataset(objects.path.parents[2] / "objects", cache="cache", up="y").fps(64)
     turned = pctrain.fit(mlp, y_up, out="turned", epochs=4, find_category=False, test=False)
-    default, y, z = (turned.predict("post.xyz", category="post", up=up)[0].labels.tolist() for up in (None, "y", "z"))
-    assert default == y != z
+    with pytest.raises(pctrain.PredictionError, match="its up axis is not known"):
+        turned.predict("post.xyz", category="post")
+    y, z = (turned.predict("post.xyz", category="post", up=up)[0].labels.tolist() for up in ("y", "z"))
+    assert y != z
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
