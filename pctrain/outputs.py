@@ -55,7 +55,7 @@ def compatible_output(run: Run, shards: Location) -> Output:
 
 
 def why_unsegmentable(output: Output) -> str | None:
-    """Return why a segmenter can be neither trained nor tested on an output, if so."""
+    """Return why a segmenter can be neither trained nor tested on an output, or None if it can."""
     if output.schema.grid:
         return "it holds voxels"
     if "segment" not in output.schema or not output.schema["segment"].classes:

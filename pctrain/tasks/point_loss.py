@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pcprep.simd import inlined, kernel
+from pctrain.ops.cpu.precision import as_array
 
 _LOG2_E, _LN_2 = np.float32(np.log2(np.e)), np.float32(np.log(2))
 _LEAST_EXPONENT = np.float32(-40)  # Lower ones would end as denormal gradients, which are slow.
@@ -52,20 +53,15 @@ class _OnCpu(torch.autograd.Function):
     def forward(ctx: Any, logits: Tensor, targets: Tensor, allowed: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
         ctx.allowed, ctx.shape, ctx.dtype = allowed.contiguous().numpy(), logits.shape, logits.dtype
         ctx.gradients = np.empty((ctx.allowed.sum(), logits.shape[1]), np.float32)
-        given = _as_array(logits.detach()), targets.contiguous().numpy(), ctx.allowed
+        given = as_array(logits), as_array(targets), ctx.allowed
         loss, *counts = _loss_and_gradients(*given, np.float32(smoothing), ctx.gradients)
         return torch.tensor(loss / len(logits)), torch.tensor(counts)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, None, None, None]:
         result = torch.empty(ctx.shape, dtype=ctx.dtype)
-        _scatter(ctx.gradients, ctx.allowed, np.float32(grad.item() / len(result)), _as_array(result))
+        _scatter(ctx.gradients, ctx.allowed, np.float32(grad.item() / len(result)), as_array(result))
         return result, None, None, None
-
-
-def _as_array(tensor: Tensor) -> np.ndarray:
-    """Return float32 as it is, and bfloat16, which NumPy lacks, as its bits."""
-    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
 @kernel
