@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pcprep import InputError
+from pcprep import InputError, PcprepError
 from pctrain.data.tables import Batch
 from pctrain.features import Encoder
 from pctrain.hardware import Machine
@@ -16,6 +16,10 @@ from pctrain.run import Run
 
 CATEGORY = "one-hot category"
 """The key in a batch of a segmenter's second input. No field's name has a blank."""
+
+
+class DivergedError(PcprepError):
+    """The loss, a weight or a logit is not finite."""
 
 
 class Network(nn.Module):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -21,12 +21,16 @@ from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.data.tables import Batch
 from pctrain.graphs import StepGraphs
-from pctrain.network import Network
+from pctrain.network import DivergedError, Network
 from pctrain.ranks import ALONE, Ranks
 from pctrain.run import Metrics, Run
 from pctrain.settings import Training
-from pctrain.tasks.task import DivergedError, Task
 
+if TYPE_CHECKING:  # A task may train a network of its own with this loop.
+    from pctrain.tasks.task import Task
+
+SMALLEST_BATCH = 8
+"""Batch norm's statistics of fewer shapes are mostly noise, and of one shape undefined. Each rank has its own."""
 GRADIENT_CLIP = 1.0
 SYNC_EVERY_S = 1
 """Reading the loss makes the host wait for the device, so it is not done at every step."""
@@ -43,7 +47,7 @@ class Trainer:
     def __init__(
         self,
         network: Network,
-        task: Task,
+        task: "Task",
         settings: Training,
         steps: int,
         ranks: Ranks = ALONE,

@@ -1,6 +1,6 @@
 """Part segmentation: a class for each point, among the parts of its shape's category.
 
-The model is told the category, and only that category's parts compete. For a user's file, pctrain/finder.py finds it.
+The model is told the category, and only that category's parts compete. For a user's file, finder.py finds it.
 """
 
 import logging
@@ -12,21 +12,23 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import pcprep
 import pctrain
 from pcprep import Field, InputError, MissingSourceError, Output, Shape, Shards
-from pcprep.toolkit import counted, printable
+from pcprep.toolkit import counted, for_caller, printable
 from pctrain.data.augment import IS_DROPPED
 from pctrain.data.loader import ShardLoader
 from pctrain.data.tables import Batch
-from pctrain.finder import find_categories, load_finder
-from pctrain.network import CATEGORY, Network
+from pctrain.models import Architecture
+from pctrain.network import CATEGORY, Network, category_parameter
+from pctrain.outputs import why_unsegmentable
 from pctrain.predict import Predictor
 from pctrain.ranks import Ranks
 from pctrain.run import PathLike, Run
 from pctrain.settings import Training
+from pctrain.tasks.finder import find_categories, load_finder, train_finder
 from pctrain.tasks.part_scores import Example, PartScores, mean_iou, part_counts, worst_of
 from pctrain.tasks.task import Task, require_finite
 
@@ -95,6 +97,41 @@ class Segment(Task):
         allowed = torch.stack([torch.isin(known, torch.tensor(_competing(parts, one))) for one in range(len(parts))])
         columns = torch.full((len(field.classes) + 1,), -1).index_put_((known,), torch.arange(len(known)))
         return cls(run.classes, parts, field, allowed.to(device), columns.to(device), run)
+
+    @classmethod
+    def require_suitable(cls, output: Output) -> None:
+        if cause := why_unsegmentable(output):
+            raise InputError(f"{output.path} cannot be segmented: {cause}")
+
+    @classmethod
+    def is_default_for(cls, model: type[Architecture] | nn.Module, output: Output) -> bool:
+        """Whether the points have labels and the model can segment.
+
+        A module of the user's shows that it can by a `forward` that needs the category. For a named model, one label
+        throughout each class is no reason: scans that nobody has classified have that, and would score 100%.
+        """
+        if why_unsegmentable(output):
+            return False
+        if isinstance(model, nn.Module):
+            return (category := category_parameter(model)) is not None and category.default is category.empty
+        can_segment = model.build_segmenter is not Architecture.build_segmenter
+        return can_segment and any(len(parts) > 1 for parts in output.parts.values())
+
+    @classmethod
+    def recorded(cls, output: Output) -> dict[str, Any]:
+        if not any(output.parts.values()):
+            raise InputError(f"the training shapes of {output.path} have no labelled point")
+        return {"parts": output.parts}
+
+    def remarks(self) -> list[str]:
+        parts = counted(len(set().union(*self.parts)), "part")
+        line = f"task: segment into {parts} of {counted(len(self.classes), 'category', 'categories')}"
+        why = f", since the points have labels. {for_caller('For a classifier, use --task classify')}"
+        return [line if self.run.training.task else line + why]
+
+    def before_training(self, loader: ShardLoader) -> None:
+        if len(self.classes) > 1 and self.run.training.find_category:
+            train_finder(self.run, loader)
 
     def for_training(self, batch: Batch) -> Batch:
         return self._telling(batch, batch["label"])

@@ -6,20 +6,18 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from pcprep import PcprepError
+from pcprep import Output
 from pctrain.data.loader import ShardLoader
 from pctrain.data.tables import Batch
-from pctrain.network import Network
+from pctrain.features import fields_of
+from pctrain.models import Architecture
+from pctrain.network import DivergedError, Network
 from pctrain.predict import Predictor
 from pctrain.ranks import Ranks
-from pctrain.run import PathLike, Run
+from pctrain.run import Feature, PathLike, Run
 from pctrain.settings import Training
-
-
-class DivergedError(PcprepError):
-    """The loss, a weight or a logit is not finite."""
 
 
 class Meter(Protocol):
@@ -45,6 +43,35 @@ class Task(ABC):
     @classmethod
     def of(cls, run: Run, device: torch.device) -> Self:
         return cls(run.classes)
+
+    @classmethod
+    def require_suitable(cls, output: Output) -> None:
+        """Raise if the task cannot be learned from this data."""
+
+    @classmethod
+    def is_default_for(cls, model: type[Architecture] | nn.Module, output: Output) -> bool:
+        """Whether a user who names no task means this one, for a named model or a module."""
+        return False
+
+    @classmethod
+    def recorded(cls, output: Output) -> dict[str, Any]:
+        """Return the fields of a new run's record that the task fills in from the data."""
+        return {}
+
+    @classmethod
+    def fields(cls, features: list[Feature]) -> list[str]:
+        """Return the fields that a loader must give."""
+        return [*fields_of(features), *cls.point_targets]
+
+    def remarks(self) -> list[str]:
+        """Return the lines that `fit` prints about the task before it trains."""
+        return []
+
+    def before_training(self, loader: ShardLoader) -> None:
+        """Add to the run's folder whatever else it needs. The first rank calls this, also on resuming."""
+
+    def after_training(self, network: Network, output: Output, loader: ShardLoader, ranks: Ranks) -> None:
+        """Add to the run's folder what rests on the kept weights. Every rank calls this, before the test."""
 
     def for_training(self, batch: Batch) -> Batch:
         """Return a batch of the run's own data with any further input that the task gives the model."""

@@ -114,12 +114,12 @@ def test_a_device_that_runs_out_of_memory_gives_one_message(prepared, cli, befor
     assert "Lower --batch-size" in cli("pctrain fit pointnet2", fails=True)
 
 
-@pytest.mark.parametrize("place", ["ShardLoader", "new_model"])
+@pytest.mark.parametrize("place", ["training_data.ShardLoader", "fitting.new_model"])
 def test_running_out_of_memory_before_the_first_step_gives_one_message(prepared, cli, monkeypatch, place):
     def run_out(*_, **__):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(f"pctrain.fitting.{place}", run_out)
+    monkeypatch.setattr(f"pctrain.{place}", run_out)
     assert "out of memory" in cli("pctrain fit pointnet2", fails=True)
 
 
