@@ -42,6 +42,7 @@ from .recipe import load_recipe as load_recipe
 from .settings import setting as setting
 from .shape import Shape as Shape
 from .sources.finding import find_files as find_files
+from .sources.legend import Legend as Legend
 from .stage import Context as Context
 from .stage import Stage as Stage
 from .stages import Fps as Fps

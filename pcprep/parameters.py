@@ -2,8 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from pcprep.errors import InputError
 from pcprep.fields import Up
@@ -34,8 +35,8 @@ class Reading(Settings):
     up: Up | None = setting(None, "The files' up axis.  [default: the layout's or the format's, or else z]")
     layout: str | None = setting(
         None,
-        "How the files lie, in place of recognising it: class/split, split/class, class, objects, or another that "
-        "the manual lists.  [default: auto]",
+        "How the files lie, in place of recognising it: class/split, split/class, class, objects, scenes, or another "
+        "that the manual lists.  [default: auto]",
         metavar="NAME",
     )
     labels: str | None = setting(
@@ -56,10 +57,27 @@ class Reading(Settings):
     columns: str | None = setting(
         None, "What each column of a text or NumPy cloud is, such as _,x,y,z,nx,ny,nz.", metavar="NAMES"
     )
+    segments: str | None = setting(
+        None,
+        "For scenes: a TOML file of the classes and their numbers, with lines such as ground = [2]. Other numbers are "
+        "unlabelled.  [default: the layout's classes, or else one for each number]",
+        metavar="MAP",
+    )
+
+    @property
+    def tables(self) -> dict[str, str]:
+        """The paths of the files that its settings name, by setting. They are part of the source."""
+        return {name: path for name in ("labels", "segments") if (path := getattr(self, name))}
+
+    def with_tables(self, moved: Callable[[str], object]) -> "Reading":
+        """Return it with each of `tables` at the path that `moved` gives for it."""
+        paths: dict[str, Any] = {name: str(moved(path)) for name, path in self.tables.items()}
+        return replace(self, **paths)
 
     def __post_init__(self) -> None:
-        if isinstance(self.labels, os.PathLike):
-            object.__setattr__(self, "labels", os.fspath(self.labels))
+        for name in ("labels", "segments"):
+            if isinstance(path := getattr(self, name), os.PathLike):
+                object.__setattr__(self, name, os.fspath(path))
         super().__post_init__()
         try:
             re.compile(self.group_by or "")

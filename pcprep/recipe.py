@@ -73,7 +73,9 @@ def load_recipe(path: str | os.PathLike[str]) -> Recipe:
 
 def _recipe(path: Path, tables: Any) -> Recipe:
     source = from_table(Origin, tables.source, "[source]")
-    paths: dict[str, Any] = {key: _beside(path, getattr(source, key) or None) for key in ("archive", "labels")}
+    paths: dict[str, Any] = {
+        key: _beside(path, getattr(source, key) or None) for key in ("archive", "labels", "segments")
+    }
     recipe = Recipe(
         path=path,
         source=replace(source, path=_beside(path, source.path), **paths),

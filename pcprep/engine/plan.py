@@ -187,7 +187,7 @@ def _task(source: Source, entries: list[Entry]) -> Task:
 def _inputs(task: Task) -> str:
     """The hash of all that the first stage reads, and of how it reads it."""
     suffixes = [formats.suffix_of(member.file.name) for member in task.members]
-    contents = [(name, label, *file.content, up, *parts) for name, label, file, up, parts in task.members]
+    contents = [member.content for member in task.members]
     declared = map(vars, declared_fields())
     return fingerprint(task.columns, suffixes, [formats.VERSIONS[suffix] for suffix in suffixes], contents, *declared)
 

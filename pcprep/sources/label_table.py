@@ -38,9 +38,9 @@ class Table(NamedTuple):
     unused: list[str]  # The headings of its other columns.
 
 
-def table_bytes(path: Path) -> bytes:
+def table_bytes(path: Path, option: str = "--labels TABLE") -> bytes:
     if not path.is_file():
-        raise InputError(printable(f"there is no table {path}. Put it there, or import again with --labels TABLE"))
+        raise InputError(printable(f"there is no table {path}. Put it there, or import again with {option}"))
     if (size := path.stat().st_size) > MAX_BYTES:
         raise InputError(printable(f"{path} has {size:,} bytes, and the limit for a table is {MAX_BYTES:,}"))
     return path.read_bytes()

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from pcprep.errors import ShapeError
 from pcprep.fields import SEGMENT, Up
+from pcprep.lazy import np
 from pcprep.shape import Shape
+from pcprep.sources.areas import Area
 from pcprep.sources.files import File, read_file, read_shape
+from pcprep.sources.legend import Legend
 
 
 class Member(NamedTuple):
@@ -21,6 +25,19 @@ class Member(NamedTuple):
     file: File
     up: Up
     parts: tuple[int, ...] = ()  # The dataset's numbers of its category's parts, if they are published.
+    legend: Legend | None = None  # The classes of its points, if it is a scene.
+    area: Area | None = None  # The part of its file that it is, if not all.
+
+    @property
+    def content(self) -> tuple[object, ...]:
+        """All that decides what `read` gives, but for the format and the columns."""
+        scene = (list(self.legend.classes.items()), self.legend.is_asprs, self.area) if self.legend else ()
+        return (self.id, self.label, *self.file.content, self.up, *self.parts, *scene)
+
+    def survey(self, container: Path) -> Path | None:
+        """Return the path of its file if that is a LAS or LAZ that can be read in chunks, each then `prepared`."""
+        is_plain = self.file.offset < 0 and not self.file.buffers and self.file.name.lower().endswith((".las", ".laz"))
+        return container / self.file.name if is_plain else None
 
     def read(
         self,
@@ -29,19 +46,31 @@ class Member(NamedTuple):
         attributes: Collection[str] | None = None,
         read: Callable[[File], bytes] | None = None,
     ) -> Shape:
-        """Return the shape with Z up, and with the dataset's numbers as its `segment`.
+        """Return the shape with Z up, and with the dataset's numbers, or its legend's indices, as its `segment`.
 
         `read` stands in for `read_file`. A ShapeError leaves it to the caller to name the shape's file.
         """
-        from pcprep.kernels.frame import z_up
-
         read = read or partial(read_file, container)
         shape = read_shape(container, self.file, columns, attributes, read)
         if (seg := self.file.seg) and (attributes is None or SEGMENT.name in attributes):
             shape = self._with_seg(shape, seg, read)
         elif self.parts and SEGMENT.name in shape.attributes:
             _require_between(shape, self.parts[0], self.parts[-1])
-        return z_up(shape, self.up)
+        return self.prepared(shape)
+
+    def prepared(self, shape: Shape) -> Shape:
+        """Return some or all of its file's points with Z up, cut to its area, and with its legend's indices."""
+        from pcprep.kernels.frame import z_up
+
+        shape = z_up(shape, self.up)
+        if self.area:
+            shape = shape.take(self.area.holds(shape.points))
+        if self.legend and (SEGMENT.name in shape.attributes or SEGMENT.name in shape.blank):
+            numbers = shape.attributes.get(SEGMENT.name, np.zeros(len(shape.points), np.uint8))
+            blank = tuple(name for name in shape.blank if name != SEGMENT.name)
+            attributes = shape.attributes | {SEGMENT.name: self.legend.indices(numbers)}
+            shape = replace(shape, attributes=attributes, blank=blank)
+        return shape
 
     def _with_seg(self, shape: Shape, seg: File, read: Callable[[File], bytes]) -> Shape:
         """Where the parts are published, a `.seg` counts those of its category from 1."""

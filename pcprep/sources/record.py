@@ -15,10 +15,12 @@ from pcprep.errors import DamagedError, InputError
 from pcprep.fields import Up
 from pcprep.formats import suffix_of, up_of
 from pcprep.parameters import Reading
+from pcprep.sources.areas import Area
 from pcprep.sources.catalogue import CATALOGUE
 from pcprep.sources.files import File, identity_of, list_files, read_file
 from pcprep.sources.groups import shared_objects
 from pcprep.sources.layouts import Entry, layout_named
+from pcprep.sources.legend import Legend
 from pcprep.sources.member import Member
 from pcprep.sources.tree import Tree
 from pcprep.store.places import Place
@@ -70,7 +72,7 @@ class Source(Provenance):
     classes: list[str]
     entries: list[Entry]
     files: dict[str, File]  # What was listed at `location`.
-    labels_checksum: str | None  # Of the table of --labels.
+    labels_checksum: str | None  # Of the table of --labels, or the map of --segments.
     # The formats that could be read at the import. Holding to them keeps outputs fresh when a release adds one.
     suffixes: tuple[str, ...]
     repack: str | None  # A zip in `dataset` that is read in place of `location`, and its members.
@@ -82,6 +84,12 @@ class Source(Provenance):
     layout_columns: str | None = None  # Those that the layout gives its text files.
     segs: dict[str, str] = field(default_factory=dict)  # The `.seg` of each shape's file that has one.
     parts: dict[str, dict[str, int]] = field(default_factory=dict)  # The published names and numbers, by class.
+    legend: Legend | None = None  # The classes of the points, if the entries are scenes.
+    areas: dict[str, Area] = field(default_factory=dict)  # By id, of the entries that are only a part of their file.
+
+    @property
+    def is_scenes(self) -> bool:
+        return self.legend is not None
 
     @property
     def columns(self) -> str | None:
@@ -140,7 +148,7 @@ class Source(Provenance):
             return False
         new = {name: file for name, file in listed.items() if name not in self.files}
         folders = Tree(self.origin, new, self.reading.columns).shapes
-        return any(folder or self.reading.labels for folder in folders) or any(
+        return any(folder or self.reading.labels or self.is_scenes for folder in folders) or any(
             map(_is_table, new if self.repack else ())
         )
 
@@ -155,7 +163,8 @@ class Source(Provenance):
 
     def member(self, entry: Entry) -> Member:
         parts = tuple(self.parts[self.classes[entry.label]].values()) if self.parts else ()
-        return Member(entry.id, entry.label, self.file_of(entry), self.up_of(entry), parts)
+        area = self.areas.get(entry.id)
+        return Member(entry.id, entry.label, self.file_of(entry), self.up_of(entry), parts, self.legend, area)
 
     def save(self) -> None:
         here = replace(self, saved_in=str(self.dataset.resolve()))
@@ -216,8 +225,8 @@ def _relocated[Record: Provenance](record: Record, dataset: Path, files: dict[st
         return path if is_doubtful and not is_same(moved) else str(moved)
 
     location = locate(record.location, lambda folder: _has_any(folder, files))
-    labels = record.reading.labels and locate(record.reading.labels, lambda _: location != record.location)
-    return replace(record, location=location, reading=replace(record.reading, labels=labels))
+    reading = record.reading.with_tables(lambda table: locate(table, lambda _: location != record.location))
+    return replace(record, location=location, reading=reading)
 
 
 def _has_any(folder: Path, files: dict[str, File]) -> bool:

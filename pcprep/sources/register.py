@@ -35,8 +35,7 @@ def import_source(path: Path, cache: Path, name: str | None, reading: Reading, *
     if dataset.resolve() == path.resolve():
         raise InputError(f"{path} would be its own cache. Choose another --cache or --name")
     location = str(path.resolve())
-    if reading.labels:
-        reading = replace(reading, labels=str(Path(reading.labels).expanduser().resolve()))
+    reading = reading.with_tables(lambda table: Path(table).expanduser().resolve())
     with locked(dataset):
         before, last = last_import(dataset)
         if remember and last:
@@ -67,9 +66,13 @@ def last_import(dataset: Path) -> tuple[Source | None, Provenance | None]:
 
 def _as_before(dataset: Path, before: Source | None, last: Provenance, location: str, reading: Reading) -> Reading:
     """Return `reading`, filled in from the last import if that was of the same place, or of the same data."""
-    earlier = last.reading
-    if earlier.labels and Path(earlier.labels).is_relative_to(last.location):  # The table has moved with its folder.
-        earlier = replace(earlier, labels=str(location / Path(earlier.labels).relative_to(last.location)))
+
+    def moved_along(table: str) -> Path:
+        return (
+            location / path.relative_to(last.location) if (path := Path(table)).is_relative_to(last.location) else path
+        )
+
+    earlier = last.reading.with_tables(moved_along)
     filled = replace(earlier, **{name: value for name, value in vars(reading).items() if value is not None})
     if last.location == location or filled == reading:
         return filled

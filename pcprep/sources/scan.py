@@ -20,6 +20,7 @@ from pcprep.sources.files import LISTED, Listing, folder_of, is_tar, list_files,
 from pcprep.sources.holdout import hold_out, objects_of
 from pcprep.sources.label_table import table_bytes
 from pcprep.sources.layouts import Contents, Entry, Layout, choose_layout, layout_named
+from pcprep.sources.legend import read_legend
 from pcprep.sources.record import Source
 from pcprep.sources.repack import new_repack, repack_tar, tidying_repacks, writing_zip
 from pcprep.sources.tree import Tree, is_doubtful
@@ -53,6 +54,8 @@ def scan(
         if reading.subset and not layout.has_subsets:
             raise InputError(f"its layout has no subsets, so {reading.subset!r} cannot be chosen. Give --subset ''")
         contents, tree = _repacked(layout.read(tree, reading), tree, dataset)
+        if reading.segments:
+            contents = replace(contents, legend=read_legend(Path(reading.segments)))
         _require_usable(contents.entries, is_zip=not origin.is_dir())
         segs = tree.segs_beside(entry.file for entry in contents.entries) if contents.segs is None else contents.segs
         if reading.test_fraction:
@@ -76,12 +79,15 @@ def scan(
     axes = up or {suffix[1:]: axis for suffix, axis in ups.items()}
     columns = [reading.columns] if reading.columns else []
     parts = [contents.parts] if contents.parts else []
+    scenes = (
+        [list(contents.legend.classes.items()), contents.legend.is_asprs, contents.areas] if contents.legend else []
+    )
     used = [*(entry.file for entry in entries), *segs.values()]
     is_repacked = tree.container != origin
     return Source(
         location=location,
         reading=reading,
-        digest=fingerprint(axes, layout.name in _MODELNET_COPIES, contents.classes, shapes, *columns, *parts),
+        digest=fingerprint(axes, layout.name in _MODELNET_COPIES, contents.classes, shapes, *columns, *parts, *scenes),
         archive_check=None,
         saved_in=str(dataset.resolve()),
         dataset=dataset,
@@ -104,6 +110,8 @@ def scan(
         layout_columns=contents.columns,
         segs=segs,
         parts=contents.parts,
+        legend=contents.legend,
+        areas=contents.areas,
     )
 
 
@@ -228,9 +236,8 @@ def _as_it_is(source: Source, listing: Listing) -> Source | None:
 def _differences(source: Source, listing: Listing) -> list[str]:
     """A phrase for each file, the table of labels included, whose content is not as recorded."""
     before, now = source.files, listing.files
-    table = (
-        [] if _labels_checksum(source.reading) == source.labels_checksum else [Path(str(source.reading.labels)).name]
-    )
+    is_same = _labels_checksum(source.reading) == source.labels_checksum
+    table = [] if is_same else [Path(path).name for path in source.reading.tables.values()]
     if before == now:
         return [f"{name} was edited" for name in table]
     edited = [name for name in now if name in before and now[name][:3] != before[name][:3]]
@@ -242,6 +249,8 @@ def _differences(source: Source, listing: Listing) -> list[str]:
 
 
 def _labels_checksum(reading: Reading) -> str | None:
+    if reading.segments:
+        return xxh3_128_hexdigest(table_bytes(Path(reading.segments), "--segments MAP"))
     return xxh3_128_hexdigest(table_bytes(Path(reading.labels))) if reading.labels else None
 
 

@@ -13,6 +13,7 @@ from pcprep.sources.layouts.modelnet_hdf5 import ModelNetHdf5
 from pcprep.sources.layouts.normal_resampled import NormalResampled
 from pcprep.sources.layouts.objects import Objects
 from pcprep.sources.layouts.scanobjectnn import ScanObjectNN
+from pcprep.sources.layouts.scenes import Scenes
 from pcprep.sources.layouts.shapenetpart import ShapeNetPart
 from pcprep.sources.tree import Tree
 
@@ -27,6 +28,7 @@ LAYOUTS: dict[str, Layout] = {
         ScanObjectNN(),
         ShapeNetPart(),
         Objects(),
+        Scenes(),
         Folders(),
         *map(Folders, PATTERNS),
         Labels(),
@@ -41,7 +43,12 @@ def choose_layout(tree: Tree, reading: Reading) -> Layout:
     if stated := reading.layout or (reading.labels and Labels.name):
         if reading.labels and stated != Labels.name:
             raise InputError(f"--labels does not go with the layout {stated}. Give --labels '', or --layout auto")
+        if reading.segments and not layout_named(stated).has_scenes:
+            raise InputError(f"--segments is for scenes, and does not go with the layout {stated}. Give --segments ''")
         return layout_named(stated)
+    if reading.segments:
+        special = (layout for layout in LAYOUTS.values() if layout.has_scenes and layout.name != Scenes.name)
+        return next((layout for layout in special if layout.recognises(tree)), LAYOUTS[Scenes.name])
     return next(layout for layout in LAYOUTS.values() if layout.recognises(tree))
 
 

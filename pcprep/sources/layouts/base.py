@@ -10,9 +10,13 @@ from pcprep.errors import InputError
 from pcprep.fields import Up
 from pcprep.formats import stem_of
 from pcprep.parameters import Reading
+from pcprep.sources.areas import Area
+from pcprep.sources.legend import Legend
 from pcprep.sources.tree import Tree
 
 SPLITS = ("train", "val", "test")
+SCENE = "scene"
+"""The one class of the entries of a source of scenes. Their points have those of its `Legend`."""
 SPLIT_OF = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -44,6 +48,8 @@ class Contents:
         columns: Those of its text files, unless --columns is given.
         segs: The `.seg` of each shape's file, if the layout says where they are. Otherwise they lie beside the files.
         parts: For each class, the names and numbers of its parts, if they are published.
+        legend: The classes of the points, if the entries are scenes.
+        areas: The rectangle of each id that is only a part of its file.
     """
 
     classes: list[str]
@@ -57,6 +63,8 @@ class Contents:
     columns: str | None = None
     segs: dict[str, str] | None = None
     parts: dict[str, dict[str, int]] = field(default_factory=dict)
+    legend: Legend | None = None
+    areas: dict[str, Area] = field(default_factory=dict)
 
 
 class Layout(ABC):
@@ -65,6 +73,7 @@ class Layout(ABC):
     name: str  # As --layout takes it, and as it is recorded.
     up: Up = "z"  # Of the files whose format prescribes none.
     has_subsets = False
+    has_scenes = False
     group_by = "auto"  # Unless --group-by is given.
 
     @abstractmethod

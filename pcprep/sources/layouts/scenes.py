@@ -1,0 +1,86 @@
+"""Scenes with a class for each point, one to a file: in split folders, or in none."""
+
+from collections import Counter
+
+from pcprep.errors import InputError, ShapeError
+from pcprep.fields import SEGMENT
+from pcprep.formats import stem_of, suffix_of, takes_columns
+from pcprep.parameters import Reading
+from pcprep.sources.files import read_shape
+from pcprep.sources.layouts.base import SCENE, SPLIT_OF, Contents, Entry, Layout
+from pcprep.sources.layouts.folders import PLAIN, ClassFolders
+from pcprep.sources.legend import Legend
+from pcprep.sources.tree import Folder, Tree
+
+SURVEYS = (".las", ".laz")
+
+
+class Scenes(Layout):
+    name = "scenes"
+    has_scenes = True
+
+    def recognises(self, tree: Tree) -> bool:
+        """Take labelled files that lie in no class folders."""
+        if best := ClassFolders(tree).best:
+            # One folder beside more tiles than it holds, as of predictions, is not the only class of a dataset.
+            beside = [path for path in tree.shapes.get(best.top, ()) if suffix_of(path) in SURVEYS]
+            inside = [path for folder in best.roles for path in tree.shapes.get(folder, ())]
+            return best.pattern == PLAIN and len(best.classes) == 1 and len(beside) >= len(inside)
+        return bool(tree.shapes) and not _why_unlabelled(tree, list(_split_of_files(tree)))
+
+    def read(self, tree: Tree, reading: Reading) -> Contents:
+        splits = _split_of_files(tree)
+        if not splits:
+            raise InputError("no scenes were found. Expected <split>/<file> or <file>, with a class for each point")
+        if (reading.layout or reading.segments) and (cause := _why_unlabelled(tree, list(splits))):
+            raise InputError(cause)
+        surveys = {suffix_of(path) in SURVEYS for path in splits}
+        if len(surveys) > 1 and not reading.segments:
+            raise InputError(
+                "it mixes LAS with other formats, whose class numbers may mean other things. "
+                "Name the classes with --segments, or keep to one kind"
+            )
+        uses, has_splits = Counter(map(stem_of, splits)), any(splits.values())
+        return Contents(
+            [SCENE],
+            [
+                Entry(stem_of(path) if uses[stem_of(path)] == 1 else path, split or "train", 0, path)
+                for path, split in splits.items()
+            ],
+            has_splits=has_splits,
+            pattern="<split>/<scene>" if has_splits else "<scene>",
+            passed_over=tree.all_but(splits),
+            legend=Legend(is_asprs=surveys == {True}),
+        )
+
+
+def split_in(folder: Folder) -> str | None:
+    """Return the split that the innermost of a path's folders to name one names."""
+    return next(filter(None, (SPLIT_OF.get(name.lower()) for name in reversed(folder))), None)
+
+
+def _split_of_files(tree: Tree) -> dict[str, str | None]:
+    """Return the split of each scene's file, or None for all if no folder names one.
+
+    Files with no split beside those that have one are left out. So is a folder below one of scenes, which is as
+    likely to hold their predictions or copies.
+    """
+    splits = {folder: split_in(folder) for folder in tree.shapes}
+    splits = {folder: split for folder, split in splits.items() if split} or splits
+    outermost = [folder for folder in splits if not any(folder[:depth] in splits for depth in range(len(folder)))]
+    return {path: splits[folder] for folder in outermost for path in tree.shapes[folder]}
+
+
+def _why_unlabelled(tree: Tree, paths: list[str]) -> str | None:
+    """Return why the smallest of these files is no labelled scene, if it is not. LAS always has classes."""
+    if any(suffix_of(path) in SURVEYS for path in paths) or tree.segs_beside(paths):
+        return None
+    path = min(paths, key=lambda path: tree.files[path].size)
+    try:
+        if SEGMENT.name in read_shape(tree.container, tree.files[path], tree.columns, [SEGMENT.name]).attributes:
+            return None
+    except ShapeError as error:
+        return f"{path}: {error}"
+    if takes_columns(path):
+        return f"{path} has no class for its points. Name that column, as in --columns x,y,z,segment"
+    return f"{path} has no class for its points: no field such as label or classification, and no .seg beside it"
