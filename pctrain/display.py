@@ -61,7 +61,7 @@ class Table:
 
     def __str__(self) -> str:
         """The table aligned for a terminal. It is also Markdown, and neither acts on anything in a cell."""
-        cells = [[_escaped(str(cell)) for cell in row] for row in (self.header, *self.rows)]
+        cells = [[escaped(str(cell)) for cell in row] for row in (self.header, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         cells.insert(1, ["-" * width for width in widths])
         return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)
@@ -77,7 +77,8 @@ class Table:
         return f'<table class="tex2jax_ignore mathjax_ignore">{head}<tbody>{body}</tbody></table>'
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
+    """Return text on which neither a terminal nor Markdown acts."""
     return printable(_MARKUP.sub(r"\\\g<0>", text)).replace("<", "&lt;")
 
 

@@ -140,9 +140,15 @@ def predict(
 
 @click.command(epilog="Example: pctrain compare runs/* --plot curves.png")
 @click.argument("runs", type=_path, nargs=-1, required=True)
-@click.option("--plot", type=_path, help="Also draw the learning curves into this picture.")
-def compare(runs: tuple[Path, ...], plot: Path | None) -> None:
-    """Tabulate runs: model, input, parameters, test accuracy, speed and peak memory."""
-    click.echo(comparison := pctrain.compare(runs))
+@click.option("--group/--no-group", default=True, help="Give runs that differ only in seed one row.  [default: group]")
+@click.option("--out", type=_path, metavar="FILE", help="Also write the tables to a .csv, .json, .tex or .md file.")
+@click.option("--plot", type=_path, metavar="FILE", help="Also draw the learning curves into this picture.")
+@_json
+def compare(runs: tuple[Path, ...], group: bool, out: Path | None, plot: Path | None, as_json: bool) -> None:
+    """Tabulate runs by dataset: the settings that differ, scores over seeds, speed and peak memory."""
+    comparison = pctrain.compare(runs, group=group)
+    click.echo(json.dumps(comparison.as_json()) if as_json else comparison)
+    if out:
+        comparison.save(out)
     if plot:
         comparison.plot(plot)

@@ -193,7 +193,9 @@ def test_the_task_is_segment_where_the_points_have_labels_and_the_model_can(cli,
     assert Path("worst.png").read_bytes().startswith(b"\x89PNG")
     assert [one.id for one in run.evaluate().examples] == [one["id"] for one in run.result()["worst"][:6]]
     assert json.loads(cli("pctrain eval parts --json")) == run.result()
-    assert "instance mIoU | class mIoU | accuracy" in cli("pctrain compare parts classes --plot curves.png")
+    _, parts, _, classes = cli("pctrain compare parts classes --plot curves.png").split("\n\n")
+    assert "| instance mIoU | class mIoU |" in parts
+    assert "| accuracy | class mean |" in classes
     assert "instance mIoU" in cli("pctrain fit --resume parts")
 
 
