@@ -60,7 +60,7 @@ def _as_call(line: str) -> str:
         program, verb, *words = shlex.split(line)
         positional, options = _parsed(words)
         if "resume" in options:
-            verb, positional = "resume", [options.pop("resume") or "RUN"]
+            verb, positional = "resume", [options.pop("resume") or "RUN", *positional]
         owner = program
         if program == "pcprep" and verb not in _FUNCTIONS:
             cache, name = options.pop("cache", None), options.pop("dataset", None)

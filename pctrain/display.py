@@ -19,12 +19,14 @@ WORST_SHOWN = 10
 _MARKUP = re.compile(r"[\\`*\[|$~]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 
 
-def epoch_text(run: Run, metrics: Metrics) -> str:
+def epoch_text(run: Run, metrics: Metrics, time_left: str) -> str:
     score, name = validation_score(metrics), "" if run.task == "classify" else "mIoU "
     validation = "" if score is None else f", validation {name}{score:.1%}"
     return (
         f"epoch {metrics['epoch']}/{run.training.epochs}: loss {metrics['loss']:.3f}, "
         f"train {metrics['train_accuracy']:.1%}{validation}, {metrics['samples_per_s']:,.0f} shapes/s"
+        + f", {time_left}"
+        * bool(time_left)
     )
 
 

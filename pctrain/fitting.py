@@ -2,19 +2,20 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from tqdm import tqdm
 
 from pcprep import InputError, Output, Recipe, load_recipe
-from pcprep.toolkit import Location, divide, holding, printable
+from pcprep.toolkit import Location, backend_for, divide, holding, printable
 from pctrain.checkpoint import load_weights, require_resumable
+from pctrain.compiling import on_numba_compiling, on_triton_compiling
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.display import epoch_text, tensorboard_observer
@@ -22,9 +23,10 @@ from pctrain.evaluation import Tester, save_shapes
 from pctrain.features import choose_features
 from pctrain.graphs import require_capturable, uses_graphs
 from pctrain.hardware import Machine, advice_on_memory, keep_freed_memory
-from pctrain.models import Architecture, Takes, architecture_of
+from pctrain.models import Takes
 from pctrain.network import Network, new_model
 from pctrain.outputs import held_out_groups, own_output, train_and_held_out, training_output
+from pctrain.own_model import Model, Own, architecture_for, module_for, require_usable
 from pctrain.ranks import Ranks
 from pctrain.run import PIN, Metrics, PathLike, Run, new_folder
 from pctrain.settings import Execution, Hardware, Testing, Training, defaults_of, training_for
@@ -39,7 +41,7 @@ type Observer = Callable[[Run, Metrics], None]
 
 @advice_on_memory()
 def fit(
-    model: str | nn.Module,
+    model: Model,
     shards: Location,
     training: Training | None = None,
     *,
@@ -54,7 +56,8 @@ def fit(
     """Train a model, and return its run. Under torchrun, every rank must call this.
 
     Args:
-        model: A model's name, or a module of your own that turns what it `takes` into logits.
+        model: A model's name, or one of your own that turns what it `takes` into logits: a module, its class,
+            or "file.py:Class".
         shards: An output, a dataset or a cache, as an object, a path or an address.
         out: The run's folder; by default a new one under `runs/`.
         recipe: It says which output is meant, and its `[train]` table gives settings.
@@ -62,15 +65,12 @@ def fit(
         quiet: Show no progress. Otherwise a line for each epoch goes to standard error.
         settings: Those of `Training`, of `Execution` and of the model. They override `training` and `execution`.
     """
-    if isinstance(model, str):
-        name, architecture = model, architecture_of(model)
-        if takes not in ("points", architecture.takes):
-            raise InputError(f"{model} takes {architecture.takes}. `takes` is for a module of your own")
+    architecture = architecture_for(model)
+    name, is_custom = architecture.name, issubclass(architecture, Own)
+    if takes == "points":
         takes = architecture.takes
-    elif isinstance(model, nn.Module):
-        name, architecture = type(model).__name__, Architecture
-    else:
-        raise InputError(f"the model must be a name or an nn.Module, not {model!r}")
+    elif takes != architecture.takes and not is_custom:
+        raise InputError(f"{name} takes {architecture.takes}. `takes` is for a module of your own")
     recipe = recipe if recipe is None or isinstance(recipe, Recipe) else load_recipe(recipe)
     how = {key: settings.pop(key) for key in defaults_of(Execution) if key in settings}
     settle = partial(training_for, architecture, takes, _training_in(recipe), training or Training(), settings)
@@ -79,7 +79,7 @@ def fit(
     session = _Session.start(execution, takes, observers, quiet)
 
     output = training_output(takes, shards, recipe)
-    task = session.ranks.on_first(task_for, stated_task, architecture if isinstance(model, str) else model, output)
+    task = session.ranks.on_first(task_for, stated_task, architecture, output)
     training = settle(task)
     if training.train_on_val and "val" not in output.splits:
         raise InputError(f"{output.path} has no val split, so --train-on-val would have no effect. Leave that out")
@@ -92,7 +92,8 @@ def fit(
     run = Run(
         folder=Path(),  # None is made until all has been checked.
         architecture=name,
-        is_custom=not isinstance(model, str),
+        is_custom=is_custom,
+        model_source=model if isinstance(model, str) and model != name else None,
         takes=takes,
         task=task,
         parameters=0,
@@ -107,10 +108,12 @@ def fit(
         **session.ranks.on_first(TASKS[task].recorded, output),
     )
     torch.manual_seed(seed_for(training.seed, Purpose.WEIGHTS))
-    module = new_model(run) if isinstance(model, str) else model
+    module = new_model(run, architecture)
     network = Network.of(run, module, session.machine)
-    if run.is_custom:
-        TASKS[task].of(run, session.machine.device).require_fit(network, next(loader.batches()), output.path)
+    if is_custom:
+        require_fit, batch = TASKS[task].of(run, session.machine.device).require_fit, next(loader.batches())
+        with session.telling_of_compilation(takes):
+            require_usable(network, takes, lambda one: require_fit(one, batch, output.path))
     parameters = sum(parameter.numel() for parameter in module.parameters())
     run = replace(run, parameters=parameters, folder=session.ranks.on_first(new_folder, out, name))
     session.ranks.on_first(run.save)
@@ -121,7 +124,7 @@ def fit(
 @advice_on_memory("Free some, or give another --device. The size of its batches can change only in a new run")
 def resume(
     run: PathLike,
-    model: nn.Module | None = None,
+    model: Model | None = None,
     *,
     shards: Location | None = None,
     execution: Execution | None = None,
@@ -142,7 +145,7 @@ def resume(
     record = replace(record, data=replace(record.data, recipe=with_up_axes(record.data.recipe, output)))
     loader = session.loaders.resumed(output, record, execution.memory_budget)
     torch.manual_seed(seed_for(record.training.seed, Purpose.WEIGHTS))  # For a run that has no checkpoint yet.
-    network = Network.of(record, model, session.machine)
+    network = Network.of(record, module_for(record, model), session.machine)
     session.ranks.on_first(record.save)  # In today's format, which is that of the epochs to come.
     return session.finish(replace(record, execution=execution), network, output, loader)
 
@@ -168,6 +171,17 @@ class _Session:
     def loaders(self) -> Loaders:
         return Loaders(self.machine.device, self.ranks)
 
+    def telling_of_compilation(self, takes: Takes) -> AbstractContextManager[None]:
+        """Say so when kernels are compiled. A model of dense voxels has none, and need not load a compiler."""
+        listeners = {"numba": on_numba_compiling, "triton": on_triton_compiling}
+        listen = listeners.get(backend_for(torch.empty(0, device=self.machine.device)))
+        return listen(self._tell_of_compilation) if listen and takes != "voxels" else nullcontext()
+
+    @cached_property
+    def _tell_of_compilation(self) -> Callable[[], None]:
+        """A function that prints at its first call only."""
+        return cache(partial(self._say, "compiling kernels, which can take a minute. Later runs will find them cached"))
+
     def finish(self, run: Run, network: Network, output: Output, loader: ShardLoader) -> TrainedRun:
         """Train to the run's last epoch, and test the weights that are kept."""
         ranks, device = self.ranks, self.machine.device
@@ -185,12 +199,12 @@ class _Session:
             self._say("the data has no test split, so the run will end without a test")
         steps = run.training.epochs * len(loader)
         trainer = Trainer(network, task, run.training, steps, ranks, graphs=uses_graphs(run, device, ranks.count))
-        with ExitStack() as lock:
+        with ExitStack() as lock, self.telling_of_compilation(run.takes):
             ranks.on_first(lock.enter_context, holding(run.folder / ".lock", wait=False))
             ranks.on_first(output.pin, run.folder / PIN)
             ranks.on_first(task.before_training, loader)
             for metrics in train(run, trainer, loader, self._validation(run, network, output), quiet=self.quiet):
-                self._say(epoch_text(run, metrics))
+                self._say(epoch_text(run, metrics, trainer.clock.left()))
                 for observe in self.observers if ranks.is_first else ():
                     observe(run, metrics)
 
@@ -226,7 +240,7 @@ class _Session:
 
     def _say(self, line: str) -> None:
         if self.ranks.is_first and not self.quiet:
-            print(printable(line), file=sys.stderr, flush=True)
+            tqdm.write(printable(line), sys.stderr)  # Above the progress bar, if one is shown.
 
 
 def _training_in(recipe: Recipe | None) -> Training:

@@ -11,7 +11,7 @@ from pcprep import InputError, PcprepError
 from pctrain.data.tables import Batch
 from pctrain.features import Encoder
 from pctrain.hardware import Machine
-from pctrain.models import Inputs, Takes, architecture_of
+from pctrain.models import Architecture, Inputs, Takes
 from pctrain.run import Run
 
 CATEGORY = "one-hot category"
@@ -32,21 +32,15 @@ class Network(nn.Module):
         self.encode: Callable[[Batch], Any] = getattr(encoder or Encoder([], None, machine.device), takes)
 
     @classmethod
-    def of(cls, run: Run, model: nn.Module | None, machine: Machine) -> "Network":
-        """Return a run's network around `model`, or else around a new one of the run's architecture."""
-        if model is None and run.is_custom:
-            raise InputError(
-                f"{run.folder} trained a module of your own. Pass a {run.architecture} as `model`, from Python"
-            )
-        if model is None:
-            model = new_model(run)
+    def of(cls, run: Run, model: nn.Module, machine: Machine) -> "Network":
+        """Return a run's network around `model`."""
         return cls(model, run.takes, machine, Encoder(run.features, run.data.voxel_size, machine.device))
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor | float]:
         """Return the logits of a training step, and the model's penalty for the loss, if it has one."""
         inputs, with_penalty = self._inputs(batch), getattr(self.model, "logits_and_penalty", None)
         with self.machine.autocast():
-            return with_penalty(*inputs) if with_penalty else (self.model(*inputs), 0)
+            return with_penalty(*inputs) if with_penalty else (self._tensor(self.model(*inputs)), 0)
 
     def logits(self, batch: Batch) -> Tensor:
         """Return (B, classes) or, for a segmenter, (B, N, parts) float32, in evaluation mode."""
@@ -60,7 +54,15 @@ class Network(nn.Module):
         self.model.eval()
         inputs = self._inputs(batch)
         with torch.no_grad(), self.machine.autocast(), self.machine.exact_convolutions():
-            return function(*inputs).float()
+            return self._tensor(function(*inputs)).float()
+
+    def _tensor(self, result: object) -> Tensor:
+        if isinstance(result, Tensor):
+            return result
+        raise InputError(
+            f"{type(self.model).__name__} returns a {type(result).__name__}, and must return one tensor: the logits. "
+            "To add a term to the loss, also give it a method `logits_and_penalty`"
+        )
 
     def _inputs(self, batch: Batch) -> list[Any]:
         return [self.encode(batch), *([batch[CATEGORY]] if self.takes_category and CATEGORY in batch else [])]
@@ -79,9 +81,9 @@ class Network(nn.Module):
         return taken[-1]
 
 
-def new_model(run: Run) -> nn.Module:
-    """Return a run's registered model with fresh weights."""
-    schema, architecture = run.data.schema, architecture_of(run.architecture)(**run.training.model_settings)
+def new_model(run: Run, model: type[Architecture]) -> nn.Module:
+    """Return a model for a run's settings, data and task, with fresh weights."""
+    schema, architecture = run.data.schema, model(**run.training.model_settings)
     channels = (1 if schema.grid else 3) + sum(one.width for one in run.features)
     inputs = Inputs(channels, 1 + sum(one.is_vector for one in run.features), schema.grid or 0, len(run.parts))
     if run.task == "segment":
@@ -89,7 +91,7 @@ def new_model(run: Run) -> nn.Module:
     return architecture.build(len(run.classes), inputs)
 
 
-def category_parameter(model: nn.Module) -> inspect.Parameter | None:
+def category_parameter(model: nn.Module | type[nn.Module]) -> inspect.Parameter | None:
     """Return the second positional parameter of a module's `forward`, by which a segmenter is told the category."""
-    parameters = inspect.signature(model.forward).parameters.values()
+    parameters = [*inspect.signature(model.forward).parameters.values()][isinstance(model, type) :]  # Less `self`.
     return next(iter([one for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD][1:]), None)

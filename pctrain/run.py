@@ -88,6 +88,7 @@ class Record:
     data: Data
     precision: str  # What `execution` came to at the start.
     libraries: dict[str, str]
+    model_source: str | None = None  # The `file.py:Class` that `fit` was given. It is only ever shown, in advice.
     keeps: Literal["last", "best"] = "last"  # See `Run.kept_epoch`.
     held_out: list[str] | None = None  # The ids of the validation shapes, where whole groups were drawn.
     parts: dict[str, list[int]] = field(default_factory=dict)  # To segment: each class's, as indices of `segment`.
@@ -134,7 +135,7 @@ class Run(Record):
 
     @property
     def resume_command(self) -> str:
-        return f"{'' if self.data.ranks == 1 else 'torchrun ... -m '}{_resume_command(self.folder)}"
+        return f"{'' if self.data.ranks == 1 else 'torchrun ... -m '}{_resume_command(self.folder, self.model_source)}"
 
     def history(self) -> list[Metrics]:
         """Return the metrics of each finished epoch."""
@@ -217,8 +218,8 @@ def new_folder(out: PathLike | None, model: str) -> Path:
     return folder
 
 
-def _resume_command(folder: Path) -> str:
-    return f"pctrain fit --resume {shlex.quote(str(folder))}"
+def _resume_command(folder: Path, model: str | None = None) -> str:
+    return shlex.join(["pctrain", "fit", *([model] if model else []), "--resume", str(folder)])
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
+from tqdm import tqdm
 
 from pcprep import PcprepError
 from pctrain.checkpoint import Progress, load_checkpoint, save_checkpoint, save_weights
@@ -41,6 +42,25 @@ class InterruptedRunError(PcprepError):
     """A signal stopped the run, after a checkpoint was saved."""
 
 
+class Clock:
+    """Tells the time that a run's `steps` will still take, from their pace so far with all that comes between them.
+
+    It starts when this process has made its first step, since that one loads or compiles the kernels.
+    """
+
+    def __init__(self, steps: int) -> None:
+        self.steps, self.done, self.timed, self.started = steps, 0, -1, 0.0
+
+    def tick(self, done: int) -> None:
+        self.done, self.timed, self.started = done, self.timed + 1, self.started or perf_counter()
+
+    def left(self) -> str:
+        """Return words such as "1:02:03 left", or none before the pace is known and at the end."""
+        if self.timed < 1 or self.done == self.steps:
+            return ""
+        return f"{tqdm.format_interval((perf_counter() - self.started) / self.timed * (self.steps - self.done))} left"
+
+
 class Trainer:
     """AdamW, with a linear warm-up and then a cosine decay to zero over `steps` steps."""
 
@@ -65,6 +85,7 @@ class Trainer:
         _shorten_memory(self.model, steps)
         self.rate = self.machine.new_rate()
         self.optimizer = torch.optim.AdamW(groups, self.rate, fused=True, capturable=graphs)
+        self.clock = Clock(steps)
         self.graphs = StepGraphs(self.machine.device) if graphs else None
 
     def finish_epoch(self, loader: ShardLoader, progress: Progress, log: "EpochLog") -> None:
@@ -77,6 +98,7 @@ class Trainer:
                 self.machine.seed(seed ^ self.ranks.rank)
                 loss, counts = self.step(batch, progress.epoch * len(loader) + progress.step, shapes)
                 progress.step += 1
+                self.clock.tick(progress.epoch * len(loader) + progress.step)
                 log.add(shapes, loss * len(batch["index"]), counts, is_last=progress.step == len(loader))
 
     def step(self, batch: Batch, number: int, shapes: int) -> tuple[Tensor, ...]:
@@ -173,7 +195,8 @@ class EpochLog:
             tally[name] = count
         now = perf_counter()
         tally["seconds"], self.synced_at = tally["seconds"] + now - self.synced_at, now
-        self.bar.set_postfix(loss=f"{tally['loss'] / tally['samples']:.3f}", refresh=False)
+        facts = f"loss {tally['loss'] / tally['samples']:.3f}", self.trainer.clock.left()
+        self.bar.set_postfix_str(", ".join(filter(None, facts)), refresh=False)
         self.bar.update(tally["samples"] - self.bar.n)
 
     def _save_if_due(self) -> None:

@@ -13,6 +13,7 @@ from pctrain.checkpoint import load_weights
 from pctrain.evaluation import score_unseen
 from pctrain.hardware import Machine, advice_on_memory
 from pctrain.network import Network
+from pctrain.own_model import Model, module_for
 from pctrain.predict import Predictor
 from pctrain.ranks import ALONE, Ranks
 from pctrain.run import PathLike, Run
@@ -107,15 +108,13 @@ class TrainedRun(Run):
 
 
 @advice_on_memory(_ELSEWHERE)
-def load(
-    run: PathLike, model: nn.Module | None = None, hardware: Hardware | None = None, **settings: Any
-) -> TrainedRun:
-    """Return a run with its weights. It needs no cache. A run of your own module needs that module as `model`.
+def load(run: PathLike, model: Model | None = None, hardware: Hardware | None = None, **settings: Any) -> TrainedRun:
+    """Return a run with its weights. It needs no cache. That of your own model needs `model`, as `fit` takes it.
 
     `settings` are those of `Hardware`: `device` and `precision`.
     """
     record, hardware = Run.open(run), replace(hardware or Hardware(), **divide(settings, Hardware)[0])
-    network = Network.of(record, model, Machine.choose(hardware, training=False))
+    network = Network.of(record, module_for(record, model), Machine.choose(hardware, training=False))
     load_weights(record, network.model)
     return TrainedRun(**vars(record), network=network.eval())
 
@@ -130,6 +129,7 @@ def evaluate(
 ) -> Scores | PartScores:
     """Return `TrainedRun.evaluate` for a run or its folder. With a folder, `settings` may be those of `load` too."""
     if not isinstance(run, TrainedRun):
+        model = settings.pop("model", None)
         settings, hardware = divide(settings, Testing, Hardware)
-        run = load(run, **hardware)
+        run = load(run, model, **hardware)
     return run.evaluate(shards, testing, together=together, **settings)

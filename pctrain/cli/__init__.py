@@ -17,7 +17,8 @@ class _Program(Group):
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] == "fit":  # Models may have been registered since this module was imported.
-            self.add_command(fit_command(args))
+            own = [word for word in args[1:2] if ".py:" in word]  # It may declare options of its own.
+            self.add_command(fit_command([*args, *map(_registered, own)]))
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -48,6 +49,12 @@ class _Program(Group):
 def main() -> None:
     """Train, test and use models that classify shapes or label their points, on the shards that pcprep writes."""
     set_up_process("pcprep", "pctrain")
+
+
+def _registered(model: str) -> str:
+    from pctrain.own_model import architecture_for
+
+    return architecture_for(model).name
 
 
 def shorten_openmp_spin() -> None:

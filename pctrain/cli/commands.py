@@ -1,6 +1,7 @@
 """The commands: options in, one library call, text out. The library is loaded on first use, and never by `--help`."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -9,7 +10,7 @@ from click.core import ParameterSource
 
 import pctrain
 from pcprep import Reading, Up
-from pcprep.toolkit import options_from
+from pcprep.toolkit import options_from, printable
 from pctrain.models import MODELS
 from pctrain.settings import Execution, Hardware, Testing, Training, defaults_of
 
@@ -17,6 +18,7 @@ type Given = dict[str, Any]
 
 _path = click.Path(path_type=Path)
 _hardware = options_from(Hardware, "hardware")
+_model = click.option("--model", metavar="FILE.py:CLASS", help="For a run of your own model: where that model is.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -29,9 +31,10 @@ def fit_command(words: list[str]) -> click.Command:
         if stopped:
             if out or config or settings:
                 raise click.UsageError("--resume goes on with the run's own settings and folder, so leave those out")
-            if model not in (None, trained := pctrain.Run.open(stopped).architecture):
-                raise click.UsageError(f"{stopped} is a run of {trained}, not of {model}")
-            run = pctrain.resume(stopped, shards=shards, quiet=quiet, **execution)
+            if not model and (record := pctrain.Run.open(stopped)).is_custom:
+                named = replace(record, model_source=record.model_source or "file.py:Class")
+                raise click.UsageError(printable(f"a run holds no code, so name its model: {named.resume_command}"))
+            run = pctrain.resume(stopped, model, shards=shards, quiet=quiet, **execution)
         elif model:
             run = pctrain.fit(model, shards or "cache", out=out, recipe=config, quiet=quiet, **settings, **execution)
         else:
@@ -45,10 +48,10 @@ def fit_command(words: list[str]) -> click.Command:
 
     decorators: list[Any] = [
         click.command(
-            help=f"Train MODEL: {', '.join(MODELS)}.",
+            help=f"Train MODEL: {', '.join(MODELS)}, or your own as FILE.py:CLASS.",
             epilog="Example: pctrain fit pointnet2 --shards cache/ --epochs 20",
         ),
-        click.argument("model", type=click.Choice(list(MODELS)), required=False, metavar="MODEL"),
+        click.argument("model", required=False),
         click.option(
             "--shards", metavar="PLACE", help="A cache, a dataset or one output, also at s3://...  [default: cache]"
         ),
@@ -74,6 +77,7 @@ def fit_command(words: list[str]) -> click.Command:
 @click.argument("run", type=_path)
 @click.option("--shards", metavar="PLACE", help="Other data, with classes of the run.  [default: the run's own]")
 @options_from(Testing)
+@_model
 @_hardware
 @click.option(
     "--confusion", is_flag=True, help="Also print the confusion matrix, or each part's IoU, and the worst shapes."
@@ -83,7 +87,14 @@ def fit_command(words: list[str]) -> click.Command:
 )
 @_json
 def evaluate(
-    run: Path, shards: str | None, given: Given, hardware: Given, confusion: bool, plot: Path | None, as_json: bool
+    run: Path,
+    shards: str | None,
+    given: Given,
+    model: str | None,
+    hardware: Given,
+    confusion: bool,
+    plot: Path | None,
+    as_json: bool,
 ) -> None:
     """Score every shape of a split, overall and by class: a classifier's accuracy, or a segmenter's mean IoU."""
     if "seed" in given:
@@ -91,7 +102,7 @@ def evaluate(
 
     from pctrain.ranks import Ranks
 
-    scores = pctrain.evaluate(run, shards, together=True, **given, **hardware)
+    scores = pctrain.evaluate(run, shards, together=True, model=model, **given, **hardware)
     click.echo(json.dumps(scores.as_json()) if as_json else scores.text(confusion))
     if plot and Ranks.launched().is_first:
         scores.plot(plot)
@@ -105,6 +116,7 @@ def evaluate(
 @click.option("--top", type=click.IntRange(1), default=3, show_default=True, help="Classes to print for a file.")
 @click.option("--out", type=_path, metavar="DIR", help="Segmenting: the folder that gets a labelled copy of each file.")
 @click.option("--category", metavar="NAME", help="Segmenting: what the files show.  [default: found for each]")
+@_model
 @_hardware
 @_json
 def predict(
@@ -113,6 +125,7 @@ def predict(
     up: Up | None,
     reading: Given,
     top: int,
+    model: str | None,
     hardware: Given,
     as_json: bool,
     **segmenting: Any,
@@ -132,7 +145,7 @@ def predict(
             click.echo("\n".join(one.text() if is_segmenter else one.text(top) for one in answers))
 
     try:
-        echo(pctrain.load(run, **hardware).predict(files, up=up, **reading, **segmenting))
+        echo(pctrain.load(run, model, **hardware).predict(files, up=up, **reading, **segmenting))
     except pctrain.PredictionError as error:
         echo(error.predictions)
         raise

@@ -30,7 +30,7 @@ def architecture_of(name: str) -> type[Architecture]:
     if name not in MODELS:
         raise InputError(
             f"there is no model {name!r}; the models are {', '.join(MODELS)}. "
-            "For one of your own, import the module that registers it"
+            "For one of your own, name it as file.py:Class, or import the module that registers it"
         )
     return MODELS[name]
 

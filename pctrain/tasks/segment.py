@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 import pcprep
 import pctrain
@@ -22,8 +22,9 @@ from pctrain.data.augment import IS_DROPPED
 from pctrain.data.loader import ShardLoader
 from pctrain.data.tables import Batch
 from pctrain.models import Architecture
-from pctrain.network import CATEGORY, Network, category_parameter
+from pctrain.network import CATEGORY, Network
 from pctrain.outputs import why_unsegmentable
+from pctrain.own_model import Own
 from pctrain.predict import Predictor
 from pctrain.ranks import Ranks
 from pctrain.run import PathLike, Run
@@ -104,7 +105,7 @@ class Segment(Task):
             raise InputError(f"{output.path} cannot be segmented: {cause}")
 
     @classmethod
-    def is_default_for(cls, model: type[Architecture] | nn.Module, output: Output) -> bool:
+    def is_default_for(cls, model: type[Architecture], output: Output) -> bool:
         """Whether the points have labels and the model can segment.
 
         A module of the user's shows that it can by a `forward` that needs the category. For a named model, one label
@@ -112,8 +113,8 @@ class Segment(Task):
         """
         if why_unsegmentable(output):
             return False
-        if isinstance(model, nn.Module):
-            return (category := category_parameter(model)) is not None and category.default is category.empty
+        if issubclass(model, Own):
+            return model.needs_category()
         can_segment = model.build_segmenter is not Architecture.build_segmenter
         return can_segment and any(len(parts) > 1 for parts in output.parts.values())
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pcprep import Output
 from pctrain.data.loader import ShardLoader
@@ -49,8 +49,8 @@ class Task(ABC):
         """Raise if the task cannot be learned from this data."""
 
     @classmethod
-    def is_default_for(cls, model: type[Architecture] | nn.Module, output: Output) -> bool:
-        """Whether a user who names no task means this one, for a named model or a module."""
+    def is_default_for(cls, model: type[Architecture], output: Output) -> bool:
+        """Whether a user who names no task means this one."""
         return False
 
     @classmethod

@@ -269,7 +269,7 @@ def test_a_new_run_never_overwrites_an_old_one(boxes, tmp_path, monkeypatch):
 
 def test_a_run_that_cannot_be_opened_says_why(boxes, tmp_path):
     pctrain.fit(Mean(), boxes, QUICK, out=tmp_path)
-    with pytest.raises(PcprepError, match="Pass a Mean as `model`"):
+    with pytest.raises(PcprepError, match="trained Mean, a module of your own"):
         pctrain.load(tmp_path)
     with pytest.raises(PcprepError, match="does not fit the model"):
         pctrain.load(tmp_path, nn.Linear(1, 1))
