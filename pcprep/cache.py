@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from pcprep.errors import InputError
+from pcprep.formats import SUFFIXES, stem_of
 from pcprep.settings import from_table
 from pcprep.stage import Stage
 from pcprep.stages import STAGES
@@ -40,7 +41,9 @@ def dataset_folder(cache: Path, name: str) -> Path:
 
 
 def default_name(source: Path) -> str:
-    """A dataset's name unless the user gives one: that of its folder, or of its archive less the suffix."""
+    """A dataset's name unless the user gives one: that of its folder, or of its archive or file less the suffix."""
+    if source.name.lower().endswith(SUFFIXES) and source.is_file():
+        return stem_of(source.name)
     return re.sub(r"\.(zip|tar\.gz|tgz)$", "", source.resolve().name, flags=re.IGNORECASE)
 
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from pcprep.recipe import Recipe
     from pcprep.report.page import Report
     from pcprep.report.picture import Picture
+    from pcprep.sources.summary import Registered
 
 type PathLike = str | os.PathLike[str]
 
@@ -59,9 +60,7 @@ class Dataset:
     def __repr__(self) -> str:
         facts = [", ".join(folder.name for folder in published_outputs(self.path)) or "no outputs"]
         if source := find_source(self.path):
-            facts[:0] = [
-                f"{counted(len(source.entries), 'shape')} in {counted(len(source.classes), 'class', 'classes')}"
-            ]
+            facts[:0] = [f"{counted(len(source.entries), source.noun)} {source.classes_text}"]
         return printable(f"<Dataset {self.path}: {'; '.join(facts)}>")
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -78,7 +77,9 @@ class Dataset:
 
     @property
     def classes(self) -> list[str]:
-        return load_source(self.path).classes
+        """Of scenes, those of their points, if a map or the layout names them. Otherwise `blocks` finds them."""
+        source = load_source(self.path)
+        return list(source.legend.classes) if source.legend else source.classes
 
     @property
     def outputs(self) -> dict[str, Output]:
@@ -244,11 +245,11 @@ def fetch(name: str, cache: PathLike = "cache", **options: Any) -> Dataset:
     look_up(name)
     found = fetching.fetch(name, dataset_folder(Path(cache).expanduser(), name), Fetch(**divide(options, Fetch)[0]))
     results.info("%s", found)
-    return Dataset(found.source.dataset)
+    return _registered(found)
 
 
 def import_dataset(path: PathLike, cache: PathLike = "cache", name: str | None = None, **options: Any) -> Dataset:
-    """Register a folder, a zip or a tar.gz, whose files are read where they lie and never changed.
+    """Register a folder, a zip, a tar.gz or one scene, whose files are read where they lie and never changed.
 
     `options` are those of `pcprep import`, such as `up`, `labels` and `test_fraction`. Another import keeps them.
     """
@@ -258,7 +259,7 @@ def import_dataset(path: PathLike, cache: PathLike = "cache", name: str | None =
     found = import_source(Path(path).expanduser(), Path(cache).expanduser(), name, reading, remember=True)
     results.info("%s\n", found.table)
     found.log_to(results)
-    return Dataset(found.source.dataset)
+    return _registered(found)
 
 
 def from_arrays(
@@ -363,6 +364,12 @@ def show_labels(clouds: Mapping[str, tuple[Any, Mapping[str, Any]]], names: Sequ
         raise InputError("give at least one cloud, and at least one labelling for each")
     first, *others = (figure_of_labels(title, points, labels, names) for title, (points, labels) in clouds.items())
     return Picture(first, "segment", others)
+
+
+def _registered(found: Registered) -> Dataset:
+    if found.next_step:
+        results.info("%s", printable(found.next_step))
+    return Dataset(found.source.dataset)
 
 
 def _made_from(points: int | None, outputs: list[Output]) -> list[Output]:

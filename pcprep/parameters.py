@@ -44,7 +44,10 @@ class Reading(Settings):
     )
     subset: str | None = setting(None, "Which part to take, of a distribution that has several.")
     test_fraction: float | None = setting(
-        None, "For a source without splits: the share of each class to test on.", minimum=0, maximum=0.9
+        None,
+        "For a source without splits: the share of each class, or of the scenes, to test on.",
+        minimum=0,
+        maximum=0.9,
     )
     seed: int | None = setting(None, "Seed of that split.  [default: 0]", minimum=0, maximum=2**32 - 1)
     group_by: str | None = setting(

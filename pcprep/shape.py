@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pcprep.lazy import np
@@ -87,3 +87,15 @@ class Shape:
         is_whole = (faces >= 0).all(axis=1)
         face_attributes = {name: array[is_whole] for name, array in self.face_attributes.items()}
         return replace(taken, faces=faces[is_whole], face_attributes=face_attributes)
+
+
+def joined(clouds: Sequence[Shape]) -> Shape:
+    """Return the points of several clouds as one. An attribute that some lack, as a blank one, is zero in those."""
+    examples = {name: array for cloud in clouds for name, array in cloud.attributes.items()}
+
+    def array_of(cloud: Shape, name: str) -> np.ndarray:
+        shape = (len(cloud.points), *examples[name].shape[1:])
+        return cloud.attributes[name] if name in cloud.attributes else np.zeros(shape, examples[name].dtype)
+
+    attributes = {name: np.concatenate([array_of(cloud, name) for cloud in clouds]) for name in examples}
+    return Shape(np.concatenate([cloud.points for cloud in clouds]), attributes=attributes)

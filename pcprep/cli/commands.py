@@ -92,12 +92,13 @@ def fetch(name: str, given: Given, cache: Path) -> None:
 @options_from(Reading)
 @_cache
 def import_(path: Path, name: str | None, given: Given, cache: Path) -> None:
-    """Register your own folder, zip or tar.gz.
+    """Register your own folder, zip or tar.gz, or one large scene.
 
     It is laid out as <class>/<split>/<file>, <split>/<class>/<file> or <class>/<file>, perhaps with a folder for each
     object; or in any way, with a table of --labels; or is a copy of modelnet40_normal_resampled,
-    modelnet40_ply_hdf5_2048 or ScanObjectNN. Its files are never changed. Importing it again keeps its options until
-    you give others.
+    modelnet40_ply_hdf5_2048 or ScanObjectNN. Scenes, with a class for each point, lie as <split>/<file> or <file>, or
+    as in S3DIS, SemanticKITTI or Pointcept. Its files are never changed. Importing it again keeps its options until you
+    give others.
     """
     pcprep.import_dataset(path, cache, name, **given)
 

@@ -25,6 +25,7 @@ from pcprep.store.atomic import replacing
 __all__ = [
     "HAS_COMPANIONS",
     "SUFFIXES",
+    "SURVEYS",
     "VERSIONS",
     "check_columns",
     "companions",
@@ -71,6 +72,8 @@ _GZIP = ".gz"
 _UP_OF: dict[str, Up] = {".glb": "y", ".gltf": "y"}
 SUFFIXES = (*_READER_OF, *(suffix + _GZIP for suffix in _READER_OF))
 """How the name of a file that can be read ends, in lower case."""
+SURVEYS = (".las", ".laz")
+"""The formats that have a standard for classes, and that can be read in chunks."""
 HAS_COMPANIONS = (".gltf",)
 """The formats whose files may keep their data in others beside them."""
 VERSIONS = dict.fromkeys(_READER_OF, 2) | {".stl": 1}

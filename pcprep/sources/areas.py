@@ -22,3 +22,7 @@ class Area(NamedTuple):
         """Return (N,) bool for (N, 3) float64 points."""
         x, y = points[:, 0], points[:, 1]
         return (self.west <= x) & (x < self.east) & (self.south <= y) & (y < self.north)
+
+    def __str__(self) -> str:
+        sides = zip(("x >=", "y >=", "x <", "y <"), self, strict=True)
+        return " and ".join(f"{test} {bound:.15g}" for test, bound in sides if abs(bound) < _OPEN)

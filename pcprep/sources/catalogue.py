@@ -86,6 +86,11 @@ CATALOGUE = {
         "The demo set is synthetic, and free to use.",
         layout="demo-parts",
     ),
+    "demo-scenes": Distribution(
+        "synthetic LAS tiles of a town, with a class for each point",
+        "The demo set is synthetic, and free to use.",
+        layout="demo-scenes",
+    ),
     "modelnet40": Distribution(
         "9,843 + 2,468 meshes in 40 classes; 2.0 GB",
         _MODELNET_TERMS,

@@ -46,6 +46,13 @@ def write_demo_parts(path: Path) -> None:
     _write_zip(path, files())
 
 
+def write_demo_scenes(path: Path) -> None:
+    """Write a zip of `<train|test>/tile_N.las`."""
+    from pcprep.sources.demo_town import tile_files
+
+    _write_zip(path, tile_files())
+
+
 def _pieces() -> Iterator[tuple[str, str, "_Piece"]]:
     """Yield each piece after its class, and its path without a suffix."""
     for name, (split, numbers) in product(_CLASSES, _NUMBERS.items()):

@@ -106,8 +106,9 @@ def _download(dataset: Path, mirrors: list[Mirror]) -> tuple[str, str]:
 
 
 def _generate(dataset: Path, distribution: Distribution) -> str:
-    from pcprep.sources.demo import write_demo, write_demo_parts
+    from pcprep.sources.demo import write_demo, write_demo_parts, write_demo_scenes
 
+    writers = {None: write_demo, "demo-parts": write_demo_parts, "demo-scenes": write_demo_scenes}
     with replacing(dataset / DOWNLOADS[0]) as private:
-        (write_demo_parts if distribution.layout else write_demo)(private)
+        writers[distribution.layout](private)
     return DOWNLOADS[0]

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from isal import isal_zlib
 
 from pcprep.errors import InputError, ShapeError
-from pcprep.formats import HAS_COMPANIONS, SUFFIXES, companions, parse, require_within_limit
+from pcprep.formats import HAS_COMPANIONS, SUFFIXES, companions, parse, require_within_limit, stem_of
 from pcprep.formats.zip_member import DAMAGE, METHODS, read_member
 from pcprep.lazy import np
 from pcprep.progress import progress_bar
@@ -27,7 +27,7 @@ from pcprep.sources.limits import LimitedZip, require_modest_expansion
 from pcprep.threads import run_in_threads, usable_cores
 
 SEG = ".seg"
-LISTED = (*SUFFIXES, SEG)
+LISTED = (*SUFFIXES, SEG, ".label")
 """The suffixes of shapes, and of the files that hold their labels."""
 # What a layout may need beside the shapes: lists of ids, and tables of shapes with their own lists.
 _BESIDE_SHAPES = (".txt", ".json", ".h5")
@@ -36,6 +36,7 @@ _THREADED_BYTES = 32 << 10  # Over smaller files, threads spend more on handing 
 _FILES_PER_TASK = 16
 _HASH_BLOCK_BYTES = 1 << 18
 _WITH_BUFFERS = tuple(suffix + packing for suffix in HAS_COMPANIONS for packing in ("", ".gz"))
+_GZIP_START = b"\x1f\x8b"
 _MISSING = -1  # The size of a buffer that is not there.
 _ENCRYPTED, _NAMED_IN_UTF8 = 1, 1 << 11  # Flags of a zip's member.
 
@@ -53,15 +54,15 @@ class File(NamedTuple):
     packed_size: int = 0
     method: int = zipfile.ZIP_STORED
     identity: int = 0  # On disk: see `identity_of`. With the size and `modified`, it vouches for `crc`.
-    buffers: tuple[File, ...] = ()  # The files in which a glTF keeps its data, and then any `.seg` with its labels.
+    buffers: tuple[File, ...] = ()  # The files that a glTF or a scene also has, and then any `.seg` with its labels.
 
     @property
     def seg(self) -> File | None:
         return self.buffers[-1] if self.buffers and self.buffers[-1].name.lower().endswith(SEG) else None
 
-    def with_seg(self, seg: File) -> File:
-        """Return it with a file of labels as a part of its content."""
-        return self._replace(buffers=(*self.buffers, seg))
+    def with_parts(self, *parts: File) -> File:
+        """Return it with more files, such as one of labels, as a part of its content."""
+        return self._replace(buffers=(*self.buffers, *parts))
 
     @property
     def parts(self) -> list[File]:
@@ -92,6 +93,9 @@ def list_files(origin: Path, known: Mapping[str, File], dataset: Path, suffixes:
         files = _on_disk({name: paths[name] for name in sorted(paths) if name.lower().endswith(useful)}, known)
         _add_buffers(origin, files, known, lambda names: _on_disk({n: paths[n] for n in names if n in paths}, known))
         return Listing(files, sorted(paths.keys() - files.keys()))
+    if is_one_file(origin):
+        own = (origin.with_name(name) for name in (origin.name, origin.name + SEG, stem_of(origin.name) + SEG))
+        return Listing(_on_disk({path.name: str(path) for path in own if path.is_file()}, known), [])
     if is_tar(origin):
         return Listing(_on_disk({origin.name: str(origin)}, known), [])
     try:
@@ -155,9 +159,20 @@ def identity_of(status: os.stat_result) -> int:
     return hash((status.st_ino, status.st_ctime_ns))
 
 
+def is_one_file(origin: Path) -> bool:
+    """Whether a source is one cloud, and not a folder or an archive. An archive may have any name."""
+    if not (origin.name.lower().endswith(SUFFIXES) and origin.is_file()):
+        return False
+    return origin.suffix.lower() in (".gz", ".npz") or _start_of(origin) not in (b"PK", _GZIP_START)
+
+
 def is_tar(archive: Path) -> bool:
-    with archive.open("rb") as file:
-        return file.read(2) == b"\x1f\x8b"
+    return _start_of(archive) == _GZIP_START and not is_one_file(archive)
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(2)
 
 
 def is_useful(name: str, suffixes: tuple[str, ...]) -> bool:
@@ -255,7 +270,7 @@ def list_zip(path: Path, suffixes: tuple[str, ...] = LISTED, known: Mapping[str,
         with LimitedZip(path) as packed, zipfile.ZipFile(packed, metadata_encoding="latin-1") as archive:
             members = archive.infolist()
     except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
-        raise InputError("it is not a folder, a whole zip or a tar.gz") from None
+        raise InputError("it is not a folder, a whole zip or a tar.gz, or a scene in a known format") from None
     files: dict[str, File] = {}
     others, clashes, useful = {}, set(), suffixes + _BESIDE_SHAPES
     for member in members:

@@ -26,6 +26,7 @@ _WORDED = (
 )
 _NUMBERED = re.compile(rf"(?!.*\d{{4}}-\d\d-\d\d\Z)(.*\d){_GAP}+(\d+)\Z")  # chair0_001, but not a date.
 _HINT = re.compile(rf"\d\D|{_COUNTED}")
+_TRUSTED_BYTES = 256 << 20  # Larger files do not share a size and a CRC-32 by chance, and may not fit in memory.
 _FEWEST_NUMBERED = 3  # Two series of numbers are more likely two batches than two objects.
 
 
@@ -125,9 +126,11 @@ def _copies(entries: list[Entry], tree: Tree) -> Iterator[list[int]]:
     for index, entry in enumerate(entries):
         alike[tree.files[entry.file].content].append(index)
     for indices in (indices for indices in alike.values() if len(indices) > 1):
-        same = defaultdict(list)
+        same = defaultdict[tuple[object, ...], list[int]](list)
         for index in indices:
+            if (file := tree.files[entries[index].file]).size > _TRUSTED_BYTES:
+                same[file.content].append(index)
+                continue
             with suppress(InputError):  # A file that cannot be read is for the first stage to report.
-                parts = tree.files[entries[index].file].parts
-                same[tuple(xxh3_128_digest(read_file(tree.container, part)) for part in parts)].append(index)
+                same[tuple(xxh3_128_digest(read_file(tree.container, part)) for part in file.parts)].append(index)
         yield from same.values()

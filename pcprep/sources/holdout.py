@@ -46,6 +46,8 @@ def hold_out(
             drawn.add(name)
         members[name], splits[name] = group, split_of(name) if name in drawn else before.pop()
     with_frames = {entry.label for entry, name, stem in zip(entries, names, stems, strict=True) if name != stem}
+    if contents.legend:  # Scenes are few too, and are all of one class.
+        with_frames = {entries[0].label}
     classes = defaultdict(set)
     for name, group in members.items():
         for label in with_frames.intersection(entries[index].label for index in group):

@@ -54,6 +54,11 @@ class Legend:
     classes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     is_asprs: bool = False
 
+    @property
+    def content(self) -> tuple[object, ...]:
+        """What a digest holds of it. A table would lose the order of the classes."""
+        return list(self.classes.items()), self.is_asprs
+
     def indices(self, numbers: np.ndarray) -> np.ndarray:
         """Return the (N,) int32 class index of each of a file's (N,) whole numbers."""
         largest = int(numbers.max(initial=0))

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from pcprep.errors import ShapeError
 from pcprep.fields import SEGMENT, Up
+from pcprep.formats import SURVEYS, parse, stem_of
 from pcprep.lazy import np
 from pcprep.shape import Shape
 from pcprep.sources.areas import Area
 from pcprep.sources.files import File, read_file, read_shape
+from pcprep.sources.layouts import LAYOUTS, SceneFolders
 from pcprep.sources.legend import Legend
 
 
@@ -27,16 +29,18 @@ class Member(NamedTuple):
     parts: tuple[int, ...] = ()  # The dataset's numbers of its category's parts, if they are published.
     legend: Legend | None = None  # The classes of its points, if it is a scene.
     area: Area | None = None  # The part of its file that it is, if not all.
+    layout: str | None = None  # The one that assembles it, if it is a scene of several files.
 
     @property
     def content(self) -> tuple[object, ...]:
         """All that decides what `read` gives, but for the format and the columns."""
-        scene = (list(self.legend.classes.items()), self.legend.is_asprs, self.area) if self.legend else ()
-        return (self.id, self.label, *self.file.content, self.up, *self.parts, *scene)
+        scene = (self.legend.content, self.area) if self.legend else ()
+        names = [stem_of(part.name) for part in self.file.parts] if self.layout else []  # They say what each holds.
+        return (self.id, self.label, *self.file.content, self.up, *self.parts, *scene, *names)
 
     def survey(self, container: Path) -> Path | None:
         """Return the path of its file if that is a LAS or LAZ that can be read in chunks, each then `prepared`."""
-        is_plain = self.file.offset < 0 and not self.file.buffers and self.file.name.lower().endswith((".las", ".laz"))
+        is_plain = self.file.offset < 0 and not self.file.buffers and self.file.name.lower().endswith(SURVEYS)
         return container / self.file.name if is_plain else None
 
     def read(
@@ -51,6 +55,8 @@ class Member(NamedTuple):
         `read` stands in for `read_file`. A ShapeError leaves it to the caller to name the shape's file.
         """
         read = read or partial(read_file, container)
+        if self.layout:
+            return self.prepared(self._assembled(columns, attributes, read))
         shape = read_shape(container, self.file, columns, attributes, read)
         if (seg := self.file.seg) and (attributes is None or SEGMENT.name in attributes):
             shape = self._with_seg(shape, seg, read)
@@ -71,6 +77,13 @@ class Member(NamedTuple):
             attributes = shape.attributes | {SEGMENT.name: self.legend.indices(numbers)}
             shape = replace(shape, attributes=attributes, blank=blank)
         return shape
+
+    def _assembled(self, columns: str | None, wanted: Collection[str] | None, read: Callable[[File], bytes]) -> Shape:
+        layout = LAYOUTS[str(self.layout)]
+        assert isinstance(layout, SceneFolders)
+        shape = layout.assemble(self.file, read, partial(parse, columns=columns), self.legend or Legend())
+        kept = shape.attributes.keys() if wanted is None else {"normals", *wanted}
+        return replace(shape, attributes={name: array for name, array in shape.attributes.items() if name in kept})
 
     def _with_seg(self, shape: Shape, seg: File, read: Callable[[File], bytes]) -> Shape:
         """Where the parts are published, a `.seg` counts those of its category from 1."""

@@ -15,6 +15,7 @@ from pcprep.errors import DamagedError, InputError
 from pcprep.fields import Up
 from pcprep.formats import suffix_of, up_of
 from pcprep.parameters import Reading
+from pcprep.progress import counted
 from pcprep.sources.areas import Area
 from pcprep.sources.catalogue import CATALOGUE
 from pcprep.sources.files import File, identity_of, list_files, read_file
@@ -86,10 +87,25 @@ class Source(Provenance):
     parts: dict[str, dict[str, int]] = field(default_factory=dict)  # The published names and numbers, by class.
     legend: Legend | None = None  # The classes of the points, if the entries are scenes.
     areas: dict[str, Area] = field(default_factory=dict)  # By id, of the entries that are only a part of their file.
+    companions: dict[str, list[str]] = field(default_factory=dict)  # The other files of a scene, by its entry's file.
+    is_one_file: bool = False  # Whether `location` is a scene, and no folder or archive.
 
     @property
     def is_scenes(self) -> bool:
         return self.legend is not None
+
+    @property
+    def noun(self) -> str:
+        return "area" if self.areas else "scene" if self.is_scenes else "shape"
+
+    @property
+    def classes_text(self) -> str:
+        """Its classes, as words that follow the number of its entries."""
+        if self.legend is None:
+            return f"in {counted(len(self.classes), 'class', 'classes')}"
+        if self.legend.classes:
+            return f"with {counted(len(self.legend.classes), 'class', 'classes')}"
+        return f"with {'ASPRS' if self.legend.is_asprs else 'numbered'} classes"
 
     @property
     def columns(self) -> str | None:
@@ -98,7 +114,7 @@ class Source(Provenance):
     @cached_property
     def groups(self) -> list[list[str]]:
         """The ids of each object that has several files. The rows of an HDF5 table have no names to go by."""
-        files = [entry for entry in self.entries if ".h5/" not in entry.file]
+        files = [entry for entry in self.entries if ".h5/" not in entry.file and entry.id not in self.areas]
         layout = layout_named(self.layout)
         stems, group_by = list(map(layout.stem_of, files)), self.reading.group_by or layout.group_by
         return shared_objects(files, stems, group_by, self.table_groups) if files else []
@@ -114,6 +130,8 @@ class Source(Provenance):
     @property
     def container(self) -> Path:
         """The folder or zip that the shapes are read from."""
+        if self.is_one_file:
+            return self.origin.parent
         return self.dataset / self.repack if self.repack else self.origin
 
     @property
@@ -157,14 +175,15 @@ class Source(Provenance):
         return self.reading.up or up_of(entry.file, self.up)
 
     def file_of(self, entry: Entry) -> File:
-        """Return a shape's file, with any `.seg`."""
+        """Return a shape's file, with its companions and any `.seg`."""
         files = self.repacked_files if self.repack else self.files
-        return files[entry.file].with_seg(files[seg]) if (seg := self.segs.get(entry.file)) else files[entry.file]
+        others = [seg] if (seg := self.segs.get(entry.file)) else self.companions.get(entry.file)
+        return files[entry.file].with_parts(*(files[name] for name in others)) if others else files[entry.file]
 
     def member(self, entry: Entry) -> Member:
         parts = tuple(self.parts[self.classes[entry.label]].values()) if self.parts else ()
-        area = self.areas.get(entry.id)
-        return Member(entry.id, entry.label, self.file_of(entry), self.up_of(entry), parts, self.legend, area)
+        scene = self.legend, self.areas.get(entry.id), self.layout if entry.file in self.companions else None
+        return Member(entry.id, entry.label, self.file_of(entry), self.up_of(entry), parts, *scene)
 
     def save(self) -> None:
         here = replace(self, saved_in=str(self.dataset.resolve()))

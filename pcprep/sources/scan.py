@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from zipfile import ZipInfo
 
@@ -13,10 +14,10 @@ from xxhash import xxh3_128_hexdigest
 
 from pcprep import __version__
 from pcprep.errors import InputError
-from pcprep.formats import suffix_of, up_of
+from pcprep.formats import SUFFIXES, stem_of, suffix_of, up_of
 from pcprep.parameters import Reading
 from pcprep.progress import counted, printable, some_of
-from pcprep.sources.files import LISTED, Listing, folder_of, is_tar, list_files, list_zip
+from pcprep.sources.files import LISTED, SEG, Listing, folder_of, is_one_file, is_tar, list_files, list_zip
 from pcprep.sources.holdout import hold_out, objects_of
 from pcprep.sources.label_table import table_bytes
 from pcprep.sources.layouts import Contents, Entry, Layout, choose_layout, layout_named
@@ -57,11 +58,15 @@ def scan(
         if reading.segments:
             contents = replace(contents, legend=read_legend(Path(reading.segments)))
         _require_usable(contents.entries, is_zip=not origin.is_dir())
-        segs = tree.segs_beside(entry.file for entry in contents.entries) if contents.segs is None else contents.segs
+        shapes_alone = (entry.file for entry in contents.entries if entry.file not in contents.companions)
+        segs = tree.segs_beside(shapes_alone) if contents.segs is None else contents.segs
+        is_one_scene = layout.has_scenes and len(contents.entries) == 1
         if reading.test_fraction:
             _require_unsplit(contents, layout, reading)
+        if reading.test_fraction and not is_one_scene:
             stems = list(map(layout.stem_of, contents.entries))
-            contents = hold_out(contents, stems, tree, reading, _drawn_splits(before, reading))
+            drawing = replace(reading, group_by=reading.group_by or layout.group_by) if layout.has_scenes else reading
+            contents = hold_out(contents, stems, tree, drawing, _drawn_splits(before, reading))
         elif reading.group_by:  # It is for validation, and is checked now.
             objects_of(contents, list(map(layout.stem_of, contents.entries)), reading.group_by)
     except InputError as error:
@@ -71,23 +76,23 @@ def scan(
     ups = {suffix: reading.up or up_of(suffix, layout.up) for suffix in sorted(set(formats))}
     up = min(ups.values()) if len(set(ups.values())) == 1 else None
     # A file counts by its format, its content and its up axis, not by where it lies.
-    of_seg = {file: tree.files[seg].content for file, seg in segs.items()}
+    others: dict[str, tuple[object, ...]] = {file: tree.files[seg].content for file, seg in segs.items()}
+    for file, names in contents.companions.items():  # Their names say what they hold.
+        others[file] = (stem_of(file), *((stem_of(name), *tree.files[name].content) for name in names))
     shapes = [
-        (name, split, label, suffix[1:], *tree.files[file].content, *of_seg.get(file, ()))
+        (name, split, label, suffix[1:], *tree.files[file].content, *others.get(file, ()))
         for (name, split, label, file), suffix in zip(entries, formats, strict=True)
     ]
     axes = up or {suffix[1:]: axis for suffix, axis in ups.items()}
     columns = [reading.columns] if reading.columns else []
     parts = [contents.parts] if contents.parts else []
-    scenes = (
-        [list(contents.legend.classes.items()), contents.legend.is_asprs, contents.areas] if contents.legend else []
-    )
-    used = [*(entry.file for entry in entries), *segs.values()]
-    is_repacked = tree.container != origin
-    return Source(
+    legend = [contents.legend.content] if contents.legend else []
+    used = [*(entry.file for entry in entries), *segs.values(), *chain(*contents.companions.values())]
+    is_repacked = tree.container != origin and not tree.is_one_file
+    source = Source(
         location=location,
         reading=reading,
-        digest=fingerprint(axes, layout.name in _MODELNET_COPIES, contents.classes, shapes, *columns, *parts, *scenes),
+        digest=fingerprint(axes, layout.name in _MODELNET_COPIES, contents.classes, shapes, *columns, *parts, *legend),
         archive_check=None,
         saved_in=str(dataset.resolve()),
         dataset=dataset,
@@ -111,8 +116,14 @@ def scan(
         segs=segs,
         parts=contents.parts,
         legend=contents.legend,
-        areas=contents.areas,
+        companions=contents.companions,
+        is_one_file=tree.is_one_file,
     )
+    if not (reading.test_fraction and is_one_scene):
+        return source
+    from pcprep.sources.area_split import split_by_area
+
+    return split_by_area(source)
 
 
 def refresh(source: Source, *, rehash: bool = False) -> Source:
@@ -198,7 +209,7 @@ def _drawn_splits(before: Source | None, reading: Reading) -> Mapping[tuple[str,
     def draw(reading: Reading) -> tuple[float | None, int, str]:
         return reading.test_fraction, reading.seed or 0, reading.group_by or "auto"
 
-    if before is None or not reading.test_fraction or draw(before.reading) != draw(reading):
+    if before is None or before.areas or not reading.test_fraction or draw(before.reading) != draw(reading):
         return {}
     return {key: entry.split for key, entry in _by_class_and_stem(before)}
 
@@ -209,7 +220,7 @@ def _by_class_and_stem(source: Source) -> list[tuple[tuple[str, str], Entry]]:
 
 
 def _mention_newly_readable(source: Source, listing: Listing) -> None:
-    if readable := [name for name in listing.others if name.lower().endswith(LISTED)]:
+    if readable := [name for name in listing.others if name.lower().endswith((*SUFFIXES, SEG))]:
         folders = {folder_of(entry.file) for entry in source.entries}
         if names := [name for name in readable if folder_of(name) in folders and not is_doubtful(name)]:
             files = f"{counted(len(names), 'file')} ({printable(some_of(names))})"
@@ -258,6 +269,8 @@ def _readable_tree(
     origin: Path, listing: Listing, reading: Reading, dataset: Path, suffixes: tuple[str, ...]
 ) -> tuple[Tree, list[str]]:
     """Return the tree of a source, repacked if it is a tar.gz, and the names of the files that this left out."""
+    if is_one_file(origin):
+        return Tree(origin.parent, listing.files, reading.columns, is_one_file=True), []
     container, left_out = origin, []
     if origin.is_file() and is_tar(origin):
         listing = repack_tar(origin, container := new_repack(dataset), suffixes)

@@ -4,11 +4,12 @@ import logging
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from pcprep.advice import for_caller
-from pcprep.formats import stem_of, suffix_of, up_of
+from pcprep.advice import command, for_caller
+from pcprep.formats import SURVEYS, stem_of, suffix_of, up_of
 from pcprep.progress import counted, printable, some_of
 from pcprep.sources.files import folder_of
 from pcprep.sources.layouts import SPLITS
+from pcprep.sources.legend import Legend
 from pcprep.sources.record import Source
 
 _CLASSES_SHOWN = 60
@@ -33,8 +34,8 @@ class Registered:
         """Return the notes on anything that a user would not expect, and then the closing line, each with its level."""
         source = self.source
         splits = ", ".join(f"{size:,} {split}" for split, size in _split_sizes(source).items())
-        found = f"{counted(len(source.entries), 'shape')} ({splits})"
-        found += f" in {counted(len(source.classes), 'class', 'classes')}, laid out as {source.pattern}"
+        found = f"{counted(len(source.entries), source.noun)} ({splits}) {source.classes_text}"
+        found += f", laid out as {source.pattern}"
         columns = [f"the columns are {source.reading.columns}"] if source.reading.columns else []
         facts = [found, _up_axes(source), *columns, f"took {self.seconds:.1f} s"]
         closing = f"{source.dataset}: {'' if self.changed else 'nothing to do; '}{'; '.join(facts)}"
@@ -42,6 +43,7 @@ class Registered:
             (logging.WARNING, _passed_over(self.passed_over)),
             (logging.WARNING, _without_seg(source)),
             (logging.INFO, _namesakes(source)),
+            (logging.INFO, for_caller(_scenes_in_doubt(source))),
             (logging.INFO, for_caller(_holdout(source))),
             *((logging.WARNING, for_caller(note)) for note in source.notes),
             *((logging.INFO, for_caller(note)) for note in _gaps(source)),
@@ -50,8 +52,15 @@ class Registered:
         return [(level, printable(line)) for level, line in lines if line]
 
     @property
+    def next_step(self) -> str:
+        """What to run on scenes, which the usual stages do not take. Empty for shapes."""
+        return for_caller(f"Next: {command(self.source.dataset, 'blocks')}") if self.source.is_scenes else ""
+
+    @property
     def table(self) -> str:
-        """The shapes of each class in each split."""
+        """The shapes of each class in each split or, for scenes, the numbers of each class."""
+        if self.source.legend:
+            return _legend_table(self.source.legend)
         sizes, classes = _split_sizes(self.source), self.source.classes
         counts = Counter((entry.label, entry.split) for entry in self.source.entries)
         rows = [["class", *sizes]]
@@ -62,6 +71,27 @@ class Registered:
             rows.append([f"({len(classes) - _CLASSES_SHOWN:,} more)", *(f"{rest[split]:,}" for split in sizes)])
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
+
+
+def _legend_table(legend: Legend) -> str:
+    if not legend.classes:
+        kind = "with its ASPRS name, and 0 is unlabelled" if legend.is_asprs else "and a negative one is unlabelled"
+        return for_caller(
+            f"Each number in the files is a class, {kind}. To name, merge or drop some, add --segments MAP"
+        )
+    rows = [(printable(name), ", ".join(map(str, numbers))) for name, numbers in legend.classes.items()]
+    if len(rows) > _CLASSES_SHOWN:
+        rows[_CLASSES_SHOWN:] = [(f"({len(rows) - _CLASSES_SHOWN:,} more)", "")]
+    rows = [("class", "numbers"), *rows, ("(unlabelled)", "any other")]
+    width = max(len(name) for name, _ in rows)
+    return "\n".join(f"{name:{width}}  {numbers}".rstrip() for name, numbers in rows)
+
+
+def _scenes_in_doubt(source: Source) -> str:
+    """Point out that one folder of surveys, such as `train/`, was taken for a class."""
+    if source.is_scenes or len(source.classes) > 1 or not set(source.formats) <= set(SURVEYS):
+        return ""
+    return f"The folder {source.classes[0]} is taken as a class of objects. If it holds scenes, add --layout scenes"
 
 
 def _split_sizes(source: Source) -> dict[str, int]:
@@ -105,17 +135,20 @@ def _namesakes(source: Source) -> str | None:
 
 
 def _holdout(source: Source) -> str:
-    if source.has_splits:
+    if source.has_splits or source.areas:
         return ""
     if fraction := source.reading.test_fraction:
         return f"Split by the files' names, with --test-fraction {fraction} --seed {source.reading.seed or 0}"
-    return "It states no splits, so every shape is for training. To test on some, add --test-fraction 0.2"
+    return f"It states no splits, so every {source.noun} is for training. To test on some, add --test-fraction 0.2"
 
 
 def _gaps(source: Source) -> list[str]:
     """Name the classes that training or testing would miss."""
     if (sizes := _split_sizes(source)).keys() == {"test"} and source.has_splits:
-        return ["Every shape is for testing: a run can be scored on these, but not trained"]
+        return [f"Every {source.noun} is for testing: a run can be scored on these, but not trained"]
+    if source.is_scenes:
+        is_lacking = source.reading.test_fraction and len(sizes) == 1
+        return ["Its scenes are copies or frames of one, so all are in one split. See --group-by"] if is_lacking else []
     filled = {(entry.label, entry.split) for entry in source.entries}
     is_drawn = bool(source.reading.test_fraction)
     advice = ". Number each class's files from 1, or try another --seed or --test-fraction" * is_drawn

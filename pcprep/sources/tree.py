@@ -38,6 +38,7 @@ class Tree:
     container: Path  # The folder or zip.
     files: dict[str, File]  # By their paths in it.
     columns: str | None = None
+    is_one_file: bool = False  # The source is a file of the folder `container`, with any `.seg`.
 
     def find(self, name: str) -> str | None:
         """Return the path of the shallowest file with this name."""

@@ -1,7 +1,7 @@
 """What a layout is, and what it finds in a tree of files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
@@ -10,7 +10,8 @@ from pcprep.errors import InputError
 from pcprep.fields import Up
 from pcprep.formats import stem_of
 from pcprep.parameters import Reading
-from pcprep.sources.areas import Area
+from pcprep.shape import Shape
+from pcprep.sources.files import File
 from pcprep.sources.legend import Legend
 from pcprep.sources.tree import Tree
 
@@ -49,7 +50,7 @@ class Contents:
         segs: The `.seg` of each shape's file, if the layout says where they are. Otherwise they lie beside the files.
         parts: For each class, the names and numbers of its parts, if they are published.
         legend: The classes of the points, if the entries are scenes.
-        areas: The rectangle of each id that is only a part of its file.
+        companions: The other files of each scene, by its entry's file, where the layout is a `SceneFolders`.
     """
 
     classes: list[str]
@@ -64,7 +65,7 @@ class Contents:
     segs: dict[str, str] | None = None
     parts: dict[str, dict[str, int]] = field(default_factory=dict)
     legend: Legend | None = None
-    areas: dict[str, Area] = field(default_factory=dict)
+    companions: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Layout(ABC):
@@ -87,6 +88,30 @@ class Layout(ABC):
     def stem_of(self, entry: Entry) -> str:
         """Return the name from which a shape's split is drawn."""
         return stem_of(entry.file)
+
+
+class SceneFolders(Layout):
+    """A layout in which a scene has several files."""
+
+    has_scenes = True
+    group_by = "none"
+
+    @abstractmethod
+    def assemble(
+        self, file: File, read: Callable[[File], bytes], parse: Callable[[bytes, str], Shape], legend: Legend
+    ) -> Shape:
+        """Return the scene in a file and its buffers, with the files' own numbers as its `segment`.
+
+        `parse` takes the bytes and the name of a cloud's file, and knows the source's columns.
+        """
+
+    def stem_of(self, entry: Entry) -> str:
+        return entry.id
+
+
+def split_in(folders: Sequence[str]) -> str | None:
+    """Return the split of the innermost of a path's folders that names one."""
+    return next(filter(None, (SPLIT_OF.get(name.lower()) for name in reversed(folders))), None)
 
 
 def numbered_parts(table: dict[str, str]) -> dict[str, dict[str, int]]:

@@ -143,6 +143,7 @@ class ClassFolders:
         if self.pattern and self.names:
             return f"no shapes lie as {self.pattern}. There is {next(iter(self.names.values()))[0]}"
         advice = "Put them in a folder for each class, or list their classes in a table and give it with --labels"
+        advice += ". If they are scenes with a class for each point, give --layout scenes"
         if splits := ["/".join(folder) for folder in self.names if folder and folder[-1].lower() in SPLIT_OF]:
             return f"the shapes in {some_of(splits)} have a split but no class. {advice}"
         if self.names:
@@ -150,7 +151,7 @@ class ClassFolders:
         return (
             f"no shapes were found. Expected {', '.join(PATTERNS)} "
             f"({' '.join(VERSIONS)}), or a copy of modelnet40_normal_resampled, modelnet40_ply_hdf5_2048, "
-            "ShapeNetPart or ScanObjectNN"
+            "ShapeNetPart or ScanObjectNN, or labelled scenes"
         )
 
 

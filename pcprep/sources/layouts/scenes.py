@@ -4,15 +4,13 @@ from collections import Counter
 
 from pcprep.errors import InputError, ShapeError
 from pcprep.fields import SEGMENT
-from pcprep.formats import stem_of, suffix_of, takes_columns
+from pcprep.formats import SURVEYS, stem_of, suffix_of, takes_columns
 from pcprep.parameters import Reading
 from pcprep.sources.files import read_shape
-from pcprep.sources.layouts.base import SCENE, SPLIT_OF, Contents, Entry, Layout
+from pcprep.sources.layouts.base import SCENE, Contents, Entry, Layout, split_in
 from pcprep.sources.layouts.folders import PLAIN, ClassFolders
 from pcprep.sources.legend import Legend
-from pcprep.sources.tree import Folder, Tree
-
-SURVEYS = (".las", ".laz")
+from pcprep.sources.tree import Tree
 
 
 class Scenes(Layout):
@@ -21,6 +19,8 @@ class Scenes(Layout):
 
     def recognises(self, tree: Tree) -> bool:
         """Take labelled files that lie in no class folders."""
+        if tree.is_one_file:
+            return True
         if best := ClassFolders(tree).best:
             # One folder beside more tiles than it holds, as of predictions, is not the only class of a dataset.
             beside = [path for path in tree.shapes.get(best.top, ()) if suffix_of(path) in SURVEYS]
@@ -32,7 +32,7 @@ class Scenes(Layout):
         splits = _split_of_files(tree)
         if not splits:
             raise InputError("no scenes were found. Expected <split>/<file> or <file>, with a class for each point")
-        if (reading.layout or reading.segments) and (cause := _why_unlabelled(tree, list(splits))):
+        if (reading.layout or reading.segments or tree.is_one_file) and (cause := _why_unlabelled(tree, list(splits))):
             raise InputError(cause)
         surveys = {suffix_of(path) in SURVEYS for path in splits}
         if len(surveys) > 1 and not reading.segments:
@@ -52,11 +52,6 @@ class Scenes(Layout):
             passed_over=tree.all_but(splits),
             legend=Legend(is_asprs=surveys == {True}),
         )
-
-
-def split_in(folder: Folder) -> str | None:
-    """Return the split that the innermost of a path's folders to name one names."""
-    return next(filter(None, (SPLIT_OF.get(name.lower()) for name in reversed(folder))), None)
 
 
 def _split_of_files(tree: Tree) -> dict[str, str | None]:
