@@ -110,7 +110,7 @@ class _Tile:
         size, paint = self._between((3.6, 1.6, 0.8), (4.8, 1.9, 1.1)), self._between(0.1, 0.9, 3)
         top, sides = self._box(size, 2 * _DENSITY)
         top[:, 2] += (0.4 * size[0] - abs(top[:, 0])).clip(0, 0.5)  # The cabin.
-        self._add("car", self._standing(np.concatenate([top, sides]) + (0, 0, 0.2), place), paint)
+        self._add("car", self._standing(np.add(np.concatenate([top, sides]), (0, 0, 0.2)), place), paint)
         self._cover(place, size)
 
     def _tree(self, place: np.ndarray) -> None:

@@ -76,9 +76,7 @@ class Registered:
 def _legend_table(legend: Legend) -> str:
     if not legend.classes:
         kind = "with its ASPRS name, and 0 is unlabelled" if legend.is_asprs else "and a negative one is unlabelled"
-        return for_caller(
-            f"Each number in the files is a class, {kind}. To name, merge or drop some, add --segments MAP"
-        )
+        return for_caller(f"Each number in the files is a class, {kind}. To name or merge them, add --segments MAP")
     rows = [(printable(name), ", ".join(map(str, numbers))) for name, numbers in legend.classes.items()]
     if len(rows) > _CLASSES_SHOWN:
         rows[_CLASSES_SHOWN:] = [(f"({len(rows) - _CLASSES_SHOWN:,} more)", "")]
@@ -88,7 +86,7 @@ def _legend_table(legend: Legend) -> str:
 
 
 def _scenes_in_doubt(source: Source) -> str:
-    """Point out that one folder of surveys, such as `train/`, was taken for a class."""
+    """Point out that one folder of surveys, such as a zip's wrapper, was taken for a class."""
     if source.is_scenes or len(source.classes) > 1 or not set(source.formats) <= set(SURVEYS):
         return ""
     return f"The folder {source.classes[0]} is taken as a class of objects. If it holds scenes, add --layout scenes"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pcprep.errors import InputError
-from pcprep.formats import VERSIONS, stem_of
+from pcprep.formats import VERSIONS, stem_of, takes_columns
 from pcprep.parameters import Reading
 from pcprep.progress import some_of
 from pcprep.sources.layouts.base import SPLIT_OF, Contents, Entry, Layout
@@ -143,7 +143,9 @@ class ClassFolders:
         if self.pattern and self.names:
             return f"no shapes lie as {self.pattern}. There is {next(iter(self.names.values()))[0]}"
         advice = "Put them in a folder for each class, or list their classes in a table and give it with --labels"
-        advice += ". If they are scenes with a class for each point, give --layout scenes"
+        is_text = any(takes_columns(paths[0]) for paths in self.names.values())
+        remedy = "name that column, as in --columns x,y,z,segment" if is_text else "give --layout scenes"
+        advice += f". If they are scenes with a class for each point, {remedy}"
         if splits := ["/".join(folder) for folder in self.names if folder and folder[-1].lower() in SPLIT_OF]:
             return f"the shapes in {some_of(splits)} have a split but no class. {advice}"
         if self.names:

@@ -73,14 +73,11 @@ class Pointcept(SceneFolders):
             except ShapeError as error:
                 raise type(error)(f"in {part.name}: {error}") from None
             name = _ATTRIBUTE_OF[stem_of(part.name)]
-            if (
-                array.shape[:1] != (len(points),)
-                or name not in (found := attributes_of({name: array}))[0].keys() | found[1]
-            ):
-                raise ShapeError(
-                    f"{part.name} is {array.shape} {array.dtype}, and no {name} for {len(points):,} points"
-                )
-            columns |= found[0]
+            found, blank = attributes_of({name: array}) if array.shape[:1] == points.shape[:1] else ({}, ())
+            if name not in (*found, *blank):
+                seen = f"{array.dtype} of shape {array.shape}"
+                raise ShapeError(f"{part.name} holds {seen}, which is not the {name} of {len(points):,} points")
+            columns |= found
         return without_holes(Shape(points.astype(np.float64), attributes=columns))
 
 

@@ -53,12 +53,7 @@ class SemanticKitti(SceneFolders):
         labelled = [scan for scan in scans if _labels_of(scan) in tree.files]
         if not labelled:
             raise InputError("it has no NN/velodyne/<scan>.bin with an NN/labels/<scan>.label")
-        entries = [
-            Entry(
-                "{sequence}_{scan}".format_map(scan), "val" if scan["sequence"] == _VALIDATION else "train", 0, scan[0]
-            )
-            for scan in labelled
-        ]
+        entries = list(map(_entry_of, labelled))
         bare = sorted({scan["sequence"] for scan in scans if _labels_of(scan) not in tree.files})
         note = f"Left out {counted(len(scans) - len(labelled), 'scan')} with no labels, in sequence {some_of(bare, 11)}"
         return Contents(
@@ -86,5 +81,10 @@ def _scans(tree: Tree) -> list[re.Match[str]]:
     return [scan for path in tree.files if "/velodyne/" in path and (scan := _SCAN.fullmatch(path))]
 
 
+def _entry_of(scan: re.Match[str]) -> Entry:
+    split = "val" if scan["sequence"] == _VALIDATION else "train"
+    return Entry(f"{scan['sequence']}_{scan['scan']}", split, 0, scan[0])
+
+
 def _labels_of(scan: re.Match[str]) -> str:
-    return "{folder}/labels/{scan}.label".format_map(scan)
+    return f"{scan['folder']}/labels/{scan['scan']}.label"

@@ -124,7 +124,7 @@ def test_las_beside_another_format_needs_a_map(cli):
 
 
 def test_class_folders_of_labelled_surveys_stay_objects(cli):
-    for name in ("trees/oak/a.las", "trees/birch/b.las", "one/train/c.las"):
+    for name in ("trees/oak/a.las", "trees/birch/b.las", "one/site/c.las"):
         tile(name)
     assert "2 shapes (2 train) in 2 classes" in cli("import trees")
     assert "If it holds scenes, add --layout scenes" in cli("import one")
