@@ -24,7 +24,7 @@ from pcprep.sources.catalogue import look_up
 from pcprep.sources.record import find_source, load_source
 from pcprep.sources.scan import refresh
 from pcprep.stage import Stage
-from pcprep.stages import STAGES, Fps, Resample, Voxelize
+from pcprep.stages import STAGES, Blocks, Fps, Resample, Voxelize
 
 if TYPE_CHECKING:
     from pcprep.engine.status import StatusTable
@@ -100,6 +100,10 @@ class Dataset:
         """Make voxel grids. Among several resamplings, `points` says which to use."""
         return self._make_each(Voxelize, grid, **options)
 
+    def blocks(self, cell: float | None = None, **options: Any) -> Output:
+        """Thin each scene on a grid in its own units, and cut it into blocks. By default the data decides `cell`."""
+        return self._make_each(Blocks, cell, **options)
+
     def make(self, *stages: Stage, **options: Any) -> list[Output]:
         """Return the output of each of `stages`, made in one pass.
 
@@ -112,7 +116,7 @@ class Dataset:
 
     def _make(self, stages: Sequence[Stage], options: dict[str, Any], logger: logging.Logger = log) -> list[Output]:
         """Return the output of each of `stages`, and log a line for each to `logger`."""
-        from pcprep.engine.build import build
+        from pcprep.engine.build import build_each
         from pcprep.engine.choose import chain_to
         from pcprep.engine.devices import require_usable
 
@@ -120,13 +124,10 @@ class Dataset:
         sizes = {name: options[name] for name in above & options.keys()}
         work = Work(**divide({name: options[name] for name in options.keys() - above}, Work)[0])
         require_usable(work)
-        made: dict[str, Output] = {}
         with locked(self.path):
             source = refresh(load_source(self.path))
             chains = [chain_to(self.path, stage, sizes, beside=stages) for stage in stages]
-            for first in dict.fromkeys(chain[0] for chain in chains):
-                sharing = [chain for chain in chains if chain[0] == first]
-                made |= {output.path.name: output for output in _reported(build(source, sharing, work), logger)}
+            made = {output.path.name: output for output in _reported(build_each(source, chains, work), logger)}
         return [made[stage.output] for stage in stages]
 
     def _make_each(self, kind: type[Stage], size: Any = None, /, **options: Any) -> Any:
@@ -300,7 +301,7 @@ def from_arrays(
 
 def run(recipe: PathLike | Recipe, cache: PathLike = "cache", **options: Any) -> Dataset:
     """Make everything that a recipe names, and hold it to the digests that it pins. `options` win over the file."""
-    from pcprep.engine.build import build, require_enough
+    from pcprep.engine.build import build_each, require_enough
     from pcprep.engine.devices import require_usable
     from pcprep.recipe import Recipe, load_recipe
     from pcprep.sources import fetch as fetching
@@ -321,7 +322,7 @@ def run(recipe: PathLike | Recipe, cache: PathLike = "cache", **options: Any) ->
     with locked(folder := found.source.dataset):
         source = found.source if found.source.is_recorded else load_source(folder)  # The lock was free for a moment.
         _require_pinned(recipe, "source", source.digest)
-        for output in build(source, recipe.chains, recipe.work):
+        for output in build_each(source, recipe.chains, recipe.work):
             _reported([output], results)
             _require_pinned(recipe, output.path.name, output.digest)
     return Dataset(folder)

@@ -1,20 +1,27 @@
 """A shape's whole source cloud in the frame of an output's points. Scores and predictions are over all of it."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from itertools import batched
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from pcprep.errors import InputError, MissingSourceError, ShapeError
-from pcprep.fields import CENTER, SCALE
+from pcprep.fields import CENTER, SCALE, SEGMENT
 from pcprep.output import Output
 from pcprep.progress import counted
 from pcprep.shape import Shape
 from pcprep.sources.record import Source, find_source
+from pcprep.stages import Blocks
 from pcprep.stages.resample import whole_cloud
 from pcprep.store.places import Location, place_of
 from pcprep.threads import run_in_threads, usable_cores
+
+if TYPE_CHECKING:
+    from pcprep.scenes.scene import Scene
 
 _TASK_BYTES = 4 << 20  # Of files. With the number of threads, it bounds what is read ahead.
 
@@ -29,6 +36,40 @@ def open_originals(output: Output | Location, split: str = "train", jobs: int | 
     return Originals(output, split, jobs or usable_cores())
 
 
+def open_scenes(
+    output: Output | Location,
+    split: str = "train",
+    attributes: Collection[str] | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+) -> Iterator["Scene"]:
+    """Open in turn the source scenes of one split of some blocks, with the shards' indices as `segment`.
+
+    Each is closed when the next is taken. `attributes` and `scratch` are as for `open_scene`.
+
+    Raises:
+        MissingSourceError: As for `open_originals`, and at once.
+    """
+    from pcprep.scenes.reading import chunks_of_member
+    from pcprep.scenes.scene import Scene
+
+    blocks = output if isinstance(output, Output) else Output.at(place_of(output))
+    if not isinstance(stage := blocks.lineage.settled_chain[0], Blocks):
+        raise InputError(f"{blocks.path} is not an output of blocks")
+    owners, source = dict.fromkeys(blocks.open(split).owners), _source_of(blocks)
+    entry_of = {entry.id: entry for entry in source.entries}
+    wanted = stage.kept_attributes if attributes is None else (*attributes, SEGMENT.name)
+
+    def scenes() -> Iterator[Scene]:
+        for member in (source.member(entry_of[owner]) for owner in owners):
+            with _naming(blocks, source.container / member.file.name):
+                chunks = chunks_of_member(member, source.container, source.columns, wanted)
+                scene = Scene(chunks, cast(float, stage.cell), scratch, member.id)
+            with scene:
+                yield scene
+
+    return scenes()
+
+
 class Originals:
     """Each shape's whole cloud, read from the source when it is asked for. Iterating reads ahead on threads.
 
@@ -41,6 +82,8 @@ class Originals:
     """
 
     def __init__(self, output: Output, split: str, jobs: int) -> None:
+        if output.lineage.cell:
+            raise InputError(f"{output.path} holds blocks of scenes. Use open_scenes")
         if CENTER.name not in output.schema:
             raise InputError(f"{output.path} does not hold its shapes' frames. Use an output of points")
         shards, source = output.open(split), _source_of(output)
@@ -59,12 +102,8 @@ class Originals:
 
     def __getitem__(self, index: int) -> Shape:
         member = self._members[index]
-        try:
+        with _naming(self._output, f"{self._container}/{member.file.name}"):
             shape = member.read(self._container, self._columns, attributes=["segment"])
-        except FileNotFoundError as error:
-            raise _missing(self._output, f"{error.filename} is gone") from None
-        except ShapeError as error:
-            raise ShapeError(f"{self._container}/{member.file.name}: {error}") from None
         return whole_cloud(shape, self._centers[index], self._scales[index])
 
     def __iter__(self) -> Iterator[Shape]:
@@ -79,6 +118,17 @@ class Originals:
             if size >= _TASK_BYTES or stop == len(self):
                 yield range(start, stop)
                 start, size = stop, 0
+
+
+@contextmanager
+def _naming(output: Output, file: Path | str) -> Iterator[None]:
+    """Name one of an output's source files in an error from reading it."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise _missing(output, f"{error.filename} is gone") from None
+    except ShapeError as error:
+        raise ShapeError(f"{file}: {error}") from None
 
 
 def _source_of(output: Output) -> Source:

@@ -51,7 +51,8 @@ class Output:
         schema = self.schema
         each = f"{schema.grid}^3 cells" if schema.grid else counted(schema.npoint or 0, "point")
         extras = [one.name for one in schema.fields.values() if one.per != "item" and one.kind != "position"]
-        facts = f"{counted(len(self), 'shape')} of {each}" + f" with {', '.join(extras)}" * bool(extras)
+        noun, each = ("block", f"up to {each}") if self.lineage.cell else ("shape", each)
+        facts = f"{counted(len(self), noun)} of {each}" + f" with {', '.join(extras)}" * bool(extras)
         return printable(f"<Output {self.path}: {'; '.join([facts, *self.remarks])}>")
 
     @property
@@ -174,6 +175,9 @@ class Output:
     def summary(self) -> str:
         """The line with which a stage's command ends."""
         manifest, shapes = self.manifest, counted(len(self), "shape")
+        if cell := self.lineage.cell:
+            scenes = counted(manifest.notes["scenes"], "scene")
+            shapes = f"{counted(len(self), 'block')} of {scenes} at a cell of {cell:g}"
         if len(chain := self.lineage.chain) > 1:
             shapes += f" from {chain[-2].output}"
         done = f"nothing to do; {shapes}" if self.seconds is None else f"{shapes} in {self.seconds:.1f} s"

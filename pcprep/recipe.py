@@ -11,7 +11,7 @@ from pcprep.errors import InputError
 from pcprep.parameters import Fetch, Reading, Work
 from pcprep.settings import from_table
 from pcprep.stage import Chain, Stage
-from pcprep.stages import STAGES, Resample
+from pcprep.stages import STAGES, Blocks, Resample
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _recipe(path: Path, tables: Any) -> Recipe:
 
 
 def _tables() -> Any:
-    """A dataclass of a recipe's tables. Every stage but the first may have several."""
+    """A dataclass of a recipe's tables. Every stage that has a parent may have several."""
     stages = [
         (name, dict | tuple[dict, ...] if kind.parent else dict, field(default=())) for name, kind in STAGES.items()
     ]
@@ -103,14 +103,16 @@ def _tables() -> Any:
 
 def _chains(tables: Any) -> list[Chain]:
     """A stage starts from the only output of its parent that the recipe names, or else from that stage's default."""
-    chains: list[Chain] = [(from_table(Resample, tables.resample or {}, "[resample]"),)]
+    chains: list[Chain] = []
+    if tables.resample != () or tables.blocks == ():
+        chains.append((from_table(Resample, tables.resample or {}, "[resample]"),))
 
     def chain_of(kind: type[Stage]) -> Chain:
         found = [chain for chain in chains if type(chain[-1]) is kind]
         if len(found) > 1:
             raise InputError(f"[{kind.name}] must make one output, since another stage starts from it")
-        if not found and kind.parent:
-            chains.append((*chain_of(kind.parent), kind()))
+        if not found:
+            chains.append((*(chain_of(kind.parent) if kind.parent else ()), kind()))
         return found[0] if found else chains[-1]
 
     for name, kind in STAGES.items():
@@ -118,6 +120,8 @@ def _chains(tables: Any) -> list[Chain]:
             parent = chain_of(kind.parent)
             for table in given if isinstance(given, tuple) else [given]:
                 chains += [(*parent, stage) for stage in kind.variants(table, f"[{name}]")]
+    if tables.blocks != ():
+        chains += [(stage,) for stage in Blocks.variants(tables.blocks, "[blocks]")]
     return list(dict.fromkeys(chains))
 
 

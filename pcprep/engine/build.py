@@ -5,7 +5,6 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
-from itertools import zip_longest
 from pathlib import Path
 from typing import cast
 
@@ -14,7 +13,7 @@ from pcprep.advice import command
 from pcprep.cache import RECIPE
 from pcprep.engine.devices import thread_count
 from pcprep.engine.lineage import Lineage
-from pcprep.engine.plan import Node, nodes_for, tasks_for, tasks_of
+from pcprep.engine.plan import Node, nodes_for, shards_by_task, tasks_for, tasks_of
 from pcprep.engine.sweep import sweep
 from pcprep.engine.task import Finished, Task
 from pcprep.errors import InputError, PcprepError
@@ -24,8 +23,8 @@ from pcprep.output import Output
 from pcprep.parameters import Work
 from pcprep.progress import counted, printable, progress_bar, some_of
 from pcprep.sources.record import Source
-from pcprep.stage import Chain, steps_of
-from pcprep.stages import Resample
+from pcprep.stage import Chain
+from pcprep.stages.first import FirstStage
 from pcprep.store.atomic import write_json
 from pcprep.store.manifest import Manifest, Shard, as_read, digest_of
 from pcprep.store.places import MANIFEST, SHARDS
@@ -71,7 +70,7 @@ def build(source: Source, chains: Iterable[Chain], work: Work, *, recheck: bool 
         if node.is_wanted:
             finished = [result[place] for result in results]
             manifest = manifests[node] = _publish(node, manifests[node.parent], tasks, finished)
-            reused = sum(is_reused for receipt, is_reused in finished if receipt.shard.ids)
+            reused = sum(len(receipt.shards) for receipt, is_reused in finished if is_reused)
             yield Output(node.folder, manifest, time.perf_counter() - start, reused)
         else:
             manifests[node] = node.current
@@ -79,22 +78,30 @@ def build(source: Source, chains: Iterable[Chain], work: Work, *, recheck: bool 
                 yield Output(node.folder, node.current)
 
 
+def build_each(source: Source, chains: Sequence[Chain], work: Work) -> Iterator[Output]:
+    """Do what `build` does for any chains, with a pass for each first stage."""
+    for first in dict.fromkeys(chain[0] for chain in chains):
+        yield from build(source, [chain for chain in chains if chain[0] == first], work)
+
+
 def would_make(source: Source, output: Output) -> bool:
     """Whether this release makes an output's arrays of its source, and refuses what it skipped. Nothing is written."""
-    manifest, steps = output.manifest, steps_of(output.lineage.chain)
+    chain, stored = output.lineage.settled_chain, shards_by_task(output.manifest)
 
-    def is_same(pair: tuple[Task, Shard | None]) -> bool:
-        task, stored = pair
-        now, _ = task.describe(task.compute(steps, {})[steps[-1]])
-        if stored is None:
-            return not now.ids
-        arrays = {name: as_read(now.arrays[name]) for name in stored.arrays if name in now.arrays}
-        return (now.ids, arrays) == (stored.ids, {name: as_read(spec) for name, spec in stored.arrays.items()})
+    def is_same(pair: tuple[Task, list[Shard]]) -> bool:
+        task, before = pair
+        now = task.dry_run(chain)
+        return len(now) == len(before) and all(map(_has_arrays_of, now, before))
 
-    groups = [*(shard.owners for shard in manifest.all_shards), *([one] for one in manifest.skipped)]
-    pairs = zip_longest(tasks_of(source, groups), manifest.all_shards)
+    groups = [*(shards[0].owners for shards in stored), *([one] for one in output.manifest.skipped)]
+    pairs = zip(tasks_of(source, groups, chain[0]), stored + [[]] * len(output.manifest.skipped), strict=True)
     with closing(run_in_threads(is_same, pairs, usable_cores())) as verdicts:
         return all(verdicts)
+
+
+def _has_arrays_of(now: Shard, stored: Shard) -> bool:
+    arrays = {name: as_read(now.arrays[name]) for name in stored.arrays if name in now.arrays}
+    return (now.ids, arrays) == (stored.ids, {name: as_read(spec) for name, spec in stored.arrays.items()})
 
 
 def require_enough(chain: Chain) -> None:
@@ -130,8 +137,8 @@ def _publish(node: Node, parent: Manifest | None, tasks: list[Task], results: Se
         rejected |= {
             one.id: f"{one.file.name}: {receipt.rejected[one.id]}" for one in task.members if one.id in receipt.rejected
         }
-        if receipt.shard.ids:
-            shards.setdefault(task.split, []).append(receipt.shard)
+        if receipt.shards:
+            shards.setdefault(task.split, []).extend(receipt.shards)
     if parent:
         _require_long_enough(node, parent)
         _require_whole(node, rejected, results)
@@ -146,7 +153,7 @@ def _publish(node: Node, parent: Manifest | None, tasks: list[Task], results: Se
     elif parent:
         lineage = Lineage.of(parent).then(node.stage)
     else:
-        lineage = node.lineage.declaring([*schema.fields.values(), *partial])
+        lineage = node.lineage.declaring([*schema.fields.values(), *partial]).settled_on(node.settled)
     manifest = Manifest(
         stage=node.stage.name,
         digest=digest_of(node.source.classes, shards),
@@ -195,8 +202,8 @@ def _require_registered(node: Node) -> None:
 
 def _require_attributes(nodes: list[Node], tasks: list[Task], shards: list[Shard]) -> None:
     """Raise, and drop the pass's new shards, if the first node's --attributes names one that no file has."""
-    absent = cast(Resample, nodes[0].stage).absent_attributes(merged_notes(shard.notes for shard in shards))
-    example = next(((task, shard.ids[0]) for task, shard in zip(tasks, shards, strict=True) if shard.ids), None)
+    absent = cast(FirstStage, nodes[0].stage).absent_attributes(merged_notes(shard.notes for shard in shards))
+    example = next(((task, shard.owners[0]) for task, shard in zip(tasks, shards, strict=True) if shard.ids), None)
     if absent and example:
         for node in nodes:
             sweep(node.folder, node.before)

@@ -14,7 +14,7 @@ from pcprep.engine.task import Finished, Task, UnreadError
 from pcprep.engine.worker import ClusterError, release
 from pcprep.errors import ShapeError
 from pcprep.extras import optional
-from pcprep.sources.files import read_file
+from pcprep.sources.files import require_as_listed
 from pcprep.store.atomic import private_path
 
 CONNECT_SECONDS = 4
@@ -132,7 +132,7 @@ def _is_readable(task: Task) -> bool:
     try:
         for member in task.members:
             for part in member.file.parts:
-                read_file(task.container, part)
+                require_as_listed(task.container, part)
     except (OSError, ShapeError):
         return False
     return True

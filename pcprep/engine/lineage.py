@@ -5,21 +5,26 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from pcprep import formats
 from pcprep.engine.execute import execute
-from pcprep.errors import PcprepError, ShapeError
+from pcprep.errors import InputError, PcprepError, ShapeError
 from pcprep.fields import ATTRIBUTES, CENTER, SCALE, SEGMENT, Field, Schema, Up, declared_fields
 from pcprep.formats.memory import as_shape
 from pcprep.items import Items
 from pcprep.lazy import np
 from pcprep.settings import from_table
 from pcprep.shape import Shape
+from pcprep.sources.legend import Legend
 from pcprep.stage import Chain, Context, Stage, steps_of
-from pcprep.stages import STAGES, Resample
+from pcprep.stages import STAGES, Blocks
+from pcprep.stages.first import FirstStage
 from pcprep.stages.resample import whole_cloud
 from pcprep.store.manifest import Manifest
+
+if TYPE_CHECKING:
+    from pcprep.scenes.scene import Scene
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
 
@@ -65,8 +70,28 @@ class Lineage:
         """For each class, the names and numbers of its parts, if the source's layout has a table of them."""
         return self.recipe["source"].get("parts", {})
 
+    @property
+    def legend(self) -> Legend | None:
+        """For scenes, the name of each index in `segment`, and its numbers in the source's files."""
+        table = self.recipe["source"].get("legend")
+        return table and Legend({name: tuple(numbers) for name, numbers in table["classes"]}, table["is_asprs"])
+
+    @property
+    def cell(self) -> float | None:
+        """For blocks, the side of a cell: as it was given, or as it was chosen from the source."""
+        return self.recipe.get(Blocks.name, {}).get("cell") or self.recipe["source"].get("cell")
+
+    def settled_on(self, stage: Stage) -> "Lineage":
+        """Return it with a record of the cell that `stage` has, if that was left to the source."""
+        if not isinstance(stage, Blocks) or self.cell:
+            return self
+        return replace(self, recipe=self.recipe | {"source": self.recipe["source"] | {"cell": stage.cell}})
+
     def naming_parts(self, schema: Schema) -> Schema:
-        """Return a schema in which the published parts are the classes of `segment`."""
+        """Return a schema in which the published parts, or the legend's classes, are those of `segment`."""
+        if (legend := self.legend) and SEGMENT.name in schema:
+            names = map(legend.name, range(len(legend.classes or schema[SEGMENT.name].classes)))
+            return schema.adding(replace(schema[SEGMENT.name], classes=tuple(names)))
         if not self.published_parts or SEGMENT.name not in schema or ATTRIBUTES[SEGMENT.name].classes:
             return schema
         return schema.adding(replace(schema[SEGMENT.name], classes=part_names(self.published_parts)))
@@ -98,6 +123,11 @@ class Lineage:
         if unknown := [name for name in self.settings if name not in STAGES]:
             raise PcprepError(f"the stage {unknown[0]!r} is not registered. Import the module that registers it")
         return tuple(from_table(STAGES[name], table, f"the recipe's {name}") for name, table in self.settings.items())
+
+    @property
+    def settled_chain(self) -> Chain:
+        """Its stages, with any cell that was chosen filled in."""
+        return tuple(replace(one, cell=self.cell) if isinstance(one, Blocks) else one for one in self.chain)
 
     @property
     def is_outdated(self) -> bool:
@@ -135,17 +165,38 @@ class Lineage:
         items, shape = self._prepared(given, up, columns, attributes)
         return items, whole_cloud(shape, items.arrays[CENTER.name][0], items.arrays[SCALE.name][0])
 
+    def open_scene(
+        self,
+        given: Any,
+        up: Up | None = None,
+        columns: str | None = None,
+        attributes: Collection[str] | None = None,
+        scratch: str | os.PathLike[str] | None = None,
+    ) -> "Scene":
+        """Return `pcprep.open_scene` of a file, a `Shape` or an array, read and thinned as the source was."""
+        from pcprep.scenes.scene import open_scene
+
+        self._require_reproducible()
+        if self.cell is None:
+            raise InputError("only the lineage of blocks can open a scene")
+        attributes = cast(Blocks, self.chain[0]).kept_attributes if attributes is None else attributes
+        up, columns = up or self.up_of(given), columns or self.columns_of(given)
+        return open_scene(given, self.cell, up=up, columns=columns, attributes=attributes, scratch=scratch)
+
+    def _require_reproducible(self) -> None:
+        if reason := self.why_irreproducible():
+            raise PcprepError(f"{reason}, which would prepare files differently. Use the release that made the data")
+
     def _prepared(
         self, given: Any, up: Up | None, columns: str | None, attributes: Collection[str] | None
     ) -> tuple[Items, Shape]:
         from pcprep.kernels.frame import z_up
 
-        if reason := self.why_irreproducible():
-            raise PcprepError(f"{reason}, which would prepare files differently. Use the release that made the data")
+        self._require_reproducible()
         is_file = isinstance(given, str | os.PathLike)
         columns = columns or self.columns_of(given)
-        chain = self.chain
-        attributes = cast(Resample, chain[0]).kept_attributes if attributes is None else attributes
+        chain = self.settled_chain
+        attributes = cast(FirstStage, chain[0]).kept_attributes if attributes is None else attributes
         shape = formats.read(given, columns, attributes) if is_file else as_shape(given, columns)
         self.require_declared([*shape.attributes, *shape.face_attributes])
         try:
@@ -188,13 +239,20 @@ def part_names(published: Mapping[str, Mapping[str, int]]) -> tuple[str, ...]:
 
 def redeclared_field(manifest: Manifest) -> str | None:
     """Return the name of a field of the first stage's output that is registered otherwise than it was stored."""
-    stored = {one.name: one for one in manifest.fields} if manifest.stage == Resample.name else {}
+    stored = {one.name: one for one in manifest.fields} if len(Lineage.of(manifest).settings) == 1 else {}
     for now in declared_fields():
         if then := stored.get(now.name):
             numbers = tuple(map(str, range(len(then.classes))))
             if then != replace(now, classes=tuple(now.classes) or numbers):
                 return now.name
     return None
+
+
+def table_of_legend(legend: Legend | None) -> dict[str, Any] | None:
+    """Return a legend as a recipe holds it: in pairs, whose order no writer of JSON changes."""
+    if legend is None:
+        return None
+    return {"classes": [[name, list(own)] for name, own in legend.classes.items()], "is_asprs": legend.is_asprs}
 
 
 def _table_of(field: Field) -> dict[str, Any]:

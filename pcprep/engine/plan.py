@@ -5,14 +5,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
 from xxhash import xxh3_64_intdigest
 
 from pcprep import formats
 from pcprep.cache import RECIPE
-from pcprep.engine.lineage import Lineage, redeclared_field
+from pcprep.engine.lineage import Lineage, redeclared_field, table_of_legend
+from pcprep.engine.scene_task import SceneTask, choose_cell
 from pcprep.engine.task import Receipt, Target, Task
 from pcprep.errors import InputError
 from pcprep.fields import LABEL, declared_fields
@@ -22,7 +23,7 @@ from pcprep.sources.files import read_file
 from pcprep.sources.layouts import SPLITS, Entry
 from pcprep.sources.record import Source
 from pcprep.stage import Chain, Stage, steps_of
-from pcprep.stages import Resample
+from pcprep.stages import Blocks, Resample
 from pcprep.store.hashing import fingerprint
 from pcprep.store.manifest import Manifest, Shard, find_manifest
 from pcprep.store.places import SHARDS
@@ -98,31 +99,39 @@ class Node:
         return not (self.folder / RECIPE).is_file() or bool(incomplete_shards(self.folder, self.current))
 
     @cached_property
-    def _shard_of(self) -> dict[str, Shard]:
-        return {owner: shard for shard in self.current.all_shards for owner in shard.owners} if self.current else {}
+    def settled(self) -> Stage:
+        """Its stage, with any setting that was left to the data filled in."""
+        if not isinstance(self.stage, Blocks) or self.stage.cell:
+            return self.stage
+        return replace(self.stage, cell=Lineage.of(self.current).cell if self.current else choose_cell(self.source))
+
+    @cached_property
+    def _shards_of(self) -> dict[str, list[Shard]]:
+        groups = shards_by_task(self.current) if self.current else []
+        return {owner: shards for shards in groups for owner in shards[0].owners}
 
     def target(self, task: Task, parent: Target | None) -> Target:
         """Its shard of a task's shapes. One that is published keeps its key."""
         published = self._published(task) if self.current and (parent is None or parent.published) else None
         inputs = parent.key if parent else _inputs(task)
         key = published and published.shard.key
-        key = key or fingerprint(self.stage.name, self.stage.version, self.stage.table, inputs)
+        key = key or fingerprint(self.stage.name, self.stage.version, self.settled.table, inputs)
         path = self.folder / SHARDS / f"{task.split}-{key[:16]}{SUFFIXES[self.format]}"
-        return Target(self.chain, key, path, published, self.is_wanted)
+        return Target((*self.chain[:-1], self.settled), key, path, published, self.is_wanted)
 
     def _published(self, task: Task) -> Receipt | None:
         assert self.current is not None
         skipped = {} if self.parent else self.current.skipped
         ids = [member.id for member in task.members if member.id not in skipped]
-        shard = next((self._shard_of[name] for name in ids if name in self._shard_of), None)
-        shard = shard or Shard("", "", [], [], {}, {}, [], [])
-        if not self.parent and shard.ids != ids:
+        shards = next((self._shards_of[name] for name in ids if name in self._shards_of), None)
+        shard, *more = shards or [Shard("", "", [], [], {}, {}, [], [])]
+        if not self.parent and list(dict.fromkeys(shard.owners)) != ids:
             return None
         schema = self.current.schema.adding(*self.current.partial)
         causes = {
             one.id: skipped[one.id].removeprefix(f"{one.file.name}: ") for one in task.members if one.id in skipped
         }
-        return Receipt(shard, schema.only(name for name in shard.arrays if name != LABEL.name), "", causes)
+        return Receipt(shard, schema.only(name for name in shard.arrays if name != LABEL.name), "", causes, more)
 
 
 def nodes_for(source: Source, chains: Iterable[Chain], work: Work, *, recheck: bool = False) -> list[Node]:
@@ -140,9 +149,8 @@ def nodes_for(source: Source, chains: Iterable[Chain], work: Work, *, recheck: b
 def tasks_for(nodes: list[Node]) -> list[Task]:
     """One task for each shard, with a target for each node. All nodes come from the first."""
     root, tasks = nodes[0], []
-    assert isinstance(root.stage, Resample)
-    settled = [] if root.is_wanted or not root.current else [shard.ids for shard in root.current.all_shards]
-    for task in tasks_of(root.source, settled) if settled else deal(root.source, root.stage):
+    dealt = [] if root.is_wanted or not root.current else [shard.ids for shard in root.current.all_shards]
+    for task in tasks_of(root.source, dealt, root.stage) if dealt else deal(root.source, root.stage):
         targets: dict[Chain, Target] = {}
         for node in nodes:
             targets[node.chain] = node.target(task, targets.get(node.chain[:-1]))
@@ -152,19 +160,24 @@ def tasks_for(nodes: list[Node]) -> list[Task]:
     return tasks
 
 
-def deal(source: Source, stage: Resample) -> Iterator[Task]:
-    """Deal a source's shapes into tasks, with no targets yet."""
-    limit = max(1, min(SHAPES_PER_SHARD, POINTS_PER_SHARD // stage.points))
+def deal(source: Source, stage: Stage) -> Iterator[Task]:
+    """Deal a source's shapes into tasks for a first stage, with no targets yet. Each scene has one of its own."""
+    limit = max(1, min(SHAPES_PER_SHARD, POINTS_PER_SHARD // stage.points)) if isinstance(stage, Resample) else 1
     for split in SPLITS:
         entries = [entry for entry in source.entries if entry.split == split]
         hashed = sorted((xxh3_64_intdigest(os.fsencode(entry.id)), entry) for entry in entries)
-        yield from (_task(source, group) for group in _divide(hashed, limit, bit=63))
+        yield from (_task(source, group, stage) for group in _divide(hashed, limit, bit=63))
 
 
-def tasks_of(source: Source, groups: Iterable[list[str]]) -> Iterator[Task]:
+def tasks_of(source: Source, groups: Iterable[list[str]], stage: Stage) -> Iterator[Task]:
     """Return a task for each of the given groups of ids."""
     entry_of = {entry.id: entry for entry in source.entries}
-    return (_task(source, [entry_of[name] for name in dict.fromkeys(group)]) for group in groups)
+    return (_task(source, [entry_of[name] for name in dict.fromkeys(group)], stage) for group in groups)
+
+
+def shards_by_task(manifest: Manifest) -> list[list[Shard]]:
+    """Return an output's shards, with those that one task made together."""
+    return [list(shards) for _, shards in groupby(manifest.all_shards, lambda shard: shard.owners[0])]
 
 
 def _divide(hashed: list[tuple[int, Entry]], limit: int, bit: int) -> Iterator[list[Entry]]:
@@ -180,8 +193,9 @@ def _divide(hashed: list[tuple[int, Entry]], limit: int, bit: int) -> Iterator[l
         yield [entry for _, entry in hashed]
 
 
-def _task(source: Source, entries: list[Entry]) -> Task:
-    return Task(entries[0].split, list(map(source.member, entries)), source.container, source.columns)
+def _task(source: Source, entries: list[Entry], stage: Stage) -> Task:
+    kind = SceneTask if isinstance(stage, Blocks) else Task
+    return kind(entries[0].split, list(map(source.member, entries)), source.container, source.columns)
 
 
 def _inputs(task: Task) -> str:
@@ -204,6 +218,6 @@ def _lineage_of(source: Source) -> Lineage:
     """How a source's files are read. The rows of an HDF5 table are in no format that `predict` could be given."""
     examples = {formats.suffix_of(entry.file): entry for entry in source.entries}
     ups = {suffix: source.up_of(entry) for suffix, entry in examples.items() if ".h5/" not in entry.file}
-    stated = {"columns": source.reading.columns, "parts": source.parts}
+    stated = {"columns": source.reading.columns, "parts": source.parts, "legend": table_of_legend(source.legend)}
     reading = {"up": source.up, "formats": ups} | {name: value for name, value in stated.items() if value}
     return Lineage({"source": reading}, {suffix: formats.VERSIONS[suffix] for suffix in sorted(examples)})

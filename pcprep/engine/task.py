@@ -24,8 +24,8 @@ from pcprep.lazy import np
 from pcprep.shape import Shape
 from pcprep.sources.files import DamagedFileError, File, read_file
 from pcprep.sources.member import Member
-from pcprep.stage import Chain, Context
-from pcprep.stages import Resample
+from pcprep.stage import Chain, Context, steps_of
+from pcprep.stages.first import FirstStage
 from pcprep.store.manifest import Shard, digest_of
 from pcprep.store.places import receipt_path
 from pcprep.store.records import UNREADABLE, load_record, save_record
@@ -47,6 +47,11 @@ class Receipt:
     schema: Schema
     parent: str  # The hash of the parent shard's contents.
     rejected: dict[str, str] = field(default_factory=dict)  # The cause, by id.
+    more: list[Shard] = field(default_factory=list)  # The shards after the first, of a scene that fills several.
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [self.shard, *self.more] if self.shard.ids else []
 
 
 class Target(NamedTuple):
@@ -92,7 +97,7 @@ class Task:
         """Return the items of `chains`. A parent that is not among them is read from its `stored` shard."""
         if not chains:
             return {}
-        attributes = cast(Resample, chains[0][0]).kept_attributes
+        attributes = cast(FirstStage, chains[0][0]).kept_attributes
         if all(len(chain) > 1 for chain in chains):
             context = Context(partial(self._named_shape, attributes), self.device)
             return execute(chains, partial(self._read_parent, chains, stored), context)
@@ -110,6 +115,11 @@ class Task:
             later = [chain for chain in chains if chain != first]
             made |= execute(later, lambda _: made[first], Context(shape, self.device))
         return made
+
+    def dry_run(self, chain: Chain) -> list[Shard]:
+        """Return the records of the shards that the end of a chain would have. Nothing is written."""
+        shard, _ = self.describe(self.compute(steps_of(chain), {})[chain])
+        return [shard] if shard.ids else []
 
     def _groups(self) -> Iterator[range]:
         start = size = 0
@@ -208,11 +218,11 @@ def _parent_contents(target: Target, receipts: dict[Chain, Receipt]) -> str:
 
 def _reuse(target: Target, receipts: dict[Chain, Receipt]) -> Receipt | None:
     """The receipt of a shard that is already there and sound. One in the other format is converted."""
-    if target.published and (not target.is_wanted or _is_sound(target.path, target.published.shard)):
+    if target.published and (not target.is_wanted or is_sound(target.path, target.published.shard)):
         return _at(target, target.published)
     with suppress(FileNotFoundError, *UNREADABLE):
         receipt = load_record(receipt_path(target.path), Receipt)
-        if receipt.parent == _parent_contents(target, receipts) and _is_sound(target.path, receipt.shard):
+        if receipt.parent == _parent_contents(target, receipts) and is_sound(target.path, receipt.shard):
             return _at(target, receipt)
     return None
 
@@ -221,7 +231,7 @@ def _at(target: Target, receipt: Receipt) -> Receipt:
     return replace(receipt, shard=replace(receipt.shard, file=target.path.name))
 
 
-def _is_sound(path: Path, shard: Shard) -> bool:
+def is_sound(path: Path, shard: Shard) -> bool:
     """Whether a shard's file passes its checksums, once it has been converted from the other format if need be."""
     if not shard.ids:
         return True

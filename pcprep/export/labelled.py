@@ -5,28 +5,30 @@ import io
 import os
 import re
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
+from xxhash import xxh32_hexdigest
 
 from pcprep import formats
 from pcprep.errors import InputError, ShapeError
+from pcprep.export.labels import CONFIDENCE, Labels
 from pcprep.formats import ply, ply_writer
 from pcprep.formats.attributes import sources_of
 from pcprep.formats.names import plain_name
 from pcprep.formats.ply_header import read_header
 from pcprep.report.coloring import Coloring
 from pcprep.shape import Shape
-from pcprep.store.atomic import write_bytes
+from pcprep.store.atomic import UNFINISHED, replacing
 
 _SIGNATURE = "labelled by pcprep"  # A PLY's first comment, and the generating software of a LAS.
-_KEPT_FORMATS = (".ply", ".las", ".laz")
+_KEPT_FORMATS = (".ply", *formats.SURVEYS)
 _CHANNELS = ("red", "green", "blue")
 _TEXT_ROW = re.compile(rb"(?<![^\r\n])[ \t]*[^\s#][^\r\n#]*")
-_WIDER_FORMAT = {0: 6, 1: 6, 2: 7, 3: 7, 4: 9, 5: 10}  # LAS point formats, from classes up to 31 to those up to 255.
-_DEGREES_A_STEP = 0.006  # Of the wider formats' scan angle. The others count whole degrees.
 
 
 def labelled_name(source: str | os.PathLike[str]) -> str:
@@ -52,21 +54,56 @@ def write_labelled(
         InputError: The copy would replace the file, or another that is no earlier copy.
         ShapeError: The file cannot be read, has another number of points, or cannot hold the classes.
     """
-    source, target = Path(source), Path(folder, labelled_name(source))
+    segment = np.asarray(segment)
+    if segment.ndim != 1:
+        raise ShapeError(f"{source}: the classes must have the shape (N,), not {segment.shape}")
+    labels = Labels(len(segment), int(segment.max(initial=0)), False, lambda start, stop: (segment[start:stop], None))
+    return write_copy(Path(source), labels, Path(folder), columns)
+
+
+def target_of(source: Path, folder: Path) -> Path:
+    """Return the path of a file's labelled copy in a folder, or raise if that would replace a file of the user's."""
+    target = folder / labelled_name(source)
     if target.exists() and target.samefile(source):
         raise InputError(f"{source} would be replaced by its labelled copy. Choose another folder")
     if target.exists() and not _is_signed(target):
         raise InputError(f"{target} exists, and is not an earlier labelled copy. Move it, or choose another folder")
-    suffix, is_gzipped = formats.suffix_of(source.name), target.name.lower().endswith(".gz")
-    data = source.read_bytes() if suffix in _KEPT_FORMATS else _as_ply(formats.read(source, columns))
+    return target
+
+
+def write_copy(source: Path, labels: Labels, folder: Path, columns: str | None = None) -> Path:
+    """Do what `write_labelled` does, with labels that are fetched as they are needed. LAS and LAZ are streamed."""
+    target, suffix = target_of(source, folder), formats.suffix_of(source.name)
+    if suffix not in _KEPT_FORMATS:
+        data = _as_ply(formats.read(source, columns))
+    is_gzipped = target.name.lower().endswith(".gz")
     try:
-        label = _labelled_las if suffix in (".las", ".laz") else _labelled_ply
-        content = label(formats.content_of(data, target.name), np.asarray(segment))
+        with _replacing(target) as file:
+            copy = io.BytesIO() if is_gzipped else file
+            if suffix in formats.SURVEYS:
+                from pcprep.export.labelled_las import copy_survey
+
+                with formats.open_survey(source) as survey:
+                    copy_survey(survey, labels, copy, _SIGNATURE)
+            else:
+                data = formats.content_of(source.read_bytes(), source.name) if suffix in _KEPT_FORMATS else data
+                copy.write(_labelled_ply(data, labels))
+            if isinstance(copy, io.BytesIO):
+                file.write(gzip.compress(copy.getbuffer(), 1))
     except ShapeError as error:
         raise ShapeError(f"{source}: {error}") from None
-    target.parent.mkdir(parents=True, exist_ok=True)
-    write_bytes(target, gzip.compress(content, 1) if is_gzipped else content, sync=False)
     return target
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[BinaryIO]:
+    """Open a hidden file that becomes `target` once it is whole. One that a kill has left of it is removed first."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    mark = xxh32_hexdigest(os.fsencode(target.name))
+    for leftover in target.parent.glob(f"{UNFINISHED}-{mark}"):
+        leftover.unlink(missing_ok=True)
+    with replacing(target, f"-{mark}") as private, private.open("wb") as file:
+        yield file
 
 
 def _is_signed(path: Path) -> bool:
@@ -92,26 +129,31 @@ def _as_ply(shape: Shape) -> bytes:
     return stream.getvalue()
 
 
-def _labelled_ply(data: bytes, segment: np.ndarray) -> bytes:
-    """Return the file with four more values at the end of each vertex. No other byte of its body changes."""
+def _labelled_ply(data: bytes, labels: Labels) -> bytes:
+    """Return the file with four or five more values at the end of each vertex. No other byte of its body changes."""
     header = read_header(data)
     vertices, start = ply.find_vertices(data, header)
-    _require_count(segment, vertices.count)
+    labels.require_count(vertices.count)
+    segment, confidence = labels.between(0, vertices.count)
     prefix = "segment_" if "colors" in sources_of([item.name for item in vertices.values]) else ""
     added = {"segment": "int"} | {prefix + channel: "uchar" for channel in _CHANNELS}
+    added |= {} if confidence is None else {CONFIDENCE: "float"}
     head = _with_properties(data[: header.size], added) + data[header.size : start]
     numbers, inverse = np.unique_inverse(segment)
     colors = np.rint(255 * Coloring("segment", "class").colors_of(numbers)).astype(np.uint8)
     if header.encoding == "ascii":
         texts = [b" %d %d %d %d" % (number, *color) for number, color in zip(numbers, colors, strict=True)]
         rest = map(texts.__getitem__, inverse.tolist())
+        if confidence is not None:
+            rest = map(b"%b %.4g".__mod__, zip(rest, confidence.tolist(), strict=True))
         return head + _TEXT_ROW.sub(lambda row: row[0].rstrip() + next(rest), data[start:], len(segment))
     if len(vertices.values) < len(vertices.properties):
         raise ShapeError("its vertices have a list, and can be labelled only in a text PLY. Save it as text")
     records = np.ndarray((len(segment), sum(item.type.itemsize for item in vertices.values)), np.uint8, data, start)
-    numbers = numbers.astype(">i4" if header.encoding == "binary_big_endian" else "<i4")
-    endings = np.hstack([numbers[:, None].view(np.uint8), colors])
-    return b"".join([head, np.hstack([records, endings[inverse]]).data, data[start + records.size :]])
+    order = ">" if header.encoding == "binary_big_endian" else "<"
+    endings = [np.hstack([numbers.astype(f"{order}i4")[:, None].view(np.uint8), colors])[inverse]]
+    endings += [] if confidence is None else [confidence.astype(f"{order}f4")[:, None].view(np.uint8)]
+    return b"".join([head, np.hstack([records, *endings]).data, data[start + records.size :]])
 
 
 def _with_properties(header: bytes, added: dict[str, str]) -> bytes:
@@ -136,32 +178,3 @@ def _with_properties(header: bytes, added: dict[str, str]) -> bytes:
 
 def _ending_of(line: bytes) -> bytes:
     return line[len(line.rstrip(b"\r\n")) :]
-
-
-def _labelled_las(data: bytes, segment: np.ndarray) -> bytes:
-    """Return the survey with these classes. A withheld point keeps its own."""
-    import laspy
-
-    from pcprep.formats.las import laz_backend
-    from pcprep.formats.library import blaming_the_file
-
-    if (highest := segment.max()) > 255:
-        raise ShapeError(f"LAS holds classes up to 255, and not {highest}. Save the file as PLY")
-    with blaming_the_file("LAS"):
-        survey = laspy.read(io.BytesIO(data), laz_backend=laz_backend())
-        _require_count(segment, len(survey.points))
-        is_compressed = survey.header.are_points_compressed
-        for records in filter(None, (survey.vlrs, survey.evlrs)):  # COPC's index would not fit the new chunks.
-            records[:] = [record for record in records if record.user_id != "copc"]
-        if highest > 31 and (wider := _WIDER_FORMAT.get(survey.point_format.id)):
-            angles, survey = survey.scan_angle_rank, laspy.convert(survey, point_format_id=wider, file_version="1.4")
-            survey.scan_angle = np.rint(angles / _DEGREES_A_STEP).astype(np.int16)
-        survey.classification = np.where(segment < 0, survey.classification, segment).astype(np.uint8)
-        survey.header.generating_software = _SIGNATURE
-        survey.write(stream := io.BytesIO(), do_compress=is_compressed, laz_backend=laz_backend())
-    return stream.getvalue()
-
-
-def _require_count(segment: np.ndarray, count: int) -> None:
-    if segment.shape != (count,):
-        raise ShapeError(f"it has {count:,} points, and the classes have the shape {segment.shape}")

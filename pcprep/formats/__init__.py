@@ -4,13 +4,15 @@
 `parse(data, wanted, names)`. Any of them may be gzipped. A writer is `write(stream, shape, comments)`.
 """
 
+import io
 import os
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pcprep.errors import InputError, ShapeError
 from pcprep.fields import Up
@@ -22,6 +24,9 @@ from pcprep.lazy import np
 from pcprep.shape import Shape
 from pcprep.store.atomic import replacing
 
+if TYPE_CHECKING:
+    from pcprep.formats.las import LasStream
+
 __all__ = [
     "HAS_COMPANIONS",
     "SUFFIXES",
@@ -30,6 +35,7 @@ __all__ = [
     "check_columns",
     "companions",
     "content_of",
+    "open_survey",
     "parse",
     "read",
     "require_within_limit",
@@ -65,7 +71,8 @@ _READER_OF = {
 }
 _WRITER_OF = {".las": "las_writer:write", ".laz": "las_writer:write_compressed", ".ply": "ply_writer:write"}
 _WITH_UNNAMED_COLUMNS = {".asc", ".bin", ".csv", ".npy", ".npz", ".pts", ".txt", ".xyz", ".xyzn", ".xyzrgb"}
-_DROPPING_OWN_HOLES = {".las", ".laz"}  # Their reader knows whether there are any, without a pass over the points.
+SURVEYS = (".las", ".laz")
+"""The formats that `open_survey` reads."""
 _TABLE_ROW = re.compile(r"\.h5/\d+\.npy$")
 _NUSCENES = (".pcd.bin", ".pcd.bin.gz")
 _GZIP = ".gz"
@@ -106,6 +113,19 @@ def read(
         raise ShapeError(f"{file}: {error}") from None
 
 
+@contextmanager
+def open_survey(path: str | os.PathLike[str]) -> Iterator["LasStream"]:
+    """Open a LAS or LAZ file to be read in chunks. Only a gzipped one is read whole, and has a limit on its size."""
+    from pcprep.formats.las import LasStream
+
+    name = os.fspath(path)
+    with Path(path).open("rb") as file:
+        size, is_gzipped = os.fstat(file.fileno()).st_size, name.lower().endswith(_GZIP)
+        if size == 0 or is_gzipped:
+            _require_readable(suffix_of(name), size)
+        yield LasStream(io.BytesIO(content_of(file.read(), name)) if is_gzipped else file)
+
+
 def parse(
     data: bytes,
     name: str,
@@ -126,7 +146,7 @@ def parse(
         shape: Shape = _load(_reader_of(name, suffix))(content_of(data, name), wanted, *more)
     if len(shape.points) == 0:
         raise ShapeError("the file has no points")
-    return shape if suffix in _DROPPING_OWN_HOLES else without_holes(shape)
+    return shape if suffix in SURVEYS else without_holes(shape)  # Their reader has dropped any.
 
 
 def write(path: str | os.PathLike[str], shape: Shape, *, comments: Sequence[str] = ()) -> None:

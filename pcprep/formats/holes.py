@@ -14,13 +14,13 @@ def mark_zero_holes(shape: Shape) -> Shape:
     return replace(shape, points=np.where(holes[:, None], np.nan, shape.points)) if holes.any() else shape
 
 
-def without_holes(shape: Shape) -> Shape:
+def without_holes(shape: Shape, may_be_empty: bool = False) -> Shape:
     """Leave out the points that have a NaN or infinite coordinate, and count them. Their faces go with them."""
     is_finite = np.isfinite(shape.points)
     if is_finite.all():
         return shape
     keep = is_finite[:, 0] & is_finite[:, 1] & is_finite[:, 2]
-    if not keep.any():
+    if not (may_be_empty or keep.any()):
         raise ShapeError(f"all {len(keep):,} points are NaN, infinite, holes or withheld")
     kept = shape.take(rows := np.flatnonzero(keep))
     if shape.faces is not None and kept.faces is not None:

@@ -4,9 +4,10 @@ import io
 import math
 import os
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import accumulate, pairwise
+from typing import BinaryIO
 
 import laspy
 import lazrs
@@ -22,6 +23,8 @@ from pcprep.formats.limits import require_modest_count, require_room
 from pcprep.kernels.jit import kernel
 from pcprep.shape import Shape
 
+type Sources = Mapping[str, tuple[int, ...]]
+
 _RECORD_COUNT = struct.Struct("<100xI")
 _RECORD_HEADER_BYTES = 54
 # Point formats from 6 on compress each of these layers by itself, so the unwanted ones cost nothing.
@@ -29,13 +32,16 @@ _XYZ_AND_FLAGS = lazrs.SELECTIVE_DECOMPRESS_Z | lazrs.SELECTIVE_DECOMPRESS_FLAGS
 _LAYER_OF = {
     "colors": lazrs.SELECTIVE_DECOMPRESS_RGB,
     "intensity": lazrs.SELECTIVE_DECOMPRESS_INTENSITY,
+    "nir": lazrs.SELECTIVE_DECOMPRESS_NIR,
+    "number_of_returns": lazrs.SELECTIVE_DECOMPRESS_XY_RETURNS_CHANNEL,
+    "return_number": lazrs.SELECTIVE_DECOMPRESS_XY_RETURNS_CHANNEL,
     "segment": lazrs.SELECTIVE_DECOMPRESS_CLASSIFICATION,
 }
 _NAME_OF = {"X": "_", "Y": "_", "Z": "_", "withheld": "_", "classification": "segment"}
 _USUAL_RATIO = 30  # Real surveys compress less than this.
 _FLAGS_BYTE = 15
 _UNCHUNKED = b"\1\0"
-_BLOCK_POINTS = 1 << 20
+CHUNK_POINTS = 1 << 20
 _RECORDS_AT_ONCE = 64  # So many are ORed side by side, so that the loop is vectorized.
 # The threads of lazrs do not survive a fork, and a child that asked for them would wait for ever.
 PROCESS_WITH_THREADS = os.getpid()
@@ -48,62 +54,142 @@ class _Header(laspy.LasHeader):
         super().__init__(point_format=0)
 
 
+class LasStream:
+    """A survey that is read in chunks, in bounded memory and with no limit on its size. The file must be seekable.
+
+    Attributes:
+        header: As laspy reads it, with the VLRs and without the EVLRs.
+        count: Its points, with the withheld ones.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, self.length = file, file.seek(0, os.SEEK_END)
+        with blaming_the_file("LAS"):
+            if (start := self.bytes_at(0, _RECORD_COUNT.size)).startswith(b"LASF"):  # laspy loops over any number.
+                require_room(_RECORD_COUNT.unpack(start)[0], "header records", _RECORD_HEADER_BYTES, self.length)
+            file.seek(0)
+            self.header = _Header.read_from(file, read_evlrs=False)
+        self.count, self._size = self.header.point_count, self.header.point_format.size
+        if self.count == 0:
+            raise ShapeError("the file has no points")
+        self._names = [_NAME_OF.get(one.name, one.name) for one in self.header.point_format.dimensions]
+
+    @property
+    def corner(self) -> np.ndarray:
+        """(3,) the lowest x, y and z, if the header is right about them."""
+        header = self.header
+        with np.errstate(all="ignore"):
+            return np.asarray(np.rint((header.mins - header.offsets) / header.scales) * header.scales + header.offsets)
+
+    def bytes_at(self, start: int, size: int) -> bytes:
+        self.file.seek(start)
+        return self.file.read(size)
+
+    def chunks(self, wanted: Wanted = None) -> Iterator[Shape]:
+        """Yield the points in order, less the withheld ones. Each chunk has its own `blank`, `dropped` and `rows`."""
+        sources = sources_of(self._names, wanted)
+        for records in self.records(sources):
+            shape, is_finite = self._shape([records], sources, wanted)
+            yield shape if is_finite else without_holes(shape, may_be_empty=True)
+
+    def records(self, sources: Sources | None = None, at_once: bool = False) -> Iterator[np.ndarray]:
+        """Yield the records as (points, size) bytes, in chunks, so that memory is spent only on points that are there.
+
+        With `sources`, only those attributes and the coordinates are sure to be filled in.
+        """
+        with blaming_the_file("LAS"):
+            if self.header.are_points_compressed:
+                fill, step = self._decompressor(sources)
+            else:
+                self._require_room()
+                self.file.seek(self.header.offset_to_point_data)
+                fill, step = self.file.readinto, CHUNK_POINTS  # type: ignore[attr-defined]
+        step = self.count if at_once else step
+        for start in range(0, self.count, step):
+            records = np.zeros((min(step, self.count - start), self._size), np.uint8)
+            with blaming_the_file("LAS"):
+                fill(records.reshape(-1))
+            yield records
+
+    def _require_room(self) -> None:
+        require_room(self.count, "points", self._size, self.length - self.header.offset_to_point_data)
+
+    def _shape(self, blocks: Iterable[np.ndarray], sources: Sources, wanted: Wanted) -> tuple[Shape, bool]:
+        """Return some records as a shape with NaN where a point is withheld, and whether it surely has none."""
+        with blaming_the_file("LAS"):
+            if sources:
+                blocks = [records := _joined(list(blocks))]
+            points, used_bits, is_finite = _scaled(blocks, self.header)
+            point_format = self.header.point_format
+            columns, zeros = (
+                _dimensions(records, used_bits, point_format, self._names, sources) if sources else ({}, [])
+            )
+        attributes, blank = attributes_of(columns, wanted)
+        return Shape(points, attributes=attributes, blank=(*zeros, *blank)), is_finite
+
+    def _decompressor(self, sources: Sources | None) -> tuple[Callable[[np.ndarray], object], int]:
+        """Return a function that fills an array with the next records, and how many it is best asked for."""
+        header = self.header
+        settings = header.vlrs[header.vlrs.index("LasZipVlr")].record_data
+        chunks = self._checked_chunks(settings)
+        threads = len(chunks) > 1 and max(chunks) <= CHUNK_POINTS and may_use_threads()
+        layers = lazrs.SELECTIVE_DECOMPRESS_ALL if sources is None else _XYZ_AND_FLAGS
+        for name, places in (sources or {}).items():
+            is_own_layer = name in _LAYER_OF and header.point_format.dimensions[places[0]].is_standard
+            layers |= _LAYER_OF[name] if is_own_layer else lazrs.SELECTIVE_DECOMPRESS_ALL
+        self.file.seek(header.offset_to_point_data)
+        decompressor = lazrs.ParLasZipDecompressor if threads else lazrs.LasZipDecompressor
+        points = decompressor(self.file, settings, lazrs.DecompressionSelection(layers))
+        return points.decompress_many, CHUNK_POINTS // chunks[0] * chunks[0] if threads else CHUNK_POINTS
+
+    def _checked_chunks(self, settings: bytes) -> list[int]:
+        """The most points that each compressed chunk holds. Checked, since lazrs allocates what the table says."""
+        coding, start = lazrs.LazVlr(settings), self.header.offset_to_point_data
+        if coding.item_size() != self._size:
+            raise ShapeError("the header and the compressed points disagree about the size of a point")
+        if settings.startswith(_UNCHUNKED):
+            return [self.count]
+        [table] = struct.unpack("<q", self.bytes_at(start, 8))
+        if table == -1:  # A writer that could not seek puts the table's place at the very end.
+            [table] = struct.unpack("<q", self.bytes_at(self.length - 8, 8))
+        if not start < table <= self.length - 8:
+            raise ShapeError("the file is cut off: its table of compressed chunks is missing")
+        require_room(struct.unpack("<I", self.bytes_at(table + 4, 4))[0], "compressed chunks", 4, self.length)
+        self.file.seek(start)
+        chunks = lazrs.read_chunk_table(self.file, coding)
+        require_room(sum(size for _, size in chunks), "compressed bytes", 1, self.length)
+        counts = [count for count, _ in chunks if count]
+        if self.count > sum(counts):
+            raise ShapeError(f"the counts are wrong: the compressed chunks cannot hold {self.count:,} points")
+        return counts
+
+    def whole(self, data: bytes, wanted: Wanted) -> Shape:
+        """Return all the points, less the withheld ones. `data` is the file's content, and is not copied."""
+        require_modest_count(self.count, "points")
+        sources = sources_of(self._names, wanted)
+        if self.header.are_points_compressed:
+            # If attributes are wanted, all records are kept anyway, so a file of a usual length is one chunk.
+            at_once = bool(sources) and self.count * self._size <= _USUAL_RATIO * self.length
+            blocks: Iterable[np.ndarray] = self.records(sources, at_once)
+        else:
+            self._require_room()
+            blocks = [np.ndarray((self.count, self._size), np.uint8, data, self.header.offset_to_point_data)]
+        shape, is_finite = self._shape(blocks, sources, wanted)
+        return shape if is_finite else without_holes(shape)
+
+
 def parse(data: bytes, wanted: Wanted = None) -> Shape:
     """Read a survey, less its withheld points, which the specification counts as deleted."""
-    with blaming_the_file("LAS"):
-        if data.startswith(b"LASF"):  # laspy would loop over any number of records.
-            require_room(_RECORD_COUNT.unpack_from(data)[0], "header records", _RECORD_HEADER_BYTES, len(data))
-        header = _Header.read_from(io.BytesIO(data), read_evlrs=False)
-        require_modest_count(header.point_count, "points")
-        if header.point_count == 0:
-            raise ShapeError("the file has no points")
-        names = [_NAME_OF.get(dimension.name, dimension.name) for dimension in header.point_format.dimensions]
-        sources, size = sources_of(names, wanted), header.point_format.size
-        if header.are_points_compressed:
-            blocks: Iterable[np.ndarray] = _decompress(data, header, size, sources)
-        else:
-            start = header.offset_to_point_data
-            require_room(header.point_count, "points", size, len(data) - start)
-            blocks = [np.ndarray((header.point_count, size), np.uint8, data, start)]
-        if sources:
-            blocks = [records := _joined(list(blocks))]
-        points, used_bits, is_finite = _scaled(blocks, header)
-        columns, zeros = _dimensions(records, used_bits, header.point_format, names, sources) if sources else ({}, [])
-    attributes, blank = attributes_of(columns, wanted)
-    shape = Shape(points, attributes=attributes, blank=(*zeros, *blank))
-    return shape if is_finite else without_holes(shape)
+    return LasStream(io.BytesIO(data)).whole(data, wanted)
+
+
+def may_use_threads() -> bool:
+    return os.getpid() == PROCESS_WITH_THREADS
 
 
 def laz_backend() -> laspy.LazBackend:
     """Return the fastest back end that laspy can use in this process."""
-    return laspy.LazBackend.LazrsParallel if os.getpid() == PROCESS_WITH_THREADS else laspy.LazBackend.Lazrs
-
-
-def _decompress(
-    data: bytes, header: laspy.LasHeader, size: int, sources: Mapping[str, tuple[int, ...]]
-) -> Iterator[np.ndarray]:
-    """Yield the records as (points, size) bytes, in blocks, so that memory is spent only on points that are there.
-
-    If attributes are wanted, all records are kept anyway, so a file of a usual length for its count is one block.
-    """
-    settings = header.vlrs[header.vlrs.index("LasZipVlr")].record_data
-    chunks = _checked_chunks(data, header, settings)
-    threads = len(chunks) > 1 and max(chunks) <= _BLOCK_POINTS and os.getpid() == PROCESS_WITH_THREADS
-    layers = _XYZ_AND_FLAGS
-    for name, places in sources.items():
-        is_own_layer = name in _LAYER_OF and header.point_format.dimensions[places[0]].is_standard
-        layers |= _LAYER_OF[name] if is_own_layer else lazrs.SELECTIVE_DECOMPRESS_ALL
-    stream = io.BytesIO(data)
-    stream.seek(header.offset_to_point_data)
-    decompressor = lazrs.ParLasZipDecompressor if threads else lazrs.LasZipDecompressor
-    points = decompressor(stream, settings, lazrs.DecompressionSelection(layers))
-    step = _BLOCK_POINTS // chunks[0] * chunks[0] if threads else _BLOCK_POINTS
-    if sources and header.point_count * size <= _USUAL_RATIO * len(data):
-        step = header.point_count
-    for start in range(0, header.point_count, step):
-        block = np.zeros((min(step, header.point_count - start), size), np.uint8)
-        points.decompress_many(block.reshape(-1))
-        yield block
+    return laspy.LazBackend.LazrsParallel if may_use_threads() else laspy.LazBackend.Lazrs
 
 
 def _joined(blocks: list[np.ndarray]) -> np.ndarray:
@@ -115,7 +201,7 @@ def _dimensions(
     used_bits: int,
     point_format: laspy.PointFormat,
     names: list[str],
-    sources: Mapping[str, tuple[int, ...]],
+    sources: Sources,
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Return the columns that `sources` asks for, by name, and the attributes that are all zeros.
 
@@ -198,26 +284,3 @@ def _scale(
             points[row, 0], points[row, 1], points[row, 2] = x, y, z
             total += x + y + z
     return total
-
-
-def _checked_chunks(data: bytes, header: laspy.LasHeader, settings: bytes) -> list[int]:
-    """The most points that each compressed chunk holds. Checked, since lazrs allocates what the table says."""
-    coding = lazrs.LazVlr(settings)
-    if coding.item_size() != header.point_format.size:
-        raise ShapeError("the header and the compressed points disagree about the size of a point")
-    if settings.startswith(_UNCHUNKED):
-        return [header.point_count]
-    [table] = struct.unpack_from("<q", data, header.offset_to_point_data)
-    if table == -1:  # A writer that could not seek puts the table's place at the very end.
-        [table] = struct.unpack("<q", data[-8:])
-    if not header.offset_to_point_data < table <= len(data) - 8:
-        raise ShapeError("the file is cut off: its table of compressed chunks is missing")
-    require_room(struct.unpack_from("<I", data, table + 4)[0], "compressed chunks", 4, len(data))
-    stream = io.BytesIO(data)
-    stream.seek(header.offset_to_point_data)
-    chunks = lazrs.read_chunk_table(stream, coding)
-    require_room(sum(size for _, size in chunks), "compressed bytes", 1, len(data))
-    counts = [count for count, _ in chunks if count]
-    if header.point_count > sum(counts):
-        raise ShapeError(f"the counts are wrong: the compressed chunks cannot hold {header.point_count:,} points")
-    return counts

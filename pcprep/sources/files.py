@@ -38,6 +38,7 @@ _HASH_BLOCK_BYTES = 1 << 18
 _WITH_BUFFERS = tuple(suffix + packing for suffix in HAS_COMPANIONS for packing in ("", ".gz"))
 _GZIP_START = b"\x1f\x8b"
 _MISSING = -1  # The size of a buffer that is not there.
+_NOT_AS_LISTED = "it is damaged, or has changed since it was listed; `pcprep verify` tells which"
 _ENCRYPTED, _NAMED_IN_UTF8 = 1, 1 << 11  # Flags of a zip's member.
 
 
@@ -109,8 +110,16 @@ def read_file(container: Path, file: File) -> bytes:
     require_within_limit(file.size)
     data = _read_on_disk(container, file) if file.offset < 0 else _read_member(container, file)
     if (len(data), isal_zlib.crc32(data)) != (file.size, file.crc):
-        raise DamagedFileError("it is damaged, or has changed since it was listed; `pcprep verify` tells which")
+        raise DamagedFileError(_NOT_AS_LISTED)
     return data
+
+
+def require_as_listed(container: Path, file: File) -> None:
+    """Raise as `read_file` would for a file's content. One on disk may have any size, since none of it is kept."""
+    if file.offset >= 0:
+        read_file(container, file)
+    elif ((path := container / file.name).stat().st_size, _crc_of(str(path), file.size)) != (file.size, file.crc):
+        raise DamagedFileError(_NOT_AS_LISTED)
 
 
 def read_shape(

@@ -19,15 +19,15 @@ from typing import Any
 UNFINISHED = ".unfinished-*"
 
 
-def private_path(folder: Path) -> Path:
+def private_path(folder: Path, ending: str = "") -> Path:
     """A name in `folder` that no other writer has, on any machine."""
-    return folder / UNFINISHED.replace("*", os.urandom(8).hex())
+    return folder / UNFINISHED.replace("*", os.urandom(8).hex() + ending)
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
+def replacing(target: Path, ending: str = "") -> Iterator[Path]:
     """A private path for a file or a folder, which becomes `target` if the block succeeds."""
-    private = private_path(target.parent)
+    private = private_path(target.parent, ending)
     try:
         yield private
         _move(private, target)
