@@ -9,6 +9,7 @@ import numpy as np
 from pcprep.errors import InputError
 from pcprep.fields import SEGMENT, field_of, stored_name
 from pcprep.progress import printable
+from pcprep.sources.legend import Legend
 
 
 def _rgb(codes: str) -> np.ndarray:
@@ -21,28 +22,34 @@ _PALETTE = _rgb(
     "4a4f57 3a7bd5 c98a3d 9bd65b 2fa84f 0f6b4f e0433a 8f5bd1 f2cf2e 35c4d8 f07fc0 7a4a22 ff8c1a 1f3a93 a3195b 9db7f5 "
     "8a8f1c"
 )
+# The colours that a reader expects, by a class's name. LAS's own numbers have them anyway.
+_USUAL = {"ground": 2, "floor": 2, "terrain": 3, "vegetation": 4, "tree": 4, "building": 6, "facade": 6, "road": 0}
 _MISSING = 0.75  # A light grey, for NaN and for no class.
 _OUTLIERS = 1  # The percent of values past each end of the ramp, so that a few glints do not use it all.
+HEIGHT = "height"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Coloring:
     """The colour of each value of one attribute, which is the same in every panel.
 
     Attributes:
         marks: For a value, the two ends of the ramp. For a class, the numbers that occur.
         names: Of a class's numbers, if they have any.
+        palette: (K, 3) colours for a class's numbers, in place of the usual ones.
     """
 
     name: str
     kind: Literal["color", "direction", "value", "class"]
     marks: tuple[float, ...] = ()
     names: Sequence[str] = ()
+    palette: np.ndarray | None = None
 
     def colors_of(self, values: np.ndarray) -> np.ndarray:
         """Return (N, 3) colours from 0 to 1 for (N,) values or classes, or for (N, 3) colours or directions."""
         if self.kind == "class":
-            return np.where(values[:, None] < 0, _MISSING, _PALETTE[values.astype(np.int64) % len(_PALETTE)])
+            palette = _PALETTE if self.palette is None else self.palette
+            return np.where(values[:, None] < 0, _MISSING, palette[values.astype(np.int64) % len(palette)])
         if self.kind == "value":
             stops = np.linspace(self.marks[0], self.marks[1], len(_RAMP))
             values = np.stack([np.interp(values, stops, channel) for channel in _RAMP.T], axis=1)
@@ -65,6 +72,20 @@ class Coloring:
 
 
 OWN_COLORS = Coloring("colors", "color")
+
+
+def legend_palette(legend: Legend, indices: Sequence[int]) -> np.ndarray:
+    """Return (K, 3) colours by class index, which differ for the first 34 of `indices`.
+
+    A class has the usual colour of its name or of its number in the files, or else the next that is free.
+    """
+    colors = np.concatenate([_PALETTE, 0.45 * _PALETTE + 0.55])
+    palette, free = np.zeros((max(indices, default=0) + 1, 3)), list(range(len(colors)))
+    for index in sorted(indices, key=lambda index: legend.name(index).lower() not in _USUAL):
+        wanted = _USUAL.get(legend.name(index).lower(), legend.number(index) % len(_PALETTE))
+        slot = wanted if wanted in free or not free else free[0]
+        palette[index], free = colors[slot], [one for one in free if one != slot]
+    return palette
 
 
 def _distinct_labels(values: np.ndarray) -> list[str]:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from pcprep.output import Output
+from pcprep.progress import counted
 from pcprep.shape import Shape
 from pcprep.sources.layouts import SPLITS
 from pcprep.store.hashing import checksum
@@ -67,6 +68,13 @@ class Findings:
         for name, cloud in clouds_of(self._smallest, suspects, ["points"]):
             by_content[suspects[name], checksum(cloud.points)].append(name)
         return sorted(sorted(names) for names in by_content.values() if self._spans_splits(names))
+
+    @property
+    def summary(self) -> str:
+        return (
+            f"{counted(len(self.base), 'shape')} in {counted(len(self.classes), 'class', 'classes')}; "
+            f"{len(self.short):,} short, {len(self.skipped):,} skipped, {len(self.shared):,} in more than one split"
+        )
 
     def split_of(self, name: str) -> str:
         return self.base.places[name][0]

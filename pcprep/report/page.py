@@ -17,7 +17,8 @@ from pcprep.progress import counted, size_text, some_of
 from pcprep.report.coloring import OWN_COLORS
 from pcprep.report.findings import Findings, clouds_of
 from pcprep.report.render import BLUE, OVERSAMPLING, palette, render, render_colored
-from pcprep.report.scene import Camera
+from pcprep.report.subjects import Camera
+from pcprep.report.scene_findings import SceneFindings
 from pcprep.report.signature import SIGNATURE, saving_to
 from pcprep.shape import Shape
 
@@ -30,10 +31,11 @@ _THUMBNAIL_PIXELS = 128
 class Report:
     """One HTML page about a dataset, which a notebook displays."""
 
-    def __init__(self, name: str, outputs: list[Output]) -> None:
-        self.findings = Findings(outputs)
+    def __init__(self, name: str, findings: Findings | SceneFindings) -> None:
+        self.findings = findings
+        page = _page(name, findings) if isinstance(findings, Findings) else _scene_page(name, findings)
         # A file name that is not valid text must not stop the report.
-        self.html = _page(name, self.findings).encode(errors="replace").decode()
+        self.html = page.encode(errors="replace").decode()
 
     def __repr__(self) -> str:
         return f"<Report: {self.summary}>"
@@ -44,12 +46,7 @@ class Report:
 
     @property
     def summary(self) -> str:
-        findings = self.findings
-        return (
-            f"{counted(len(findings.base), 'shape')} in {counted(len(findings.classes), 'class', 'classes')}; "
-            f"{len(findings.short):,} short, {len(findings.skipped):,} skipped, "
-            f"{len(findings.shared):,} in more than one split"
-        )
+        return self.findings.summary
 
     def save(self, out: str | os.PathLike[str] | None = None) -> Path:
         """Write the page, and return where. The default, `report.html`, replaces only another report."""
@@ -61,6 +58,16 @@ def _page(name: str, findings: Findings) -> str:
     per_class = min(max(SHEET_PICTURES // len(findings.classes), 1), PICTURES_OF_A_CLASS)
     sheet = findings.examples(per_class)[: LIMITS["classes"]]
     pictured = {one for names in sheet for one in names} | {names[0] for names in findings.shared[: LIMITS["pictured"]]}
+    seen, pictures = _seen_in_training(findings), _thumbnails(findings.base, pictured)
+    return _filled("page.html", name, findings=findings, seen=seen, sheet=sheet, per_class=per_class, pictures=pictures)
+
+
+def _scene_page(name: str, findings: SceneFindings) -> str:
+    pictures = {scene: list(map(_as_address, views)) for scene, views in findings.pictures().items()}
+    return _filled("scenes.html", name, findings=findings, pictures=pictures)
+
+
+def _filled(template: str, name: str, **values: object) -> str:
     environment = Environment(
         loader=PackageLoader("pcprep.report", ""), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -70,17 +77,8 @@ def _page(name: str, findings: Findings) -> str:
         "counted": counted,
         "some_of": some_of,
     }
-    return environment.get_template("page.html").render(
-        name=name,
-        signature=SIGNATURE,
-        version=__version__,
-        findings=findings,
-        seen=_seen_in_training(findings),
-        sheet=sheet,
-        per_class=per_class,
-        pictures=_thumbnails(findings.base, pictured),
-        limits=LIMITS,
-    )
+    page = environment.get_template(template)
+    return page.render(name=name, signature=SIGNATURE, version=__version__, limits=LIMITS, **values)
 
 
 def _seen_in_training(findings: Findings) -> Counter[str]:
@@ -101,5 +99,9 @@ def _thumbnail(cloud: Shape) -> str:
     else:
         picture = render(cloud, camera, tones=16)
         picture.putpalette(palette(BLUE, tones=16))
+    return _as_address(picture)
+
+
+def _as_address(picture: Image.Image) -> str:
     picture.save(file := io.BytesIO(), "PNG")
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

@@ -23,9 +23,9 @@ from pcprep.output import Output, unknown_id
 from pcprep.parameters import Reading
 from pcprep.progress import counted, file_stem
 from pcprep.report.render import BLUE, GREY, HUES, ORANGE
-from pcprep.report.scene import Cubes, Subject
+from pcprep.report.subjects import Cubes, Subject
 from pcprep.shape import Shape
-from pcprep.sources.files import SEG
+from pcprep.sources.files import seg_beside
 from pcprep.sources.layouts import Entry
 from pcprep.sources.record import Source
 from pcprep.stage import Chain, Stage
@@ -70,7 +70,7 @@ def figure_of_file(given: Any, reading: Reading, dataset: Path | None, extra: Se
     up = reading.up or formats.up_of(path.name)
     note = f"{up.upper()} is {'up' if reading.up else 'taken to be up'}"
     log.info("%s: %s", path, note)
-    shape = z_up(_read_with_seg(path, reading.columns) if is_file else as_shape(given, reading.columns), up)
+    shape = z_up(read_with_seg(path, reading.columns) if is_file else as_shape(given, reading.columns), up)
     outputs = Freshness(dataset).fresh_outputs() if dataset else []
     chains = [output.lineage.chain for output in outputs]
     first, derived = chains[0][0] if chains else Resample(), [chain for chain in chains if len(chain) > 1]
@@ -82,9 +82,9 @@ def figure_of_file(given: Any, reading: Reading, dataset: Path | None, extra: Se
     return Figure(path.name, note, _in_order([_source_panel(shape), *panels]), frame, path.stem, parts)
 
 
-def _read_with_seg(path: Path, columns: str | None) -> Shape:
+def read_with_seg(path: Path, columns: str | None) -> Shape:
     shape = formats.read(path, columns)
-    for seg in filter(Path.is_file, (path.with_name(stem + SEG) for stem in (path.name, formats.stem_of(path.name)))):
+    if seg := seg_beside(path):
         try:
             formats.require_within_limit(seg.stat().st_size)
             return with_labels(shape, parse_labels(seg.read_bytes()))

@@ -5,7 +5,7 @@ from PIL import Image, ImageColor, ImageFilter
 
 from pcprep.report.coloring import Coloring
 from pcprep.report.raster import draw_balls, draw_triangles
-from pcprep.report.scene import VIEW, Camera, Cubes, Subject, geometry_of
+from pcprep.report.subjects import VIEW, Camera, Cubes, Subject, geometry_of
 from pcprep.shape import Shape
 
 OVERSAMPLING = 2  # A camera has this many pixels for each of the picture's, along each axis.

@@ -95,8 +95,7 @@ def list_files(origin: Path, known: Mapping[str, File], dataset: Path, suffixes:
         _add_buffers(origin, files, known, lambda names: _on_disk({n: paths[n] for n in names if n in paths}, known))
         return Listing(files, sorted(paths.keys() - files.keys()))
     if is_one_file(origin):
-        own = (origin.with_name(name) for name in (origin.name, origin.name + SEG, stem_of(origin.name) + SEG))
-        return Listing(_on_disk({path.name: str(path) for path in own if path.is_file()}, known), [])
+        return Listing(_on_disk({path.name: str(path) for path in (origin, seg_beside(origin)) if path}, known), [])
     if is_tar(origin):
         return Listing(_on_disk({origin.name: str(origin)}, known), [])
     try:
@@ -166,6 +165,11 @@ def folder_of(path: str) -> str:
 def identity_of(status: os.stat_result) -> int:
     """A hash of a file's inode and change time, which tell it from another file of the same size and write time."""
     return hash((status.st_ino, status.st_ctime_ns))
+
+
+def seg_beside(path: Path) -> Path | None:
+    """Return `a.ply.seg`, or else `a.seg`, for `a.ply`, if there is one."""
+    return next(filter(Path.is_file, (path.with_name(stem + SEG) for stem in (path.name, stem_of(path.name)))), None)
 
 
 def is_one_file(origin: Path) -> bool:

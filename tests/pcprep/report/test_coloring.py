@@ -12,7 +12,7 @@ from pcprep import Shape, formats
 from pcprep.report.coloring import OWN_COLORS, choose_coloring
 from pcprep.report.picture import PANEL_PIXELS
 from pcprep.report.render import render_colored
-from pcprep.report.scene import Camera, Cubes
+from pcprep.report.subjects import Camera, Cubes
 
 RED, GREEN, BLUE = np.eye(3, dtype=np.float32)
 WALL = np.array([[0, 0, 0], [1, 0, 0], [1, 0, 2], [0, 0, 2]], float), np.array([[0, 1, 2], [0, 2, 3]], np.int32)

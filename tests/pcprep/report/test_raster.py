@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pcprep.report.raster import draw_balls, draw_triangles
-from pcprep.report.scene import VIEW, Cubes
+from pcprep.report.subjects import VIEW, Cubes
 
 SIZE = 24
 
