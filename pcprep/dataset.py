@@ -178,24 +178,36 @@ class Dataset:
         """Draw a shape beside its FPS sample and its voxels. `grid`, `mode` and `voxel_size` add uncached ones.
 
         `color_by` names an attribute, or is "none". By default a shape has its own colours, or else its labels'.
+        A scene is drawn from above and from the side, beside its blocks, and `color_by` may also be "height".
         """
+        from pcprep.report.overview import scene_of_id
         from pcprep.report.panels import figure_of_id
         from pcprep.report.picture import Picture
 
+        if self._has_scenes:
+            _require_no_voxels(voxels)
+            return Picture(scene_of_id(id, self.path, color_by), color_by)
         return Picture(figure_of_id(id, self.path, Voxelize.variants(voxels) if voxels else []), color_by)
 
     def report(self, points: int | None = None, **work: Any) -> Report:
         """Return one page on the fresh outputs: class balance, copies across splits, odd shapes, a contact sheet."""
         from pcprep.engine.freshness import Freshness
+        from pcprep.report.findings import Findings
         from pcprep.report.page import Report
+        from pcprep.report.scene_findings import SceneFindings
 
         outputs = Freshness(self.path).fresh_outputs()
+        if self._has_scenes:
+            if points is not None:
+                raise InputError(f"{self.path} has scenes, which are not resampled. Leave out --points")
+            blocks = [output for output in outputs if output.manifest.stage == Blocks.name]
+            return Report(self.name, SceneFindings(blocks or self._make([Blocks()], work)))
         if not any(output.schema.npoint for output in outputs):
             outputs.insert(0, self._points(points, work))
         outputs = _made_from(points, outputs)
         if not any(output.schema.npoint for output in outputs):
             raise InputError(f"{self.path} has nothing made from points-{points}. Leave out --points")
-        return Report(self.name, outputs)
+        return Report(self.name, Findings(outputs))
 
     def export(
         self,
@@ -212,6 +224,8 @@ class Dataset:
         from pcprep.engine.freshness import Freshness
         from pcprep.export import USUAL_NPOINT, export, target_for
 
+        if self._has_scenes:
+            raise InputError(f"{self.path} has scenes, and only shapes are exported. To see one, use `pcprep show ID`")
         target, freshness = target_for(id, out), Freshness(self.path)
         clouds = [one for one in _made_from(points, freshness.fresh_outputs()) if one.schema.npoint]
         if npoint is None:
@@ -225,6 +239,12 @@ class Dataset:
         sample, *_ = enough or self._make([stage], work | {"points": points})
         results.info("%s", export(sample, id, npoint, target))
         return target
+
+    @property
+    def _has_scenes(self) -> bool:
+        """By the record of its source or, in a copy that has none, by its outputs."""
+        source = find_source(self.path)
+        return source.is_scenes if source else bool(published_outputs(self.path, Blocks))
 
     def _points(self, points: int | None, work: dict[str, Any]) -> Output:
         """The resampling that a later stage would start from, up to date."""
@@ -335,19 +355,32 @@ def show(
     *,
     up: Up | None = None,
     columns: str | None = None,
+    scene: bool | None = None,
+    segments: PathLike | None = None,
     **voxels: Any,
 ) -> Picture:
     """Draw a file, a `Shape` or an array beside its FPS sample and its voxels, by a dataset's settings or the defaults.
 
-    `up` and `columns` are as for `import_dataset`, and the rest as for `Dataset.show`.
+    With `scene`, it is drawn from above and from the side instead. That is the default for LAS and LAZ, and beside a
+    dataset of scenes. `up`, `columns` and `segments` are as for `import_dataset`, and the rest as for `Dataset.show`.
     """
+    from pcprep.report.overview import is_scene, scene_of_file
     from pcprep.report.panels import figure_of_file
     from pcprep.report.picture import Picture
 
+    reading = Reading(up=up, columns=columns, segments=segments and os.fspath(segments))
+    folder = Path(dataset) if dataset else None
+    if scene or segments or (scene is None and not voxels and is_scene(file, folder)):
+        _require_no_voxels(voxels)
+        return Picture(scene_of_file(file, reading, folder, color_by), color_by)
     extra = Voxelize.variants(voxels) if voxels else []
-    return Picture(
-        figure_of_file(file, Reading(up=up, columns=columns), Path(dataset) if dataset else None, extra), color_by
-    )
+    folder = None if folder and Dataset(folder)._has_scenes else folder
+    return Picture(figure_of_file(file, reading, folder, extra), color_by)
+
+
+def _require_no_voxels(voxels: Mapping[str, Any]) -> None:
+    if voxels:
+        raise InputError(f"a scene is drawn without voxels. Leave out --{min(voxels).replace('_', '-')}")
 
 
 def show_labels(clouds: Mapping[str, tuple[Any, Mapping[str, Any]]], names: Sequence[str] = ()) -> Picture:

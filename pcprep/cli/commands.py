@@ -168,20 +168,33 @@ def clean(outputs: tuple[str, ...], stale: bool, everything: bool, dataset: str 
 @click.option(
     "--color-by",
     metavar="NAME",
-    help="An attribute, such as intensity or segment, or none.  [default: colors, or else segment]",
+    help="An attribute, such as intensity or segment, or none; for a scene, also height.  "
+    "[default: colors, or else segment; for a scene, segment first]",
 )
-@options_from(Reading, "reading", only=("up", "columns"))
+@click.option(
+    "--scene/--no-scene",
+    default=None,
+    help="Draw FILE from above and from the side.  [default: for LAS and LAZ, and beside a dataset of scenes]",
+)
+@options_from(Reading, "reading", only=("up", "columns", "segments"))
 @options_from(Voxelize, "voxels", only=("grid", "mode", "voxel_size"), repeat=("grid",))
 @_dataset
 def show(
-    shape: str, out: Path | None, color_by: str | None, reading: Given, voxels: Given, dataset: str | None, cache: Path
+    shape: str,
+    out: Path | None,
+    color_by: str | None,
+    scene: bool | None,
+    reading: Given,
+    voxels: Given,
+    dataset: str | None,
+    cache: Path,
 ) -> None:
-    """Draw a shape beside its FPS sample and its voxels.
+    """Draw a shape beside its FPS sample and its voxels, or a scene from above and from the side.
 
-    ID is a shape of the dataset. FILE is any mesh or cloud, and needs no cache. --grid, --mode and --voxel-size
+    ID is a shape or a scene of the dataset. FILE is any mesh or cloud, and needs no cache. --grid, --mode and --voxel-size
     add voxels that are not cached, to try settings on one shape.
     """
-    found = datasets(cache, dataset)
+    found, reading = datasets(cache, dataset), reading if scene is None else reading | {"scene": scene}
     if Path(shape).is_file():
         picture = pcprep.show(shape, found[0] if len(found) == 1 else None, color_by, **reading, **voxels)
     elif not found:
@@ -202,7 +215,7 @@ def report(out: Path | None, points: int | None, work: Given, dataset: str | Non
     """Write one HTML page about a dataset.
 
     It has the class balance, identical shapes that are in more than one split, short and skipped shapes, and a
-    contact sheet.
+    contact sheet. Scenes are counted in points, and drawn from above and from the side.
     """
     page = _open(cache, dataset).report(points, **work)
     click.echo(f"{page.save(out)}: {page.summary}")
