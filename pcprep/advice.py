@@ -17,7 +17,19 @@ _VALUE = rf"\d+(?:\.\d+)?(?:e[-+]?\d+)?|[A-Z]+|\w+(?:,\w+)+|{_WORDS}"
 _OPTION = rf"(?<![^\s(`])--([a-z][a-z0-9-]+)(?: ({_VALUE})(?![\w-]))?"
 _ADVICE = re.compile(f"{_COMMAND}|{_OPTION}", re.MULTILINE)
 _FUNCTIONS = {"import": "import_dataset", "fetch": "fetch", "run": "run", "eval": "evaluate"}
-_FLAGS = ("skip-bad", "estimate-normals", "repair", "stale", "all", "normals", "tensorboard", "train-on-val", "scene")
+_FLAGS = (
+    "skip-bad",
+    "estimate-normals",
+    "repair",
+    "stale",
+    "all",
+    "normals",
+    "tensorboard",
+    "train-on-val",
+    "scene",
+    "freeze",
+    "meshes",
+)
 
 _is_as_written = False
 
@@ -85,7 +97,7 @@ def _parsed(words: list[str]) -> tuple[list[str], dict[str, str | None]]:
 
 
 def _as_keyword(flag: str, value: str | None) -> str:
-    name = flag.removeprefix("no-").replace("-", "_")
+    name = "from_run" if flag == "from" else flag.removeprefix("no-").replace("-", "_")
     if flag.startswith("no-") or flag in _FLAGS:
         return f"{name}={not flag.startswith('no-')}" + (f" {value}" if value else "")
     return f"{name}={_as_literal(value) if value else '...'}"

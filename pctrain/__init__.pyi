@@ -25,3 +25,4 @@ from .tasks.segment import Segmentation as Segmentation
 from .trained import TrainedRun as TrainedRun
 from .trained import evaluate as evaluate
 from .trained import load as load
+from .yanx27 import import_weights as import_weights

@@ -46,28 +46,36 @@ def save_weights(run: Run, model: nn.Module, history: list[Metrics]) -> None:
 
 
 def load_weights(run: Run, model: nn.Module) -> None:
+    _set_state(model, read_weights(run), run.folder / WEIGHTS)
+
+
+def read_weights(run: Run) -> dict[str, Tensor]:
     path = run.folder / WEIGHTS
     if not path.exists():
         raise PcprepError(f"{run.folder} has no weights, as no epoch has ended. Go on with: {run.resume_command}")
-    load_state(model, path)
+    return read_tensors(path)[0]
 
 
 def load_state(model: nn.Module, path: Path) -> None:
     _set_state(model, read_tensors(path)[0], path)
 
 
-def save_checkpoint(run: Run, model: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress) -> None:
+def save_checkpoint(run: Run, model: nn.Module, optimizer: torch.optim.Optimizer | None, progress: Progress) -> None:
     """Save the model, the optimizer and the progress in one file, so that they can never be from different steps."""
     tensors = {f"model/{name}": value for name, value in model.state_dict().items()}
+    moments = optimizer.state if optimizer else {}
     for name, parameter in model.named_parameters():
-        tensors |= {f"{key}/{name}": value for key, value in optimizer.state.get(parameter, {}).items()}
+        tensors |= {f"{key}/{name}": value for key, value in moments.get(parameter, {}).items()}
     run.write(CHECKPOINT, serialize(tensors, {"progress": json.dumps(vars(progress))}))
 
 
 def require_resumable(run: Run) -> None:
-    """Raise if the run has results but no checkpoint, since starting again would overwrite them."""
+    """Raise if the run has no checkpoint, and starting again would lose its results or its first weights."""
+    if not run.data.path:
+        raise PcprepError(f"{run.folder} holds imported weights, and cannot be resumed. Start from them with --from")
     results = [run.folder / WEIGHTS, run.folder / METRICS]
-    if not (run.folder / CHECKPOINT).exists() and any(path.exists() and path.stat().st_size for path in results):
+    is_trained = run.start or any(path.exists() and path.stat().st_size for path in results)
+    if is_trained and not (run.folder / CHECKPOINT).exists():
         raise PcprepError(
             f"{run.folder} has been trained, but has no {CHECKPOINT} to go on from, so it is left as it is. "
             "Put that file back, or start a new run with another --out"

@@ -37,7 +37,9 @@ def finished_text(run: Run) -> str:
     if (score := validation_score(kept)) is not None:
         which = "the last" if kept is history[-1] else "the best"
         line += f"\nkept epoch {kept['epoch']}, {which}, with {score:.2%} in validation"
-    return f"{line}\ntest {scores_text(run.task, result)}" if result else line
+    return (
+        f"{line}\ntest {scores_text(run.task, result)}{_left_out_text(result.get('left_out', 0))}" if result else line
+    )
 
 
 def scores_text(task: str, result: Mapping[str, Any]) -> str:
@@ -48,12 +50,14 @@ def scores_text(task: str, result: Mapping[str, Any]) -> str:
 
 def summary_lines(task: str, scores: Any) -> list[str]:
     """Return the lines with which `eval` ends."""
-    line = scores_text(task, scores.as_json())
-    if scores.left_out is None:
-        line += ", some of which may have been trained on"
-    elif scores.left_out:
-        line += f"; left out {counted(scores.left_out, 'shape')} that the run was trained on"
+    line = scores_text(task, scores.as_json()) + _left_out_text(scores.left_out)
     return [line, f"voted {scores_text(task, voted.as_json())}"] if (voted := scores.voted) else [line]
+
+
+def _left_out_text(shapes: int | None) -> str:
+    if shapes is None:
+        return ", some of which may have been trained on"
+    return f"; left out {counted(shapes, 'shape')} that the run was trained on" if shapes else ""
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,25 @@
 """Score a model on a split: every shape once, none that it was trained on, and alike at any batch size."""
 
 import logging
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from xxhash import xxh3_64_digest
 
-from pcprep import InputError, Output, PcprepError, Shards
-from pcprep.toolkit import Location, counted
-from pctrain.checkpoint import read_tensors, serialize
+from pcprep import InputError, Shards
+from pcprep.toolkit import Location
 from pctrain.data.augment import BatchRng, augment, random_rotations, rotate
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.data.tables import Batch
 from pctrain.features import fields_of
 from pctrain.network import Network
-from pctrain.outputs import compatible_output, own_output, train_and_held_out
+from pctrain.outputs import compatible_output, own_output
 from pctrain.ranks import ALONE, Ranks
-from pctrain.run import SHAPES, Run
+from pctrain.run import Run
+from pctrain.seen import trained_on
 from pctrain.settings import Testing, refuse_rotated_voxels
 from pctrain.tasks import TASKS
 
@@ -95,65 +93,10 @@ def score_unseen(run: Run, network: Network, place: Location | None, testing: Te
     shards = (own_output(run) if place is None else compatible_output(run, place)).open(testing.split)
     if "+" in testing.split:
         raise InputError(f"--split takes one split, not {testing.split!r}")
-    seen = _trained_on(run, shards)
-    if seen is None:
-        log.warning("this run has no record of its shapes, and its data is gone: it may have been trained on these")
-    elif seen.all():
+    seen = trained_on(run, shards)
+    if seen.items.all():
         raise InputError(f"{run.folder} was trained on every shape of the {testing.split} split of {shards.path}")
-    tester = Tester(run, shards, testing, network.machine.device, None if seen is None else ~seen, ranks)
-    left_out = None if seen is None else len({shards.owners[item] for item in np.flatnonzero(seen)})
-    return replace(tester.score(network), left_out=left_out)
-
-
-def save_shapes(run: Run, output: Output) -> None:
-    """Record the shapes of the run's data, so that a test on other data can leave out those that were trained on."""
-    run.write(SHAPES, serialize(_hashes_by_split(run, output)))
-
-
-def _trained_on(run: Run, tested: Shards) -> np.ndarray | None:
-    """Return a mask of the items of `tested` to leave out, or None if the run no longer knows its shapes.
-
-    Shapes are matched by their files' content if both sides have that, and otherwise by class and id. A shape that
-    was in the same split of the run's own data stays, so a published split stays whole though it may hold copies.
-    """
-    is_trained = tested.split == "val" and run.training.train_on_val
-    if tested.split == "train" or (tested.digest == run.data.digest and not is_trained):
-        return np.zeros(len(tested), bool)
-    if (run.folder / SHAPES).exists():
-        record, _ = read_tensors(run.folder / SHAPES)
-    else:
-        try:
-            record = _hashes_by_split(run, own_output(run))
-        except PcprepError:
-            return None
-    matches = {
-        kind: np.isin(hashes, record[f"train/{kind}"]) & ~np.isin(hashes, record.get(f"{tested.split}/{kind}", []))
-        for kind, hashes in _hashes(tested).items()
-        if f"train/{kind}" in record
-    }
-    seen = matches.get("origins", matches["ids"])
-    if namesakes := int((matches["ids"] & ~seen).sum()):
-        log.info("tested, with the id of a training shape but another file: %s", counted(namesakes, "shape"))
-    return seen
-
-
-def _hashes_by_split(run: Run, output: Output) -> dict[str, torch.Tensor]:
-    """Return the hashes of each split's shapes, as `<split>/<kind>`, with those that are trained on as "train"."""
-    trained = output.open(run.training.split)
-    kept, _ = train_and_held_out(trained, run.training, run.held_out)
-    others = {split: output.open(split) for split in output.splits if split not in trained.split.split("+")}
-    return {
-        f"{split}/{kind}": torch.tensor(hashes[kept] if split == "train" else hashes)
-        for split, shards in ({"train": trained} | others).items()
-        for kind, hashes in _hashes(shards).items()
-    }
-
-
-def _hashes(shards: Shards) -> dict[str, np.ndarray]:
-    """Return an int64 for each item: under "ids" of its shape's class and id, under "origins" of its file, if known."""
-    ids = [f"{shards.classes[label]}/{name}" for label, name in zip(shards.labels, shards.owners, strict=True)]
-    return {
-        kind: np.frombuffer(b"".join(xxh3_64_digest(os.fsencode(name)) for name in names), "<i8")
-        for kind, names in {"ids": ids, "origins": shards.origins}.items()
-        if len(names) == len(shards)
-    }
+    if seen.shapes is None:
+        log.warning("this run has no record of all its shapes: it may have been trained on these")
+    tester = Tester(run, shards, testing, network.machine.device, ~seen.items, ranks)
+    return replace(tester.score(network), left_out=seen.shapes)

@@ -19,11 +19,15 @@ _LEAST_RELATIVE_STD = 1e-6  # A channel that varies less is constant but for the
 _LEAST_SIZE_STD = 1e-4  # Likewise for `size`, whose mean is about 0 where all shapes come scaled to the unit sphere.
 
 
-def choose_features(names: Sequence[str], schema: Schema, where: object) -> list[Feature]:
-    """Return the named features of some data, vectors first. `where` names the data in an error."""
+def offered_features(schema: Schema) -> dict[str, Feature]:
     fields = [one for one in schema.attributes if one.kind != "class"]
     offered = {one.name: Feature(one.name, one.width or 1, one.is_vector) for one in fields}
-    offered |= {name: Feature(name) for name in DERIVED if "scale" in schema}
+    return offered | {name: Feature(name) for name in DERIVED if "scale" in schema}
+
+
+def choose_features(names: Sequence[str], schema: Schema, where: object) -> list[Feature]:
+    """Return the named features of some data, vectors first. `where` names the data in an error."""
+    offered = offered_features(schema)
     for name in names:
         if name not in offered:
             is_class = name in schema and schema[name].kind == "class"

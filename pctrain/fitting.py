@@ -14,26 +14,29 @@ from tqdm import tqdm
 
 from pcprep import InputError, Output, Recipe, load_recipe
 from pcprep.toolkit import Location, backend_for, divide, holding, printable
-from pctrain.checkpoint import load_weights, require_resumable
+from pctrain.checkpoint import Progress, load_weights, require_resumable, save_checkpoint
 from pctrain.compiling import on_numba_compiling, on_triton_compiling
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.display import epoch_text, tensorboard_observer
-from pctrain.evaluation import Tester, save_shapes
+from pctrain.evaluation import Tester
 from pctrain.features import choose_features
+from pctrain.fine_tuning import FirstRun
 from pctrain.graphs import require_capturable, uses_graphs
 from pctrain.hardware import Machine, advice_on_memory, keep_freed_memory
-from pctrain.models import Takes
+from pctrain.models import Architecture, Takes
 from pctrain.network import Network, new_model
 from pctrain.outputs import held_out_groups, own_output, train_and_held_out, training_output
 from pctrain.own_model import Model, Own, architecture_for, module_for, require_usable
 from pctrain.ranks import Ranks
 from pctrain.run import PIN, Metrics, PathLike, Run, new_folder
+from pctrain.seen import save_shapes, trained_on
 from pctrain.settings import Execution, Hardware, Testing, Training, defaults_of, training_for
 from pctrain.tasks import TASKS, task_for
 from pctrain.train import Trainer, train
 from pctrain.trained import TrainedRun
 from pctrain.training_data import Loaders, checked_against, measured
+from pctrain.transfer import freezing
 from pctrain.upgrade import with_up_axes
 
 type Observer = Callable[[Run, Metrics], None]
@@ -41,11 +44,12 @@ type Observer = Callable[[Run, Metrics], None]
 
 @advice_on_memory()
 def fit(
-    model: Model,
+    model: Model | None,
     shards: Location,
     training: Training | None = None,
     *,
     takes: Takes = "points",
+    from_run: PathLike | None = None,
     out: PathLike | None = None,
     recipe: Recipe | PathLike | None = None,
     execution: Execution | None = None,
@@ -57,30 +61,32 @@ def fit(
 
     Args:
         model: A model's name, or one of your own that turns what it `takes` into logits: a module, its class,
-            or "file.py:Class".
+            or "file.py:Class". None is that of `from_run`.
         shards: An output, a dataset or a cache, as an object, a path or an address.
+        from_run: A run whose backbone, model settings and features this one starts with.
         out: The run's folder; by default a new one under `runs/`.
         recipe: It says which output is meant, and its `[train]` table gives settings.
         observers: Called after each epoch, on the first rank, with the run and the epoch's metrics.
         quiet: Show no progress. Otherwise a line for each epoch goes to standard error.
         settings: Those of `Training`, of `Execution` and of the model. They override `training` and `execution`.
     """
-    architecture = architecture_for(model)
+    recipe = recipe if recipe is None or isinstance(recipe, Recipe) else load_recipe(recipe)
+    how = {key: settings.pop(key) for key in defaults_of(Execution) if key in settings}
+    first = None if from_run is None else FirstRun.open(from_run)
+    architecture = architecture_for(first.model if first and model is None else model)
     name, is_custom = architecture.name, issubclass(architecture, Own)
     if takes == "points":
         takes = architecture.takes
     elif takes != architecture.takes and not is_custom:
         raise InputError(f"{name} takes {architecture.takes}. `takes` is for a module of your own")
-    recipe = recipe if recipe is None or isinstance(recipe, Recipe) else load_recipe(recipe)
-    how = {key: settings.pop(key) for key in defaults_of(Execution) if key in settings}
-    settle = partial(training_for, architecture, takes, _training_in(recipe), training or Training(), settings)
-    stated_task = settle("segment").task  # So the settings are checked before the data, which decides the defaults.
+    request = _Request(architecture, takes, _training_in(recipe), training or Training(), settings, first)
+    stated_task = request.usual("segment").task  # So the settings are checked before the data, which decides defaults.
     execution = replace(execution or Execution(), **how)
     session = _Session.start(execution, takes, observers, quiet)
 
     output = training_output(takes, shards, recipe)
     task = session.ranks.on_first(task_for, stated_task, architecture, output)
-    training = settle(task)
+    training = request.settled(task, output)
     if training.train_on_val and "val" not in output.splits:
         raise InputError(f"{output.path} has no val split, so --train-on-val would have no effect. Leave that out")
     held_out = session.ranks.on_first(held_out_groups, output, training)
@@ -98,7 +104,8 @@ def fit(
         task=task,
         parameters=0,
         classes=output.classes,
-        features=features,
+        features=first.features(features) if first else features,
+        start=first.start if first else None,
         training=replace(training, npoint=loader.schema.npoint, unstated=()),
         execution=execution,
         data=data,
@@ -114,11 +121,14 @@ def fit(
         require_fit, batch = TASKS[task].of(run, session.machine.device).require_fit, next(loader.batches())
         with session.telling_of_compilation(takes):
             require_usable(network, takes, lambda one: require_fit(one, batch, output.path))
+    start = first.load_into(module, run) if first else None
     parameters = sum(parameter.numel() for parameter in module.parameters())
-    run = replace(run, parameters=parameters, folder=session.ranks.on_first(new_folder, out, name))
+    run = replace(run, start=start, parameters=parameters, folder=session.ranks.on_first(new_folder, out, name))
+    session.ranks.on_first(save_shapes, run, output, first.shapes if first else {})
+    if first:  # Before the record, so that no run can be resumed without these weights.
+        session.ranks.on_first(save_checkpoint, run, module, None, Progress())
     session.ranks.on_first(run.save)
-    session.ranks.on_first(save_shapes, run, output)
-    return session.finish(run, network, output, loader)
+    return session.finish(run, network, output, loader, first.remarks(run) if first else [])
 
 
 @advice_on_memory("Free some, or give another --device. The size of its batches can change only in a new run")
@@ -148,6 +158,32 @@ def resume(
     network = Network.of(record, module_for(record, model), session.machine)
     session.ranks.on_first(record.save)  # In today's format, which is that of the epochs to come.
     return session.finish(replace(record, execution=execution), network, output, loader)
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The settings that a caller of `fit` has stated, from the weakest source to the strongest."""
+
+    architecture: type[Architecture]
+    takes: Takes
+    recipe: Training
+    training: Training
+    keywords: dict[str, Any]
+    first: FirstRun | None
+
+    def usual(self, task: str, **defaults: Any) -> Training:
+        """Return all settings, with these defaults in place of the model's."""
+        inherited = self.first.model_settings(self.architecture) if self.first else {}
+        weakest = Training(**inherited | defaults | self.recipe.stated)
+        training = training_for(self.architecture, self.takes, weakest, self.training, self.keywords, task)
+        if training.freeze and not self.first:
+            raise InputError("--freeze keeps the backbone of another run, so name one with --from")
+        return training
+
+    def settled(self, task: str, output: Output) -> Training:
+        """Return all settings, with the defaults for fine-tuning on this data if there is a run to start from."""
+        usual, stated = self.usual(task), {*self.recipe.stated, *self.training.stated, *self.keywords}
+        return self.usual(task, **self.first.defaults(usual, stated, task, output)) if self.first else usual
 
 
 @dataclass(frozen=True)
@@ -182,25 +218,26 @@ class _Session:
         """A function that prints at its first call only."""
         return cache(partial(self._say, "compiling kernels, which can take a minute. Later runs will find them cached"))
 
-    def finish(self, run: Run, network: Network, output: Output, loader: ShardLoader) -> TrainedRun:
+    def finish(
+        self, run: Run, network: Network, output: Output, loader: ShardLoader, remarks: Sequence[str] = ()
+    ) -> TrainedRun:
         """Train to the run's last epoch, and test the weights that are kept."""
         ranks, device = self.ranks, self.machine.device
         place = device if ranks.count == 1 else f"{ranks.count} ranks of {device.type}"
         self._say(f"run: {run.folder} ({run.architecture} on {output.name}, {place}, {self.machine.precision})")
         task = TASKS[run.task].of(run, device)
-        for remark in task.remarks():
+        for remark in *task.remarks(), *remarks:
             self._say(remark)
         if loader.order == "streamed":
             self._say("the data is larger than the memory budget, and is streamed")
         keep_freed_memory()
         # Opened now, so that damaged test data is found before the training and not after it.
-        tester = self._tester(run, output, "test") if run.execution.test and "test" in output.splits else None
-        if run.execution.test and not tester:
-            self._say("the data has no test split, so the run will end without a test")
-        steps = run.training.epochs * len(loader)
-        trainer = Trainer(network, task, run.training, steps, ranks, graphs=uses_graphs(run, device, ranks.count))
-        with ExitStack() as lock, self.telling_of_compilation(run.takes):
-            ranks.on_first(lock.enter_context, holding(run.folder / ".lock", wait=False))
+        test = self._test(run, output) if run.execution.test else None
+        steps, graphs = run.training.epochs * len(loader), uses_graphs(run, device, ranks.count)
+        with ExitStack() as stack, self.telling_of_compilation(run.takes):
+            frozen = stack.enter_context(freezing(network.model, run.start.frozen if run.start else ()))
+            trainer = Trainer(network, task, run.training, steps, ranks, graphs=graphs, frozen=frozen)
+            ranks.on_first(stack.enter_context, holding(run.folder / ".lock", wait=False))
             ranks.on_first(output.pin, run.folder / PIN)
             ranks.on_first(task.before_training, loader)
             for metrics in train(run, trainer, loader, self._validation(run, network, output), quiet=self.quiet):
@@ -212,10 +249,20 @@ class _Session:
             ranks.broadcast_state(network.model)
             network = Network.of(run, network.model, Machine.choose(Hardware(str(device)), training=False)).eval()
             task.after_training(network, output, loader, ranks)
-        if tester:
-            ranks.on_first(run.write_result, tester.score(network, quiet=self.quiet).as_json())
+        if test:
+            ranks.on_first(run.write_result, test(network).as_json())
         ranks.on_first((run.folder / PIN).unlink, True)
         return TrainedRun(**vars(run), network=network)
+
+    def _test(self, run: Run, output: Output) -> Callable[[Network], Any] | None:
+        """Return a function that scores the test shapes that no earlier run was trained on, if there are any."""
+        seen = self.ranks.on_first(trained_on, run, output.open("test")) if "test" in output.splits else None
+        if seen is None or seen.items.all():
+            cause = "the first run was trained on every test shape" if seen else "the data has no test split"
+            self._say(f"{cause}, so the run will end without a test")
+            return None
+        tester = self._tester(run, output, "test", ~seen.items)
+        return lambda network: replace(tester.score(network, quiet=self.quiet), left_out=seen.shapes)
 
     def _validation(self, run: Run, network: Network, output: Output) -> Callable[[], Metrics] | None:
         """Return a function that measures the score on the val split or the held-out shapes, if there are any."""
@@ -227,6 +274,12 @@ class _Session:
         else:
             _, held = train_and_held_out(output.open(run.training.split), run.training, run.held_out)
             tester = self._tester(run, output, run.training.split, held)
+        if run.start:
+            seen = self.ranks.on_first(partial(trained_on, before=True), run, tester.loader.shards)
+            if share := seen.items[tester.loader.indices].mean():
+                self._say(
+                    f"the first run was trained on {share:.0%} of the validation shapes, so that score reads high"
+                )
 
         def validate() -> Metrics:
             scores = tester.score(network, quick=True, quiet=self.quiet)

@@ -85,7 +85,9 @@ def new_model(run: Run, model: type[Architecture]) -> nn.Module:
     """Return a model for a run's settings, data and task, with fresh weights."""
     schema, architecture = run.data.schema, model(**run.training.model_settings)
     channels = (1 if schema.grid else 3) + sum(one.width for one in run.features)
-    inputs = Inputs(channels, 1 + sum(one.is_vector for one in run.features), schema.grid or 0, len(run.parts))
+    inputs = Inputs(
+        channels, 1 + sum(one.is_vector for one in run.features), schema.grid or 0, len(run.parts), run.backbone
+    )
     if run.task == "segment":
         return architecture.build_segmenter(len(run.known_parts), inputs)
     return architecture.build(len(run.classes), inputs)

@@ -32,6 +32,8 @@ def own_output(run: Run, shards: Location | None = None) -> Output:
 
     It may be stale, or be an earlier version of the output that the run has pinned.
     """
+    if not run.data.path:
+        raise InputError(f"{run.folder} holds imported weights, and has no data of its own. Name some with --shards")
     place = run.data.path if shards is None else _choose_like(run, shards).path
     if output := pcprep.open_version(place, run.data.digest):
         if shards is None:
@@ -110,7 +112,7 @@ def _suitable(takes: Takes, output: Output) -> Output:
 def _choose_like(run: Run, shards: Location) -> Output:
     """Return the output under `shards`. Among several datasets and outputs, those named as the run's come first."""
     own, lineage = place_of(run.data.path), run.data.lineage
-    dataset = own.parent.name if (place_of(shards) / own.parent.name).is_dir() else None
+    dataset = own.parent.name if run.data.path and (place_of(shards) / own.parent.name).is_dir() else None
     return _suitable(run.takes, pcprep.open_output(shards, lineage.chain[-1] if lineage.is_known else None, dataset))
 
 

@@ -31,7 +31,7 @@ type Model = str | nn.Module | type[nn.Module] | type[Architecture]
 """A model's name, `file.py:Class`, such a class, or an instance of a module."""
 
 
-def architecture_for(model: Model) -> type[Architecture]:
+def architecture_for(model: Model | None) -> type[Architecture]:
     """Return how a model is built. That of a user's module, or of its class, is an `Own`."""
     if isinstance(model, str):
         if not re.search(r"\.py\b|:", model):

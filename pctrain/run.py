@@ -72,6 +72,18 @@ class Feature:
     std: tuple[float, ...] = ()
 
 
+@dataclass(frozen=True)
+class Start:
+    """What a run took from the `run` that it started from. Layers are named as in the model's `state_dict`."""
+
+    run: str
+    backbone: str  # The task that the backbone was first built for, which may decide its dimensions.
+    share: float = 0.0  # Of the model's parameters, that in the layers that were taken.
+    taken: list[str] = field(default_factory=list)
+    new: list[str] = field(default_factory=list)
+    frozen: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Record:
     """What a run was started with, as `run.json` holds it."""
@@ -89,6 +101,7 @@ class Record:
     precision: str  # What `execution` came to at the start.
     libraries: dict[str, str]
     model_source: str | None = None  # The `file.py:Class` that `fit` was given. It is only ever shown, in advice.
+    start: Start | None = None
     keeps: Literal["last", "best"] = "last"  # See `Run.kept_epoch`.
     held_out: list[str] | None = None  # The ids of the validation shapes, where whole groups were drawn.
     parts: dict[str, list[int]] = field(default_factory=dict)  # To segment: each class's, as indices of `segment`.
@@ -127,6 +140,16 @@ class Run(Record):
         if self.is_custom:
             return list(range(len(self.data.schema["segment"].classes)))
         return sorted(set().union(*self.parts.values()))
+
+    @property
+    def logit_count(self) -> int:
+        """How many logits the model gives a shape or a point."""
+        return len(self.classes if self.task == "classify" else self.known_parts)
+
+    @property
+    def backbone(self) -> str:
+        """The task whose backbone the model has."""
+        return self.start.backbone if self.start else self.task
 
     @property
     def score_name(self) -> str:

@@ -44,6 +44,7 @@ class Training(Augmentation):
     )
     train_on_val: bool = setting(False, "Train on the val split too, as published runs do, and do not validate on it.")
     find_category: bool = setting(True, "Segmenting: also train a small classifier, so predict needs no --category.")
+    freeze: bool = setting(False, "With --from: keep the backbone as it is, batch-norm statistics included.")
     model_settings: dict[str, Any] = field(default_factory=dict, hash=False)
     # `dataclasses.replace` passes every field on. This tells the copy which of them were only defaults.
     unstated: tuple[str, ...] = field(default=(), compare=False, repr=False)

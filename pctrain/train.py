@@ -6,7 +6,7 @@ Every rank runs it. A clock or a signal is one rank's own, so what rests on eith
 import math
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from time import perf_counter
@@ -73,9 +73,10 @@ class Trainer:
         ranks: Ranks = ALONE,
         *,
         graphs: bool = False,
+        frozen: Sequence[nn.Module] = (),
     ) -> None:
         self.task, self.settings, self.steps, self.ranks = task, settings, steps, ranks
-        self.model, self.machine = network.model, network.machine
+        self.model, self.machine, self.frozen = network.model, network.machine, frozen
         is_foreign = not type(self.model).__module__.startswith("pctrain.")
         self.network = ranks.replicate(network, self.machine.device, may_skip_parameters=is_foreign)
         groups: list[dict[str, Any]] = [
@@ -91,6 +92,8 @@ class Trainer:
     def finish_epoch(self, loader: ShardLoader, progress: Progress, log: "EpochLog") -> None:
         """Train on the rest of the epoch that `progress` stands in."""
         self.model.train()
+        for module in self.frozen:
+            module.eval()
         with closing(loader.batches(progress.epoch, progress.step)) as batches:
             for batch in log.timed(batches):
                 shapes = self.ranks.sum(len(batch["index"]))

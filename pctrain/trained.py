@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from pcprep import InputError, Reading, Up
 from pcprep.toolkit import Location, divide
 from pctrain.checkpoint import load_weights
+from pctrain.embeddings import Embeddings
 from pctrain.evaluation import score_unseen
 from pctrain.hardware import Machine, advice_on_memory
 from pctrain.network import Network
@@ -63,16 +63,20 @@ class TrainedRun(Run):
         predictor.require_no_failures(answers)
         return answers
 
-    @advice_on_memory(_ELSEWHERE)
     def embed(self, *shapes: Any, up: Up | None = None, columns: str | None = None) -> np.ndarray:
         """Return (n, D) float32: each shape's vector before the classifier's head, in the order of `predict`."""
+        return self.embeddings(*shapes, up=up, columns=columns).vectors
+
+    @advice_on_memory(_ELSEWHERE)
+    def embeddings(self, *shapes: Any, up: Up | None = None, columns: str | None = None) -> Embeddings:
+        """Return the vectors of `embed` with their files. A `PredictionError` has the `rows` of the usable shapes."""
         self._require_classifier("embed")
         predictor = self._predictor(up, columns)
-        vectors = [rows.mean(0) for _, rows in predictor.map(self.network.embed, shapes)]
-        predictor.require_no_failures([])
-        if not vectors:
+        rows = [(file, require_finite(own.mean(0)).numpy()) for file, own in predictor.map(self.network.embed, shapes)]
+        predictor.require_no_failures(rows)
+        if not rows:
             raise InputError("there are no shapes to embed")
-        return torch.stack(vectors).numpy()
+        return Embeddings(rows)
 
     @advice_on_memory(_ELSEWHERE)
     def logits(self, file: Any, up: Up | None = None, columns: str | None = None) -> Tensor:

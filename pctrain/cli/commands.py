@@ -19,6 +19,8 @@ type Given = dict[str, Any]
 _path = click.Path(path_type=Path)
 _hardware = options_from(Hardware, "hardware")
 _model = click.option("--model", metavar="FILE.py:CLASS", help="For a run of your own model: where that model is.")
+_up = click.option("--up", type=click.Choice(get_args(Up)), help="The files' up axis.  [default: as in training]")
+_columns = options_from(Reading, "reading", only=("columns",))
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -26,19 +28,20 @@ def fit_command(words: list[str]) -> click.Command:
     """Return `fit` with the options of every registered model. Where two share a name, the one in `words` wins."""
 
     def fit(model: str | None, shards: str | None, out: Path | None, config: Path | None, **rest: Any) -> None:
-        stopped, quiet, execution = rest.pop("stopped"), rest.pop("quiet"), rest.pop("execution")
+        stopped, first, quiet, execution = map(rest.pop, ("stopped", "first", "quiet", "execution"))
         settings = {name: value for given in rest.values() for name, value in given.items()}
         if stopped:
-            if out or config or settings:
+            if out or config or first or settings:
                 raise click.UsageError("--resume goes on with the run's own settings and folder, so leave those out")
             if not model and (record := pctrain.Run.open(stopped)).is_custom:
                 named = replace(record, model_source=record.model_source or "file.py:Class")
                 raise click.UsageError(printable(f"a run holds no code, so name its model: {named.resume_command}"))
             run = pctrain.resume(stopped, model, shards=shards, quiet=quiet, **execution)
-        elif model:
-            run = pctrain.fit(model, shards or "cache", out=out, recipe=config, quiet=quiet, **settings, **execution)
+        elif model or first:
+            settings |= execution
+            run = pctrain.fit(model, shards or "cache", from_run=first, out=out, recipe=config, quiet=quiet, **settings)
         else:
-            raise click.UsageError(f"name a MODEL ({', '.join(MODELS)}), or a run to --resume")
+            raise click.UsageError(f"name a MODEL ({', '.join(MODELS)}), a run to start --from, or one to --resume")
 
         from pctrain.display import finished_text
         from pctrain.ranks import Ranks
@@ -58,6 +61,7 @@ def fit_command(words: list[str]) -> click.Command:
         click.option("--out", type=_path, help="The run's folder.  [default: a new one under runs/]"),
         click.option("--config", type=_path, help="A recipe, whose [train] table gives settings. Options win."),
         click.option("--resume", "stopped", type=_path, metavar="RUN", help="Go on from this run's last checkpoint."),
+        click.option("--from", "first", type=_path, metavar="RUN", help="Start from this run's model and backbone."),
         click.option("--quiet", is_flag=True, help="Show no progress."),
         options_from(Training),
         options_from(Execution, "execution"),
@@ -111,8 +115,8 @@ def evaluate(
 @click.command(epilog="Example: pctrain predict runs/pointnet2-1 chair.off scans/")
 @click.argument("run", type=_path)
 @click.argument("files", type=_path, nargs=-1, required=True)
-@click.option("--up", type=click.Choice(get_args(Up)), help="The files' up axis.  [default: as in training]")
-@options_from(Reading, "reading", only=("columns",))
+@_up
+@_columns
 @click.option("--top", type=click.IntRange(1), default=3, show_default=True, help="Classes to print for a file.")
 @click.option("--out", type=_path, metavar="DIR", help="Segmenting: the folder that gets a labelled copy of each file.")
 @click.option("--category", metavar="NAME", help="Segmenting: what the files show.  [default: found for each]")
@@ -165,3 +169,52 @@ def compare(runs: tuple[Path, ...], group: bool, out: Path | None, plot: Path | 
         comparison.save(out)
     if plot:
         comparison.plot(plot)
+
+
+@click.command(epilog="Example: pctrain embed runs/dela-1 scans/ --out vectors.npz")
+@click.argument("run", type=_path)
+@click.argument("files", type=_path, nargs=-1, required=True)
+@_up
+@_columns
+@click.option("--out", type=_path, metavar="FILE", help="Save them as .npz, .npy, .csv or .json.  [default: print CSV]")
+@_model
+@_hardware
+@_json
+def embed(run: Path, files: tuple[Path, ...], out: Path | None, as_json: bool, reading: Given, **rest: Any) -> None:
+    """Give each shape's vector before a classifier's head, for search or clustering."""
+    from pctrain.embeddings import Embeddings, require_writable
+
+    if out and as_json:
+        raise click.UsageError("--json prints the vectors. To save them so, give --out a name that ends in .json")
+    if out:
+        require_writable(out, files)
+
+    def give(embeddings: Embeddings) -> None:
+        if not out:
+            click.echo(embeddings.as_json() if as_json else embeddings.as_csv(), nl=as_json)
+            return
+        embeddings.save(out)
+        # A .npy file has no names, so these lines are all that tells its rows apart.
+        click.echo("\n".join(printable(str(file)) for file, _ in embeddings.rows))
+
+    try:
+        give(pctrain.load(run, rest["model"], **rest["hardware"]).embeddings(files, up=rest["up"], **reading))
+    except pctrain.PredictionError as error:
+        if error.predictions:
+            give(Embeddings(error.predictions))
+        raise
+
+
+@click.command("import-weights", epilog="Example: pctrain import-weights best_model.pth --classes modelnet40")
+@click.argument("checkpoint", type=_path)
+@click.option("--classes", required=True, metavar="NAMES", help="modelnet40, modelnet10, or a file with a name a line.")
+@click.option("--out", type=_path, help="The run's folder.  [default: a new one under runs/]")
+@click.option("--npoint", type=int, default=1024, show_default=True, help="The --num_point of its training.")
+@click.option("--up", type=click.Choice(get_args(Up)), help="The up axis of its training files.  [default: y]")
+@click.option("--meshes", is_flag=True, help="Make a run for ModelNet's meshes, which mirror the resampled clouds.")
+def import_weights(checkpoint: Path, classes: str, **options: Any) -> None:
+    """Make a run of a PointNet++ classifier's checkpoint from yanx27/Pointnet_Pointnet2_pytorch."""
+    run = pctrain.import_weights(checkpoint, classes, **options)
+    click.echo(
+        printable(f"{run.folder}: {run.architecture}{' with normals' * bool(run.features)}, {len(run.classes)} classes")
+    )

@@ -23,12 +23,15 @@ class Inputs:
             features as normals.
         grid: For voxels, the cells along each axis.
         categories: For a segmenter, how many kinds of object it can be told that a cloud is. It may be 0.
+        backbone: The task whose backbone to build, for a model that has one for each. It is another than the model's
+            own if the weights will come from a run of that task.
     """
 
     channels: int
     vectors: int = 1
     grid: int = 0
     categories: int = 0
+    backbone: str | None = None
 
 
 @dataclass(frozen=True)

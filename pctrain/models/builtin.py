@@ -1,6 +1,6 @@
 """The built-in models' settings. Each imports its module to build it, so `--help` loads no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -51,15 +51,16 @@ class PointNet2MSG(Architecture):
     name, segment_defaults = "pointnet2-msg", _SEGMENTING
 
     def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
-        from pctrain.models.pointnet2 import MULTI_SCALE, PointNet2
+        from pctrain.models.pointnet2 import MULTI_SCALE, MULTI_SCALE_FOR_PARTS, PointNet2
 
-        return PointNet2(num_classes, inputs.channels, MULTI_SCALE)
+        levels = MULTI_SCALE_FOR_PARTS if inputs.backbone == "segment" else MULTI_SCALE
+        return PointNet2(num_classes, inputs.channels, levels)
 
     def build_segmenter(self, num_classes: int, inputs: Inputs) -> "nn.Module":
-        from pctrain.models.pointnet2 import MULTI_SCALE_FOR_PARTS as LEVELS
-        from pctrain.models.pointnet2 import PointNet2Segmenter
+        from pctrain.models.pointnet2 import MULTI_SCALE, MULTI_SCALE_FOR_PARTS, PointNet2Segmenter
 
-        return PointNet2Segmenter(num_classes, inputs.channels, inputs.categories, LEVELS, point_layers=3)
+        levels = MULTI_SCALE if inputs.backbone == "classify" else MULTI_SCALE_FOR_PARTS
+        return PointNet2Segmenter(num_classes, inputs.channels, inputs.categories, levels, point_layers=3)
 
 
 class PointNet2MRG(Architecture):
@@ -113,14 +114,18 @@ class DeLA(Architecture):
         return _SEGMENTING | {"epochs": epochs, "batch_size": 32, "learning_rate": rate, "scale": (0.85, 1.18)}
 
     def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
-        from pctrain.models.dela import SIZES, DeLA
+        from pctrain.models.dela import SEGMENTER_SIZES, SIZES, DeLA
 
-        return DeLA(num_classes, inputs, SIZES[self.size])
+        size = SIZES[self.size]
+        if inputs.backbone == "segment":
+            size = replace(SEGMENTER_SIZES[self.size], pooled=size.pooled, head=size.head, dropout=size.dropout)
+        return DeLA(num_classes, inputs, size)
 
     def build_segmenter(self, num_classes: int, inputs: Inputs) -> "nn.Module":
-        from pctrain.models.dela import SEGMENTER_SIZES, DeLASegmenter
+        from pctrain.models.dela import SEGMENTER_SIZES, SIZES, DeLASegmenter
 
-        return DeLASegmenter(num_classes, inputs, SEGMENTER_SIZES[self.size])
+        sizes = SIZES if inputs.backbone == "classify" else SEGMENTER_SIZES
+        return DeLASegmenter(num_classes, inputs, sizes[self.size])
 
 
 class Equivariant(DeLA):

@@ -7,7 +7,7 @@ Features are flat rows, (B * S, C), as batch norm takes them.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 
 import torch
 from torch import Tensor, nn
@@ -93,6 +93,12 @@ class Geometry(nn.Module):
     def describe(self, cloud: Tensor, centers: Tensor, extents: list[Tensor]) -> list[Tensor]:
         """Return the parts of the MLP's input, each (B, S, channels)."""
         return [*extents, centers, centers[..., 2:3] - cloud[..., 2:3].amin(1, keepdim=True)]
+
+    def input_columns(self, channels: Sequence[object]) -> dict[str, list[object]]:
+        """Label the columns of the layers that take what `describe` gives, for pctrain/transfer.py."""
+        directions = [*range(DIRECTIONS), *product(("up", "down"), channels[3:])]
+        columns = [*product(self.patches, directions), *channels, *range(self.derived_channels)]
+        return {"mlp.0": columns, "mlp.1.0": columns}
 
     @staticmethod
     def unit_vectors() -> Tensor:
@@ -204,6 +210,8 @@ class DeLASegmenter(Backbone):
 
     (B, N, channels) and (B, categories) -> (B, N, num_classes). Every product is made before its interpolation.
     """
+
+    head_layers = ("context", "projections", "mlps", "labeler")
 
     def __init__(self, num_classes: int, inputs: Inputs, size: Size) -> None:
         super().__init__(inputs, size)

@@ -1,6 +1,7 @@
 """DGCNN (Wang et al., ACM Transactions on Graphics, 2019): edge convolutions on a graph that each layer finds anew."""
 
-from itertools import pairwise
+from collections.abc import Sequence
+from itertools import pairwise, product
 
 import torch
 from torch import Tensor, nn
@@ -52,6 +53,10 @@ class Backbone(nn.Module):
             outputs.append(features)
         return torch.cat(outputs, 2)
 
+    def input_columns(self, channels: Sequence[object]) -> dict[str, list[object]]:
+        """Label the columns of the first layer, for pctrain/transfer.py."""
+        return {"layers.0.linear": list(product(("difference", "center"), channels))}
+
 
 class Embedder(nn.Module):
     """The backbone, and a layer of 1,024 whose maximum and mean over the points are the cloud's embedding."""
@@ -81,6 +86,8 @@ class DGCNN(Embedder):
 
 class DGCNNSegmenter(Embedder):
     """Joins the embedding to each point's features. (B, N, channels) and (B, categories) -> (B, N, num_classes)."""
+
+    head_layers = ("to_points", "labeler")
 
     def __init__(self, num_classes: int, channels: int = 3, categories: int = 0, neighbors: int = 20) -> None:
         super().__init__(channels, neighbors)

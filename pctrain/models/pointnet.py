@@ -94,6 +94,8 @@ class PointNetSegmenter(Backbone):
     The fourth is fused with the wide layer, and never stored. So its product gets a second batch norm, for the join.
     """
 
+    head_layers = ("fourth_norm", "to_points", "labeler")
+
     def __init__(
         self,
         num_classes: int,

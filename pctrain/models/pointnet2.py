@@ -63,6 +63,8 @@ class PointNet2(Backbone):
 class PointNet2Segmenter(Backbone):
     """Carries the embedding back through the levels. (B, N, channels) and (B, categories) -> (B, N, num_classes)."""
 
+    head_layers = ("to_coarse", "coarse_mlp", "to_fine", "fine_mlp", "to_points", "point_mlp", "labeler")
+
     def __init__(
         self,
         num_classes: int,
@@ -83,6 +85,10 @@ class PointNet2Segmenter(Backbone):
         features = self.coarse_mlp(self.to_coarse(embedding, coarse[..., 3:]))
         features = self.fine_mlp(self.to_fine(features, coarse[..., :3], fine[..., 3:], fine[..., :3]))
         return self.labeler(self.point_mlp(self.to_points(features, fine[..., :3], cloud, cloud[..., :3], categories)))
+
+    def input_columns(self, channels: Sequence[object]) -> dict[str, list[object]]:
+        """Label the columns of the layer that takes the input a second time, for pctrain/transfer.py."""
+        return {"to_points": [*range(sum(self.to_points.parts[:2])), *channels]}
 
 
 class PointNet2MRG(nn.Module):

@@ -16,6 +16,8 @@ LARGEST_SIDE = 12
 class VoxNet(nn.Module):
     """(B, G, G, G), or with features (B, G, G, G, channels) -> logits."""
 
+    head_layers = ("head.2",)
+
     def __init__(self, num_classes: int, grid: int = 32, channels: int = 1) -> None:
         super().__init__()
         if grid < SMALLEST_GRID:

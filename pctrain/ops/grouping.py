@@ -45,7 +45,7 @@ def grouped_max(
     """
     if not slope >= 0:
         raise InputError(f"slope must be 0 or more, not {slope}")
-    if not _can_fuse(per_point, neighbors, norms, slope):
+    if not _can_fuse([per_point, per_center, *weights], neighbors, norms, slope):
         return plain_grouped_max(per_point, per_center, neighbors, weights, norms, slope)
     if not weights:
         return _single_layer(per_point, per_center, neighbors, norms[0], slope)
@@ -70,17 +70,19 @@ def plain_grouped_max(
     return rows.unflatten(0, neighbors.shape).max(2).values
 
 
-def _can_fuse(per_point: Tensor, neighbors: Tensor, norms: Norms, slope: float) -> bool:
+def _can_fuse(inputs: Tensors, neighbors: Tensor, norms: Norms, slope: float) -> bool:
     """Whether a fused form applies. For several layers, frozen statistics have no backward sweep."""
     if len(norms) == 1:
         return norms[0].weight.dtype == torch.float32 and neighbors.numel() > 1
-    training = [norm.training for norm in norms]
+    per_point, training = inputs[0], [norm.training for norm in norms]
+    learned = [*inputs, *(one for norm in norms for one in (norm.weight, norm.bias))]
+    needs_gradient = torch.is_grad_enabled() and any(one.requires_grad for one in learned)
     return (
         sweeps.serve(per_point)
         and per_point.dtype == torch.float32
         and slope == 0
         and neighbors.numel() > 1
-        and (all(training) or not (any(training) or torch.is_grad_enabled()))
+        and (all(training) or not (any(training) or needs_gradient))
     )
 
 

@@ -59,6 +59,10 @@ def main(data, rank):
 
     pctrain.fit(Labeller(), "parts/cache", UNEVEN, out="segmenter", execution=CPU)
 
+    own = f"{Path(__file__).with_name('own_modules.py')}:Normed"
+    fit("own", own, EVEN)
+    fit("frozen", own, EVEN, from_run="own", freeze=True)
+
     train.SYNC_EVERY_S = train.CHECKPOINT_EVERY_S = 0 if rank == 1 else 1000  # Clocks that never agree.
     fit("clocks", Penalized(), EVEN)
     Path(f"rank-{rank}.json").write_text(json.dumps(report))

@@ -44,3 +44,14 @@ class Penalized(Mean):
         self.seen.append(len(points))
         logits = self(points)
         return logits, logits.square().mean()
+
+
+class Normed(nn.Module):
+    """A backbone with batch norm, and so unlike the others here."""
+
+    def __init__(self, num_classes):
+        super().__init__()
+        self.lift, self.norm, self.head = nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Linear(8, num_classes)
+
+    def forward(self, points):
+        return self.head(self.norm(self.lift(points).amax(1)))

@@ -166,3 +166,8 @@ def test_ranks_share_the_cores_unless_the_user_has_chosen(as_sixth_of_eight, mon
     monkeypatch.setattr(torch, "set_num_threads", counts.append)
     ranks.Ranks.set_up(torch.device("cpu"))
     assert counts == expected
+
+
+def test_a_model_from_a_file_is_fine_tuned_with_its_backbone_frozen(home, reports):
+    first, second = weights(home / "own"), weights(home / "frozen")
+    assert {key for key in first if not torch.equal(first[key], second[key])} == {"head.weight", "head.bias"}

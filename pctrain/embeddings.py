@@ -1,0 +1,60 @@
+"""The vectors of some files, as `pctrain embed` prints and saves them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import pcprep
+from pcprep import InputError
+from pcprep.toolkit import replacing
+from pctrain.table_text import csv_text
+
+SUFFIXES = (".npz", ".npy", ".csv", ".json")
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """Each file, or None for a shape in memory, with its (D,) float32 vector."""
+
+    rows: Sequence[tuple[str | None, np.ndarray]]
+
+    @property
+    def vectors(self) -> np.ndarray:
+        return np.stack([vector for _, vector in self.rows])
+
+    def as_json(self) -> str:
+        return json.dumps([{"file": file, "embedding": _numbers(vector)} for file, vector in self.rows])
+
+    def as_csv(self) -> str:
+        return csv_text([{"file": file} | dict(enumerate(_numbers(vector))) for file, vector in self.rows])
+
+    def save(self, path: Path) -> None:
+        """Write the format of the path's suffix, whole or not at all."""
+        with replacing(path) as private, private.open("wb") as stream:
+            match path.suffix.lower():
+                case ".npz":
+                    np.savez(stream, files=np.array([file for file, _ in self.rows], str), embeddings=self.vectors)
+                case ".npy":
+                    np.save(stream, self.vectors)
+                case ".csv":
+                    stream.write(self.as_csv().encode())
+                case _:
+                    stream.write(self.as_json().encode())
+
+
+def require_writable(out: Path, inputs: Iterable[Path]) -> None:
+    """Raise unless the vectors can be saved as `out`, and replace none of the shapes."""
+    if out.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{out}: the name must end in one of {', '.join(SUFFIXES)}")
+    if out.is_dir() or not out.parent.is_dir():
+        raise InputError(f"{out}: --out must be a file, in a folder that exists")
+    if out.exists() and any(map(out.samefile, pcprep.find_files(list(inputs))[0])):
+        raise InputError(f"{out} is among the files to embed, and would be replaced. Choose another --out")
+
+
+def _numbers(vector: np.ndarray) -> list[float]:
+    """Return the shortest decimals that give these float32 back."""
+    return list(map(float, vector.astype(str)))
