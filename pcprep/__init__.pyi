@@ -23,6 +23,7 @@ from .fields import Field as Field
 from .fields import Schema as Schema
 from .fields import Up as Up
 from .fields import register_field as register_field
+from .floor import remove_floor as remove_floor
 from .formats import read as read
 from .formats import takes_columns as takes_columns
 from .formats import write as write

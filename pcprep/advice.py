@@ -20,6 +20,9 @@ _FUNCTIONS = {"import": "import_dataset", "fetch": "fetch", "run": "run", "eval"
 _FLAGS = (
     "skip-bad",
     "estimate-normals",
+    "remove-floor",
+    "scan",
+    "corrupt",
     "repair",
     "stale",
     "all",

@@ -16,7 +16,7 @@ from pcprep.progress import counted
 from pcprep.shape import Shape
 from pcprep.sources.record import Source, find_source
 from pcprep.stages import Blocks
-from pcprep.stages.resample import whole_cloud
+from pcprep.stages.resample import Resample, whole_cloud
 from pcprep.store.places import Location, place_of
 from pcprep.threads import run_in_threads, usable_cores
 
@@ -91,6 +91,7 @@ class Originals:
         self.ids, self.labels = shards.ids, shards.labels
         self._members = [source.member(entry_of[owner]) for owner in shards.owners]
         self._output, self._container, self._columns, self._jobs = output, source.container, source.columns, jobs
+        self._first = Resample(**output.lineage.settings[Resample.name])
         frames = [shards.read_shard(index, [CENTER.name, SCALE.name]) for index in range(len(shards.shard_sizes))]
         self._centers, self._scales = (np.concatenate([one[field.name] for one in frames]) for field in (CENTER, SCALE))
 
@@ -104,7 +105,7 @@ class Originals:
         member = self._members[index]
         with _naming(self._output, f"{self._container}/{member.file.name}"):
             shape = member.read(self._container, self._columns, attributes=["segment"])
-        return whole_cloud(shape, self._centers[index], self._scales[index])
+        return whole_cloud(self._first.cleaned(shape), self._centers[index], self._scales[index])
 
     def __iter__(self) -> Iterator[Shape]:
         for tasks in batched(self._tasks(), self._jobs):

@@ -58,6 +58,10 @@ class Stage(Settings):
         """Whether it calls `context.shape`. The shapes are then kept from the first stage, and not parsed again."""
         return False
 
+    def cleaned(self, shape: "Shape") -> "Shape":
+        """Return a source's shape as this first stage takes it. Later stages and whole clouds get it in that form."""
+        return shape
+
     def require_enough(self, points: int, whose: str) -> None:
         """Raise if clouds of at most this many points cannot give what is asked. `whose` names them."""
 

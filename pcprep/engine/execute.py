@@ -23,9 +23,14 @@ def execute(chains: Iterable[Chain], given: Callable[[Chain], Items], context: C
         if parent not in known:
             known[parent] = given(parent)
         items = _used_by(variants, known[parent])
-        results = stage.apply_each(variants, items, context) if len(items) else [Items(items.owners)] * len(variants)
+        seen = _after(parent[0], context) if parent else context
+        results = stage.apply_each(variants, items, seen) if len(items) else [Items(items.owners)] * len(variants)
         known |= {(*parent, variant): _with_longest(made) for variant, made in zip(variants, results, strict=True)}
     return known
+
+
+def _after(first: Stage, context: Context) -> Context:
+    return context._replace(shape=lambda owner: first.cleaned(context.shape(owner)))
 
 
 def _used_by(stages: list[Stage], items: Items) -> Items:

@@ -163,7 +163,9 @@ class Lineage:
         if isinstance(given, Shape):  # Its rows are its own points, and not those of a file that it may be cut from.
             given = replace(given, dropped=0, rows=None)
         items, shape = self._prepared(given, up, columns, attributes)
-        return items, whole_cloud(shape, items.arrays[CENTER.name][0], items.arrays[SCALE.name][0])
+        return items, whole_cloud(
+            self.chain[0].cleaned(shape), items.arrays[CENTER.name][0], items.arrays[SCALE.name][0]
+        )
 
     def open_scene(
         self,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import pcprep
 from pcprep.errors import ShapeError
 from pcprep.fields import CENTER, COUNT, MAX_CLASSES, POINTS, SCALE, SEGMENT
 from pcprep.lazy import np
@@ -37,6 +38,10 @@ class Resample(FirstStage):
     attributes: str | None = setting(
         None, "Keep only these beside normals, such as colors,intensity, or none.  [default: all]", metavar="NAMES"
     )
+    remove_floor: bool = setting(False, "Where a scan has a floor, keep only what stands on it, and level that by it.")
+
+    def cleaned(self, shape: Shape) -> Shape:
+        return pcprep.remove_floor(shape) if self.remove_floor else shape
 
     def apply(self, items: "Items", context: Context) -> "Items":
         from pcprep.items import Items
@@ -46,8 +51,8 @@ class Resample(FirstStage):
         rejected: dict[int, Exception] = {}
         for owner in items.owners.tolist():
             try:
-                shape = context.shape(owner)
-                sample = resample(shape, self.points, self.seed, estimate_normals=self.estimate_normals)
+                cleaned = self.cleaned(shape := context.shape(owner))
+                sample = resample(cleaned, self.points, self.seed, estimate_normals=self.estimate_normals)
             except ShapeError as error:
                 rejected[owner] = error.with_traceback(None)  # A traceback would keep the whole file in memory.
                 continue
@@ -58,6 +63,8 @@ class Resample(FirstStage):
             notes["meshes"] += shape.faces is not None
             notes["dropped"] += shape.dropped
             notes["dropped_faces"] += shape.dropped_faces
+            if self.remove_floor:
+                notes["floorless" if cleaned is shape else "floors"] += 1
             notes["strays"] += sample.strays
             notes["estimated"] += sample.is_estimated
             notes["short"] += len(sample.cloud.points) < self.points
@@ -74,6 +81,8 @@ class Resample(FirstStage):
             "short": ("short cloud", "", f"{{}} of under {self.points:,} points"),
             "dropped": ("hole or withheld point", "holes or withheld points", "{} left out"),
             "dropped_faces": ("face", "", "{} on them left out"),
+            "floors": ("shape", "", "floor removed from {}"),
+            "floorless": ("shape", "", "no floor found in {}"),
             "strays": ("stray point", "", "{} left out"),
             "estimated": ("cloud", "", "normals estimated for {}"),
         }
