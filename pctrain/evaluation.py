@@ -10,6 +10,7 @@ import torch
 
 from pcprep import InputError, Shards
 from pcprep.toolkit import Location
+from pctrain.corruption import Corrupter
 from pctrain.data.augment import BatchRng, augment, random_rotations, rotate
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
@@ -98,5 +99,7 @@ def score_unseen(run: Run, network: Network, place: Location | None, testing: Te
         raise InputError(f"{run.folder} was trained on every shape of the {testing.split} split of {shards.path}")
     if seen.shapes is None:
         log.warning("this run has no record of all its shapes: it may have been trained on these")
+    corrupter = Corrupter(run, shards, ~seen.items, testing, ranks) if testing.corrupt else None
     tester = Tester(run, shards, testing, network.machine.device, ~seen.items, ranks)
-    return replace(tester.score(network), left_out=seen.shapes)
+    scores = replace(tester.score(network), left_out=seen.shapes)
+    return replace(scores, corrupted=corrupter.accuracies(network)) if corrupter else scores

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 import pcprep
-from pcprep import Fps, InputError, Output, Recipe, Shards, Voxelize
+from pcprep import Fps, InputError, Output, Recipe, Shape, Shards, Voxelize
 from pcprep.toolkit import Location, place_of, printable, some_of
 from pctrain.data.order import hold_out, hold_out_groups
 from pctrain.features import choose_features
@@ -14,6 +14,8 @@ from pctrain.run import Run
 from pctrain.settings import Training
 
 log = logging.getLogger(__name__)
+
+_FLOORS_SOUGHT = 32
 
 
 def training_output(takes: Takes, shards: Location, recipe: Recipe | None) -> Output:
@@ -53,7 +55,24 @@ def compatible_output(run: Run, shards: Location) -> Output:
     pcprep.require_fresh(output)
     if difference := _difference(run, output):
         raise InputError(f"{output.path} does not fit {run.folder}: {difference}")
+    if run.removes_floor and output.digest != run.data.digest:
+        refuse_floors(output, f"{run.folder} expects none")
     return output
+
+
+def refuse_floors(output: Output, why: str) -> None:
+    """Raise if an output was made with its floors, and many of its first shapes have one. Voxels cannot be told."""
+    if output.lineage.recipe.get("resample", {}).get("remove_floor"):
+        return
+    if not output.schema.grid:
+        items = output.open(output.splits[0]).read_items(0, ["points", "count"])
+        shapes = [Shape(items.shape(row).points.astype(np.float64)) for row in range(min(len(items), _FLOORS_SOUGHT))]
+        if sum(pcprep.remove_floor(shape) is not shape for shape in shapes) <= len(shapes) / 4:
+            return
+    raise InputError(
+        f"the shapes of {output.path} still have their floors, and {why}. "
+        "Prepare them again, beginning with `pcprep resample --remove-floor`"
+    )
 
 
 def why_unsegmentable(output: Output) -> str | None:

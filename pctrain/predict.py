@@ -154,13 +154,12 @@ class Predictor:
 
     @cached_property
     def _lineage(self) -> Lineage:
-        """The run's lineage. If the run takes normals, it estimates them for a cloud that has none."""
+        """The run's lineage, which also estimates normals that the run takes, and removes a floor after `--scan`."""
         lineage = self.run.data.lineage
         if reason := lineage.why_irreproducible():
             raise PcprepError(f"{reason}, which would prepare files differently. Use the release that made the run")
-        if "normals" not in fields_of(self.run.features):
-            return lineage
-        resample = lineage.recipe["resample"] | {"estimate_normals": True}
+        needed = {"estimate_normals": "normals" in fields_of(self.run.features), "remove_floor": self.run.removes_floor}
+        resample = lineage.recipe["resample"] | {name: True for name, is_needed in needed.items() if is_needed}
         return replace(lineage, recipe=lineage.recipe | {"resample": resample})
 
     def _flattened(self, given: Iterable[Any]) -> Iterator[Any]:

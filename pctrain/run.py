@@ -152,6 +152,11 @@ class Run(Record):
         return self.start.backbone if self.start else self.task
 
     @property
+    def removes_floor(self) -> bool:
+        """Whether a user's shape loses its floor: as the run's data did, or since whole shapes stood in for scans."""
+        return self.training.scan or self.data.recipe.get("resample", {}).get("remove_floor", False)
+
+    @property
     def score_name(self) -> str:
         """The key of its main score."""
         return next(iter(SCORES[self.task]))

@@ -10,7 +10,7 @@ from pcprep.toolkit import Settings, setting
 from pctrain.data.settings import Augmentation, Rotation
 from pctrain.models import MODELS, Architecture, Takes
 
-_POINTS_ONLY = ("scale", "jitter", "point_dropout", "shuffle_points")
+_POINTS_ONLY = ("scale", "jitter", "point_dropout", "shuffle_points", "scan")
 
 
 @dataclass(frozen=True, init=False)
@@ -119,13 +119,17 @@ class Testing(Settings):
     votes: int = setting(
         1, "Also report the score of a vote over this many views.", minimum=1, maximum=1000, metavar="V"
     )
-    seed: int = setting(0, "Decides the rotations and the views.", minimum=0)
+    corrupt: bool = setting(False, "Also report the accuracy under each kind of damage that a scan has.")
+    seed: int = setting(0, "Decides the rotations, the views and the damage.", minimum=0)
     memory_budget: str | int | None = _memory_budget()
 
     def require_randomness(self) -> None:
         """Raise if a seed would have nothing to decide."""
-        if self.votes == 1 and self.rotate == "none":
-            raise InputError("--seed decides the views of --votes and the turns of --rotate, so give one of those too")
+        if self.votes == 1 and self.rotate == "none" and not self.corrupt:
+            raise InputError(
+                "--seed decides the views of --votes, the turns of --rotate and the damage of --corrupt, "
+                "so give one of those too"
+            )
 
 
 def defaults_of(*classes: type[Settings]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pctrain.data.loader import ShardLoader
 from pctrain.data.order import batch_slices
 from pctrain.data.settings import DEFAULT_BUDGET, bytes_in
 from pctrain.features import Encoder, fields_of
-from pctrain.outputs import train_and_held_out
+from pctrain.outputs import refuse_floors, train_and_held_out
 from pctrain.ranks import Ranks
 from pctrain.run import Data, Feature, Run
 from pctrain.settings import Training, refuse_rotated_voxels
@@ -103,6 +103,8 @@ def checked_against(output: Output, training: Training, held_out: list[str] | No
     """Check the settings against the data, and return them with no validation if the data has none to offer."""
     if output.schema.grid:
         refuse_rotated_voxels(training.rotate)
+    if training.scan:
+        refuse_floors(output, "a run of --scan removes those of the shapes that it predicts")
     if training.val_fraction is None and (training.train_on_val or "val" not in output.splits):
         training = replace(training, val_fraction=0.0)
     kept, held = train_and_held_out(output.open(training.split), training, held_out)

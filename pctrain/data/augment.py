@@ -46,15 +46,24 @@ def augment(batch: Batch, schema: Schema, settings: Augmentation, rng: BatchRng)
     """
     if "voxels" in batch:
         return batch | {"voxels": _move_voxels(batch["voxels"], settings, rng)}
-    batch = _choose_points(batch, schema, settings, rng)
+    batch = choose_points(batch, schema, settings, rng)
+    return place(stretch(batch, schema, settings, rng), schema, settings, rng)
+
+
+def stretch(batch: Batch, schema: Schema, settings: Augmentation, rng: BatchRng) -> Batch:
+    """Return a batch with each shape scaled along each axis."""
     scales = rng.uniform(*settings.scale, 1, 3)
-    batch = _apply(batch, schema, ["position"], lambda vectors: vectors * scales)
+    batch = transform(batch, schema, ["position"], lambda vectors: vectors * scales)
     # Directions stay normal to the surface under the inverse transpose.
-    batch = _apply(batch, schema, ["direction"], lambda vectors: functional.normalize(vectors / scales, dim=2))
+    return transform(batch, schema, ["direction"], lambda vectors: functional.normalize(vectors / scales, dim=2))
+
+
+def place(batch: Batch, schema: Schema, settings: Augmentation, rng: BatchRng) -> Batch:
+    """Return a batch with each shape turned, shifted and jittered."""
     if settings.rotate != "none":
         batch = rotate(batch, schema, random_rotations(settings.rotate, rng))
     shifts = rng.uniform(-settings.shift, settings.shift, 1, 3)
-    batch = _apply(batch, schema, ["position"], lambda vectors: vectors + shifts)
+    batch = transform(batch, schema, ["position"], lambda vectors: vectors + shifts)
     if settings.jitter:
         batch["points"] += settings.jitter * rng.normal(*batch["points"].shape[1:])
     return batch
@@ -76,10 +85,10 @@ def random_rotations(kind: Rotation, rng: BatchRng) -> Tensor:
 
 def rotate(batch: Batch, schema: Schema, rotations: Tensor) -> Batch:
     """Return a batch with its positions and directions turned by (B, 3, 3) matrices."""
-    return _apply(batch, schema, ["position", "direction"], lambda vectors: vectors @ rotations.mT.to(vectors.dtype))
+    return transform(batch, schema, ["position", "direction"], lambda vectors: vectors @ rotations.mT.to(vectors.dtype))
 
 
-def _apply(batch: Batch, schema: Schema, kinds: list[str], move: Callable[[Tensor], Tensor]) -> Batch:
+def transform(batch: Batch, schema: Schema, kinds: list[str], move: Callable[[Tensor], Tensor]) -> Batch:
     """Return a batch with `move`, which takes and gives (B, N, 3), applied to its vectors of these kinds."""
     moved = dict(batch)
     for name, field in schema.fields.items():
@@ -88,7 +97,7 @@ def _apply(batch: Batch, schema: Schema, kinds: list[str], move: Callable[[Tenso
     return moved
 
 
-def _choose_points(batch: Batch, schema: Schema, settings: Augmentation, rng: BatchRng) -> Batch:
+def choose_points(batch: Batch, schema: Schema, settings: Augmentation, rng: BatchRng) -> Batch:
     """Shuffle and drop. A dropped point becomes a copy of the first, so that the batch keeps its size.
 
     A short cloud keeps its `count` true points in front, and its padding repeats them.
@@ -107,6 +116,11 @@ def _choose_points(batch: Batch, schema: Schema, settings: Augmentation, rng: Ba
             batch = batch | {IS_DROPPED: is_dropped & (places > 0)}
     if may_be_short:
         order = order.gather(1, places % batch["count"][:, None])
+    return take(batch, schema, order)
+
+
+def take(batch: Batch, schema: Schema, order: Tensor) -> Batch:
+    """Return a batch with the points at `order`, each with its fields."""
     return batch | {one.name: _reordered(batch[one.name], order) for one in schema.per("point") if one.name in batch}
 
 
@@ -118,7 +132,7 @@ def _reordered(clouds: Tensor, order: Tensor) -> Tensor:
     if order.ndim == 1:
         return clouds.index_select(1, order)
     starts = torch.arange(len(clouds), device=order.device) * clouds.shape[1]
-    return clouds.flatten(0, 1).index_select(0, (order + starts[:, None]).flatten()).view(clouds.shape)
+    return clouds.flatten(0, 1).index_select(0, (order + starts[:, None]).flatten()).unflatten(0, order.shape)
 
 
 def _move_voxels(voxels: SparseVoxels, settings: Augmentation, rng: BatchRng) -> SparseVoxels:

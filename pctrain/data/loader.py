@@ -23,6 +23,7 @@ from pctrain.data.order import (
     windows_of,
 )
 from pctrain.data.prefetch import Prefetcher
+from pctrain.data.scan import augment_as_scans, dense_clouds
 from pctrain.data.settings import DEFAULT_BUDGET, Augmentation, bytes_in
 from pctrain.data.tables import Batch, Table, empty_table, send, views_of
 
@@ -94,7 +95,9 @@ class ShardLoader:
         self._reached: tuple[int, int] | None = None  # and the epoch and step to which the last one has come.
         self.schema = select_fields(self.shards, npoint, fields, normals=normals)
         self.memory_budget = memory_budget or DEFAULT_BUDGET
-        self._prefetcher = Prefetcher(self.shards, self.schema, self.memory_budget)
+        self._scans = bool(augmentation and augmentation.scan and self.schema.npoint)
+        stored = dense_clouds(self.shards, self.schema) if self._scans else (self.shards, self.schema)
+        self._prefetcher = Prefetcher(*stored, self.memory_budget)
         self.window = self._prefetcher.window_for(self.indices, batch_size // ranks) if window is None else window
         self._steps = self._own_steps(batch_size, smallest_batch)
         if not self.window:
@@ -182,7 +185,8 @@ class ShardLoader:
             batch = {name: send(value, self.device) for name, value in batch.items()}
         if self.augmentation:
             seed = seed_for(self.seed, Purpose.AUGMENTATION, epoch, step.number)
-            batch = augment(batch, self.schema, self.augmentation, BatchRng(seed, step.size, self.device, step.part))
+            rng = BatchRng(seed, step.size, self.device, step.part)
+            batch = (augment_as_scans if self._scans else augment)(batch, self.schema, self.augmentation, rng)
         if "voxels" in batch and not self.sparse:
             voxels = batch["voxels"]
             batch |= {"voxels": voxels.dense()} | {name: voxels.dense(name) for name in voxels.attributes}

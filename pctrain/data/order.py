@@ -19,6 +19,7 @@ class Purpose(IntEnum):
     VIEWS = 5
     ROTATIONS = 6
     WINDOW = 7
+    CORRUPTION = 8
 
 
 def seed_for(seed: int, purpose: Purpose, epoch: int = 0, step: int = 0) -> int:

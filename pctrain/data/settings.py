@@ -24,6 +24,7 @@ class Augmentation(Settings):
     point_dropout: float = setting(0.0, "Points: the largest share that is dropped.", minimum=0, maximum=1)
     shuffle_points: bool = setting(True, "Points: put them in random order.")
     mirror: bool = setting(True, "Voxels: mirror at random in X and in Y.")
+    scan: bool = setting(False, "Points: make each shape look scanned, from one side, with noise, floor and clutter.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

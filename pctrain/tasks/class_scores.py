@@ -29,6 +29,7 @@ class Scores:
     logits: np.ndarray
     voted_logits: np.ndarray | None = None
     left_out: int | None = 0
+    corrupted: dict[str, float] | None = None  # If asked for, the accuracy under each kind of damage.
 
     def __repr__(self) -> str:
         return f"<Scores: {'; '.join(self._summary())}>"
@@ -82,9 +83,12 @@ class Scores:
         ]
 
     def as_json(self) -> dict[str, Any]:
+        figures: dict[str, Any]
         figures = {"accuracy": self.accuracy, "class_accuracy": self.class_accuracy, "samples": self.samples}
         if voted := self.voted:
             figures |= {"voted_accuracy": voted.accuracy, "voted_class_accuracy": voted.class_accuracy}
+        if self.corrupted:
+            figures |= {"corrupted": self.corrupted}
         details = {"classes": self.classes, "confusion": self.confusion.tolist(), "worst": self.worst()}
         return figures | {"left_out": self.left_out, "per_class": self.per_class} | details
 
@@ -99,6 +103,9 @@ class Scores:
                 Table(("true / predicted", *numbers), matrix),
                 Table(("id", "class", "predicted", "margin"), worst),
             )
+        if self.corrupted:
+            rows = [(kind, f"{share:.1%}") for kind, share in self.corrupted.items()]
+            tables.append(Table(("damage", "accuracy"), rows))
         return "\n\n".join([*map(str, tables), "\n".join(self._summary())])
 
     def plot(self, path: PathLike | None = None) -> Any:

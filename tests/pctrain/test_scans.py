@@ -1,0 +1,74 @@
+"""Training for scans, predicting on them, and `eval --corrupt`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import pcprep
+import pctrain
+from pcprep import InputError
+from pctrain.corruption import CORRUPTIONS
+from tests.datasets import npy, write_folder
+from tests.pcprep.test_floor import scan
+
+
+@pytest.fixture
+def run(boxes, mlp, tmp_path):
+    return pctrain.fit(mlp, boxes, scan=True, epochs=2, features="normals,size", out=tmp_path / "run", quiet=True)
+
+
+@pytest.fixture
+def scans(cli):
+    files = {
+        f"table/{split}/{split}{n}.npy": npy(scan(n + 2 * (split == "test")))
+        for split in ("train", "test")
+        for n in (0, 1)
+    }
+    write_folder(Path("scans"), files)
+    cli("import scans")
+    cli("fps --npoint 512")
+    return Path("cache/scans")
+
+
+def test_a_run_for_scans_removes_a_floor_that_its_meshes_never_had(run):
+    left = pcprep.remove_floor(pcprep.Shape(scan()))
+    assert left.dropped
+    assert torch.equal(pctrain.load(run).logits(scan()), run.logits(left.points))
+
+
+def test_scans_that_still_have_their_floors_are_refused_with_the_cure(scans, boxes, mlp, cli):
+    with pytest.raises(InputError, match=r"still have their floors.*--remove-floor"):
+        pctrain.fit(mlp, scans, scan=True)
+    run = pctrain.fit(mlp, boxes, scan=True, epochs=1)
+    with pytest.raises(InputError, match=r"still have their floors.*--remove-floor"):
+        run.evaluate(scans)
+    cli("resample --remove-floor")
+    cli("fps --npoint 512")
+    assert run.evaluate(scans).samples == 2
+
+
+def test_a_segmenter_trains_on_scans(objects, tmp_path):
+    run = pctrain.fit("dela", objects, scan=True, epochs=1, out=tmp_path)
+    assert np.isfinite(run.history()[0]["loss"])
+    with pytest.raises(InputError, match="--corrupt is for classifiers"):
+        run.evaluate(corrupt=True)
+
+
+def test_eval_gives_a_seeded_accuracy_for_each_kind_of_damage(boxes, mlp, cli):
+    cli(f"pctrain fit {mlp} --shards {boxes} --epochs 40 --out run")
+    found = json.loads(cli("pctrain eval run --corrupt --json"))
+    assert list(found["corrupted"]) == list(CORRUPTIONS)
+    assert found["corrupted"]["all"] < found["corrupted"]["noise"]
+    assert pctrain.evaluate("run", corrupt=True, batch_size=2).corrupted == found["corrupted"]
+    assert pctrain.evaluate("run", corrupt=True, seed=1).corrupted != found["corrupted"]
+    assert "| occlusion |" in cli("pctrain eval run --corrupt")
+    assert "corrupted" not in json.loads(cli("pctrain eval run --json"))
+
+
+def test_features_and_voxels_can_be_corrupted(run, boxes, tmp_path):
+    voxels = pctrain.fit("voxnet", boxes, epochs=1, out=tmp_path / "voxels")
+    for one in run, voxels:
+        assert one.evaluate(corrupt=True).corrupted.keys() == CORRUPTIONS.keys()
