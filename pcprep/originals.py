@@ -91,7 +91,7 @@ class Originals:
         self.ids, self.labels = shards.ids, shards.labels
         self._members = [source.member(entry_of[owner]) for owner in shards.owners]
         self._output, self._container, self._columns, self._jobs = output, source.container, source.columns, jobs
-        self._first = Resample(**output.lineage.settings[Resample.name])
+        self._first = Resample(**output.lineage.settings.get(Resample.name, {}))
         frames = [shards.read_shard(index, [CENTER.name, SCALE.name]) for index in range(len(shards.shard_sizes))]
         self._centers, self._scales = (np.concatenate([one[field.name] for one in frames]) for field in (CENTER, SCALE))
 

@@ -71,14 +71,14 @@ def dense_clouds(shards: Shards, schema: Schema) -> tuple[Shards, Schema]:
 
 def resampled(output: Output, stages: tuple[str, ...], option: str) -> Output:
     """Return the output of `pcprep resample` that this one is, or that one of these stages has made it from."""
-    first, *later = output.lineage.settings
-    if not later:
+    names = list(output.lineage.settings)
+    if names == [Resample.name]:
         return output
-    if len(later) > 1 or later[0] not in stages:
+    if names not in ([Resample.name, stage] for stage in stages):
         raise InputError(
-            f"{option} needs whole shapes, and the stage {later[-1]} of {output.path} may have changed them"
+            f"{option} needs whole shapes, and the stage {names[-1]} of {output.path} may have changed them"
         )
-    place = output.path.resolve().parent / Resample(output.lineage.settings[first]["points"]).output
+    place = output.path.resolve().parent / Resample(output.lineage.settings[Resample.name]["points"]).output
     if dense := open_version(place, output.manifest.parent_digest):
         return dense
     raise InputError(
