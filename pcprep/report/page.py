@@ -17,9 +17,9 @@ from pcprep.progress import counted, size_text, some_of
 from pcprep.report.coloring import OWN_COLORS
 from pcprep.report.findings import Findings, clouds_of
 from pcprep.report.render import BLUE, OVERSAMPLING, palette, render, render_colored
-from pcprep.report.subjects import Camera
 from pcprep.report.scene_findings import SceneFindings
 from pcprep.report.signature import SIGNATURE, saving_to
+from pcprep.report.subjects import Camera
 from pcprep.shape import Shape
 
 # These bound the page, whatever the size of the dataset. What they leave out is counted.

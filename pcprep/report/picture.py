@@ -13,11 +13,11 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from pcprep.report.coloring import Coloring, choose_coloring
 from pcprep.report.overview import SceneFigure, ScenePanel, values_of
-from pcprep.report.views import Views
 from pcprep.report.panels import Figure
 from pcprep.report.render import HUES, OVERSAMPLING, palette, render, render_colored
-from pcprep.report.subjects import Camera, attributes_of, with_only
 from pcprep.report.signature import SIGNATURE, saving_to
+from pcprep.report.subjects import Camera, attributes_of, with_only
+from pcprep.report.views import Views
 
 PANEL_PIXELS = 420
 MAX_COLUMNS = 5
@@ -36,7 +36,9 @@ _font = cache(ImageFont.load_default)
 class Picture:
     """A figure, such as a shape beside what the stages make of it, and any `others`. A notebook displays it."""
 
-    def __init__(self, figure: Figure | SceneFigure, color_by: str | None = None, others: Sequence[Figure] = ()) -> None:
+    def __init__(
+        self, figure: Figure | SceneFigure, color_by: str | None = None, others: Sequence[Figure] = ()
+    ) -> None:
         first = _draw(figure, color_by) if isinstance(figure, Figure) else _draw_scene(figure, color_by)
         self.figure, self.image = figure, _tiled([first, *(_draw(one, color_by) for one in others)])
 

@@ -111,7 +111,9 @@ def _radius(placed: np.ndarray, width: float, depth: float) -> float:
     return min(max(math.sqrt(share * width * depth / len(placed)), 1.5), 12)
 
 
-def _picture(placed: np.ndarray, colors: np.ndarray, radius: float, size: tuple[float, float], haze: float) -> Image.Image:
+def _picture(
+    placed: np.ndarray, colors: np.ndarray, radius: float, size: tuple[float, float], haze: float
+) -> Image.Image:
     """Return points drawn as discs, darker where something near them stands in front, and paler by `haze` far off."""
     shape = tuple(OVERSAMPLING * (math.ceil(length / OVERSAMPLING) + 2 * _PADDING) for length in size[::-1])
     nearness, owner = np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int32)
