@@ -12,7 +12,10 @@ from typing import Any
 
 _COMMAND = r"`(pc(?:prep|train) [^`]+)`|(?:(?<=: )|(?<=^  ))(pc(?:prep|train) \w+.*?)(?=  #|$)"
 # An option's value is a number, a PLACEHOLDER, a list, or one of these words.
-_WORDS = "cpu|cuda|zarr|hdf5|surface|solid|occupancy|density|-?[xyz]|none|so3|fp32|bf16|train|val|test|classify|segment|scenes"
+_WORDS = (
+    "cpu|cuda|zarr|hdf5|surface|solid|occupancy|density|-?[xyz]|none|so3|fp32|bf16"
+    "|train|val|test|classify|segment|scenes"
+)
 _VALUE = rf"\d+(?:\.\d+)?(?:e[-+]?\d+)?|[A-Z]+|\w+(?:,\w+)+|{_WORDS}"
 _OPTION = rf"(?<![^\s(`])--([a-z][a-z0-9-]+)(?: ({_VALUE})(?![\w-]))?"
 _ADVICE = re.compile(f"{_COMMAND}|{_OPTION}", re.MULTILINE)

@@ -191,8 +191,8 @@ def show(
 ) -> None:
     """Draw a shape beside its FPS sample and its voxels, or a scene from above and from the side.
 
-    ID is a shape or a scene of the dataset. FILE is any mesh or cloud, and needs no cache. --grid, --mode and --voxel-size
-    add voxels that are not cached, to try settings on one shape.
+    ID is a shape or a scene of the dataset. FILE is any mesh or cloud, and needs no cache. --grid, --mode and
+    --voxel-size add voxels that are not cached, to try settings on one shape.
     """
     found, reading = datasets(cache, dataset), reading if scene is None else reading | {"scene": scene}
     if Path(shape).is_file():

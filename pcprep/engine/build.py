@@ -24,6 +24,7 @@ from pcprep.parameters import Work
 from pcprep.progress import counted, printable, progress_bar, some_of
 from pcprep.sources.record import Source
 from pcprep.stage import Chain
+from pcprep.stages import Resample
 from pcprep.stages.first import FirstStage
 from pcprep.store.atomic import write_json
 from pcprep.store.manifest import Manifest, Shard, as_read, digest_of
@@ -80,6 +81,11 @@ def build(source: Source, chains: Iterable[Chain], work: Work, *, recheck: bool 
 
 def build_each(source: Source, chains: Sequence[Chain], work: Work) -> Iterator[Output]:
     """Do what `build` does for any chains, with a pass for each first stage."""
+    if source.is_scenes and any(chain[0].name == Resample.name for chain in chains):
+        raise InputError(
+            f"{source.dataset} has scenes, which resampling would shrink to the unit sphere. "
+            f"Cut them into blocks instead: {command(source.dataset, 'blocks')}"
+        )
     for first in dict.fromkeys(chain[0] for chain in chains):
         yield from build(source, [chain for chain in chains if chain[0] == first], work)
 

@@ -200,9 +200,12 @@ class Task:
 
     @cached_property
     def _origins(self) -> list[str]:
-        """The fingerprint of each member's files but its `.seg`. The manifests of a pass share these strings."""
-        files = (member.file for member in self.members)
-        return ["".join(f"{one.crc:08x}{one.size:x}" for one in file.parts if one is not file.seg) for file in files]
+        """The fingerprint of each member's files but its `.seg`, and any area. A pass's manifests share these."""
+        return [
+            "".join(f"{one.crc:08x}{one.size:x}" for one in member.file.parts if one is not member.file.seg)
+            + str(member.area or "")
+            for member in self.members
+        ]
 
 
 def _item_ids(owners: list[str]) -> list[str]:

@@ -23,7 +23,8 @@ _PALETTE = _rgb(
     "8a8f1c"
 )
 # The colours that a reader expects, by a class's name. LAS's own numbers have them anyway.
-_USUAL = {"ground": 2, "floor": 2, "terrain": 3, "vegetation": 4, "tree": 4, "building": 6, "facade": 6, "road": 0}
+_USUAL = {"road": 0, "car": 1, "vehicle": 1, "ground": 2, "floor": 2, "terrain": 3, "vegetation": 4, "tree": 4}
+_USUAL |= {"building": 6, "facade": 6}
 _MISSING = 0.75  # A light grey, for NaN and for no class.
 _OUTLIERS = 1  # The percent of values past each end of the ramp, so that a few glints do not use it all.
 HEIGHT = "height"
@@ -75,11 +76,11 @@ OWN_COLORS = Coloring("colors", "color")
 
 
 def legend_palette(legend: Legend, indices: Sequence[int]) -> np.ndarray:
-    """Return (K, 3) colours by class index, which differ for the first 34 of `indices`.
+    """Return (K, 3) colours by class index, which differ for the first 33 of `indices`.
 
     A class has the usual colour of its name or of its number in the files, or else the next that is free.
     """
-    colors = np.concatenate([_PALETTE, 0.45 * _PALETTE + 0.55])
+    colors = np.concatenate([_PALETTE, 0.45 * _PALETTE[1:] + 0.55])  # A pale grey would pass for no class.
     palette, free = np.zeros((max(indices, default=0) + 1, 3)), list(range(len(colors)))
     for index in sorted(indices, key=lambda index: legend.name(index).lower() not in _USUAL):
         wanted = _USUAL.get(legend.name(index).lower(), legend.number(index) % len(_PALETTE))

@@ -103,10 +103,11 @@ def scene_of_id(name: str, dataset: Path, color_by: str | None) -> SceneFigure:
     source, outputs = freshness.source, freshness.fresh_outputs()
     entries = {entry.id: entry for entry in source.entries} if source else {}
     splits = {one: split for output in outputs for one, split in scenes_of(output).items()}
-    splits |= {name: output.places[name][0] for output in outputs if name in output.places}
+    if name not in entries:
+        splits |= {block: place[0] for output in outputs for block, place in output.places.items()}
     splits |= {one: entry.split for one, entry in entries.items()}
     if name not in splits:
-        raise unknown_id(name, splits, dataset)
+        raise unknown_id(name, entries or splits, dataset)
     panels = [panel for output in outputs if (panel := blocks_panel(output, name, _wanted(color_by)))]
     if source and name in entries and source.is_present and source.container.exists():
         panels.insert(0, _source_panel(source, name, _wanted(color_by)))

@@ -108,7 +108,7 @@ def _is_room(points: np.ndarray, low: np.ndarray, size: np.ndarray) -> bool:
 def _radius(placed: np.ndarray, width: float, depth: float) -> float:
     """Return the radius in pixels at which these points would about cover their part of the ground."""
     share = np.count_nonzero(np.bincount(_cells(placed[:, :2] / (width, depth)))) / _GRID**2
-    return min(max(math.sqrt(share * width * depth / len(placed)), 1.5), 12)
+    return min(max(1.2 * math.sqrt(share * width * depth / len(placed)), 1.5), 12)
 
 
 def _picture(

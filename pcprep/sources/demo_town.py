@@ -66,7 +66,9 @@ class _Tile:
         table = np.concatenate(self._surfaces)
         points = rotate_about_z(table[:, :3], self._number * np.pi / 2) + _FIRST_CENTER + [_SIDE * self._number, 0, 0]
         colors, intensity, segment = table[:, 3:6].round(2), (1000 * table[:, 6]).astype(np.uint16), table[:, 7]
-        cloud = Shape(points.round(2), attributes={"colors": colors, "intensity": intensity, "segment": segment})
+        returns = dict.fromkeys(("return_number", "number_of_returns"), np.ones(len(table), np.uint8))
+        attributes = {"colors": colors, "intensity": intensity, "segment": segment} | returns
+        cloud = Shape(points.round(2), attributes=attributes)
         return cloud.take(cloud.points[:, 1].argsort(kind="stable"))
 
     def _terrain(self, places: np.ndarray) -> np.ndarray:

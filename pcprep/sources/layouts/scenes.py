@@ -33,7 +33,7 @@ class Scenes(Layout):
         if not splits:
             raise InputError("no scenes were found. Expected <split>/<file> or <file>, with a class for each point")
         if (reading.layout or reading.segments or tree.is_one_file) and (cause := _why_unlabelled(tree, list(splits))):
-            raise InputError(cause)
+            raise InputError(cause + ". To import shapes, give their folder" * tree.is_one_file)
         surveys = {suffix_of(path) in SURVEYS for path in splits}
         if len(surveys) > 1 and not reading.segments:
             raise InputError(

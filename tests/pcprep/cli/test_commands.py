@@ -69,7 +69,7 @@ def test_the_catalogue_is_listed(cli):
         ("voxelize --grid 100000", "grid must be at most"),
         ("resample --jobs 0", "jobs must be at least 1"),
         ("import absent", "absent does not exist"),
-        ("import shapes/bed/train/bed_0000.off", "is not a folder, a whole zip or a tar.gz"),
+        ("import shapes/bed/train/bed_0000.off", "To import shapes, give their folder"),
         ("run absent.toml", "absent.toml"),
     ],
 )

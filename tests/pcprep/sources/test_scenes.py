@@ -271,4 +271,4 @@ def test_the_demo_scenes_have_every_class_and_pinned_bytes(cli):
     assert "8 scenes (6 train, 2 test) with 5 classes" in cli("fetch demo-scenes")
     for number in (1, 8):
         assert set(names_of("demo-scenes", f"tile_{number}")) == {"ground", "building", "tree", "car", "pole"}
-    assert source_of("demo-scenes").digest == "948d7978f598a2c3743c4ebe80004fdb"
+    assert source_of("demo-scenes").digest == "4dce5274ca04ceda0fbdc4e0e29334d9"
