@@ -91,10 +91,12 @@ def augment_as_scans(batch: Batch, schema: Schema, settings: Augmentation, rng: 
     """Return `augment` of a scan of each dense cloud, prepared as pcprep prepares one, with `schema.npoint` points."""
     npoint = schema.npoint or 0
     batch = stretch(scan(batch, schema, IN_TRAINING, int(CANDIDATES * npoint), rng), schema, settings, rng)
-    batch = _in_unit_sphere(turn(batch, schema, IN_TRAINING, rng), schema)
+    batch = _in_unit_sphere(batch, schema)
+    batch["points"] = batch["points"].contiguous()
     batch = take(batch, schema, farthest_point_sample(batch["points"], npoint, check_finite=False))
     batch["count"] = torch.full_like(batch["count"], npoint)
-    return place(choose_points(batch, schema, settings, rng), schema, settings, rng)
+    batch = choose_points(turn(batch, schema, IN_TRAINING, rng), schema, settings, rng)
+    return place(batch, schema, settings, rng)
 
 
 def scan(batch: Batch, schema: Schema, damage: Damage, size: int, rng: BatchRng) -> Batch:
@@ -235,7 +237,8 @@ def _surroundings(low: Tensor, high: Tensor, damage: Damage, size: int, rng: Bat
     room = half + rng.uniform(0, 1, 1, 1) ** 3
     strays = middle + z * (room - half), room
 
-    lots, offsets = rng.uniform(0, 1, size), rng.uniform(-1, 1, 3, size)
+    draws = torch.rand(4, size, device=rng.device, generator=rng.generator)  # They serve all clouds, to save time.
+    lots, offsets = draws[0], 2 * draws[1:] - 1
     stray_share = _amount(damage.strays, STRAY_SHARE, rng)
     is_stray, is_clutter = lots < stray_share, lots < stray_share + _amount(damage.clutter, NEIGHBOR_SHARE, rng)
     is_floor = lots > 1 - _amount(damage.floor, FLOOR_SHARE, rng)
@@ -246,8 +249,8 @@ def _surroundings(low: Tensor, high: Tensor, damage: Damage, size: int, rng: Bat
 
 def _in_unit_sphere(batch: Batch, schema: Schema) -> Batch:
     """Return a batch with each centroid at the origin and each farthest point at 1. `scale` keeps the true size."""
-    center = batch["points"].mean(1, keepdim=True)
-    radius = torch.linalg.vector_norm(batch["points"] - center, dim=2).amax(1).clamp_min(1e-6)
+    center = batch["points"].mT.mean(2)[:, None]
+    radius = (batch["points"] - center).mT.square().sum(1).amax(1).sqrt().clamp_min(1e-6)
     batch = transform(batch, schema, ["position"], lambda vectors: (vectors - center) / radius[:, None, None])
     return batch | {"scale": batch["scale"] * radius} if "scale" in batch else batch
 
