@@ -1,5 +1,6 @@
 from . import simd as simd
 from . import toolkit as toolkit
+from . import traceable as traceable
 from .dataset import Dataset as Dataset
 from .dataset import fetch as fetch
 from .dataset import from_arrays as from_arrays

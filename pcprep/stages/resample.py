@@ -19,7 +19,7 @@ from pcprep.stages.first import Clouds, FirstStage
 if TYPE_CHECKING:
     from pcprep.items import Items
 
-_FARTHEST = 1e18  # For a stray, such as a scanner's placeholder, whose squared distance must fit float32.
+FARTHEST = 1e18  # For a stray, such as a scanner's placeholder, whose squared distance must fit float32.
 
 
 @dataclass(frozen=True)
@@ -103,5 +103,5 @@ def whole_cloud(shape: Shape, center: "np.ndarray", scale: float) -> Shape:
     attributes = {}
     if labels is not None and labels.max() < MAX_CLASSES:
         attributes[SEGMENT.name] = labels.astype(np.int64).clip(-1).astype(SEGMENT.dtype)
-    points = ((shape.points - center) / scale).clip(-_FARTHEST, _FARTHEST).astype(POINTS.dtype)
+    points = ((shape.points - center) / scale).clip(-FARTHEST, FARTHEST).astype(POINTS.dtype)
     return Shape(points, attributes=attributes, dropped=shape.dropped, rows=shape.rows)
