@@ -13,6 +13,7 @@ from pcprep.store.atomic import replacing, write_bytes
 from pcprep.store.lock import holding
 from pcprep.store.places import Location, place_of
 from pcprep.store.records import UNREADABLE, load_record, save_record
+from pcprep.store.target import creating
 from pcprep.threads import run_in_threads, usable_cores
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Settings",
     "backend_for",
     "counted",
+    "creating",
     "device_fault",
     "divide",
     "for_caller",

@@ -4,6 +4,7 @@ from .comparison import Comparison as Comparison
 from .comparison import compare as compare
 from .data.loader import ShardLoader as ShardLoader
 from .data.settings import Augmentation as Augmentation
+from .export.publish import Exported as Exported
 from .fitting import fit as fit
 from .fitting import resume as resume
 from .models import Architecture as Architecture
@@ -15,6 +16,7 @@ from .ops.interpolate import interpolate as interpolate
 from .predict import PredictionError as PredictionError
 from .run import Run as Run
 from .settings import Execution as Execution
+from .settings import Exporting as Exporting
 from .settings import Hardware as Hardware
 from .settings import Testing as Testing
 from .settings import Training as Training

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal
 
-from pcprep import InputError
+from pcprep import InputError, Up
 from pcprep.toolkit import Settings, setting
 from pctrain.data.settings import Augmentation, Rotation
 from pctrain.models import MODELS, Architecture, Takes
@@ -130,6 +130,14 @@ class Testing(Settings):
                 "--seed decides the views of --votes, the turns of --rotate and the damage of --corrupt, "
                 "so give one of those too"
             )
+
+
+@dataclass(frozen=True)
+class Exporting(Settings):
+    """What an exported file takes and gives."""
+
+    up: Up | None = setting(None, "The up axis of the points that the file will get.  [default: as in training]")
+    takes_category: bool = setting(False, "Segmenting: take the category as an input, in place of finding it.")
 
 
 def defaults_of(*classes: type[Settings]) -> dict[str, Any]:

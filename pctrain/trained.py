@@ -1,9 +1,12 @@
 """A run with its model loaded, as `fit` and `load` return it."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from pcprep import InputError, Reading, Up
@@ -17,11 +20,14 @@ from pctrain.own_model import Model, module_for
 from pctrain.predict import Predictor
 from pctrain.ranks import ALONE, Ranks
 from pctrain.run import PathLike, Run
-from pctrain.settings import Hardware, Testing
+from pctrain.settings import Exporting, Hardware, Testing
 from pctrain.tasks import TASKS
 from pctrain.tasks.class_scores import Scores
 from pctrain.tasks.part_scores import PartScores
 from pctrain.tasks.task import require_finite
+
+if TYPE_CHECKING:
+    from pctrain.export.publish import Exported
 
 _ELSEWHERE = "Free some, or load the run with another --device"
 
@@ -102,6 +108,17 @@ class TrainedRun(Run):
             testing.require_randomness()
         ranks = Ranks.set_up(self.network.machine.device) if together else ALONE
         return score_unseen(self, self.network, shards, testing, ranks)
+
+    def export(self, out: PathLike, **settings: Any) -> "Exported":
+        """Write a new `.onnx` or `.pt2` file that goes from raw points to probabilities, checked against `predict`.
+
+        `settings` are those of `Exporting`, such as `up`.
+        """
+        from pctrain.export.publish import publish
+
+        on_cpu = Network.of(self, deepcopy(self.model), Machine(torch.device("cpu"), "fp32"))
+        exporting = Exporting(**divide(settings, Exporting)[0])
+        return publish(self, on_cpu, replace(self, network=on_cpu).predict, Path(out), exporting)
 
     def _require_classifier(self, method: str) -> None:
         if self.task != "classify":

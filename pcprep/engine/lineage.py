@@ -224,7 +224,7 @@ class Lineage:
         if up != "z" or axes == {"z"}:
             return up
         raise ShapeError(
-            f"its up axis is not known: the training data had {' and '.join(sorted(axes)).upper()} up, "
+            f"its up axis is not known: the training data had {' and '.join(sorted(map(str.upper, axes)))} up, "
             f"and no {f'{Path(given).suffix} file' if is_file else 'arrays'} on record. Give it with --up"
         )
 

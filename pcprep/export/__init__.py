@@ -6,9 +6,9 @@ from pathlib import Path
 from pcprep.errors import InputError
 from pcprep.export.modelnet import LISTED_FOLDER, export_dataset
 from pcprep.export.ply import export_shape
-from pcprep.export.target import require_unused
 from pcprep.output import Output
 from pcprep.progress import file_stem
+from pcprep.store.target import require_unused
 
 USUAL_NPOINT = 2048
 

@@ -11,11 +11,12 @@ import numpy as np
 
 from pcprep.errors import InputError
 from pcprep.export.classes import as_in_source
-from pcprep.export.target import creating, with_fields
+from pcprep.export.summary import with_fields
 from pcprep.fields import Field
 from pcprep.items import Arrays
 from pcprep.output import Output
 from pcprep.progress import counted, file_stem, progress_bar
+from pcprep.store.target import creating
 
 SHAPES_PER_FILE = 2048
 # The original's lists give this folder, and loaders either open their lines as they are or cut it off.

@@ -5,11 +5,12 @@ from pathlib import Path
 from pcprep import formats
 from pcprep.errors import InputError
 from pcprep.export.classes import as_in_source
-from pcprep.export.target import make_way, with_fields
+from pcprep.export.summary import with_fields
 from pcprep.fields import CENTER, SCALE
 from pcprep.output import Output, unknown_id
 from pcprep.progress import counted
 from pcprep.shape import Shape
+from pcprep.store.target import make_way
 
 
 def export_shape(output: Output, name: str, npoint: int, target: Path) -> str:

@@ -9,7 +9,7 @@ import click
 
 from pcprep import __version__
 from pcprep.toolkit import Group, set_up_process
-from pctrain.cli.commands import compare, embed, evaluate, fit_command, import_weights, predict
+from pctrain.cli.commands import compare, embed, evaluate, export, fit_command, import_weights, predict
 
 
 class _Program(Group):
@@ -42,7 +42,7 @@ class _Program(Group):
 
 @click.group(
     cls=_Program,
-    commands=[fit_command([]), evaluate, predict, embed, compare, import_weights],
+    commands=[fit_command([]), evaluate, predict, embed, export, compare, import_weights],
     epilog="Example: pctrain fit pointnet2 --shards cache/",
 )
 @click.version_option(__version__, prog_name="pctrain")

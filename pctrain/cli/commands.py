@@ -12,7 +12,7 @@ import pctrain
 from pcprep import Reading, Up
 from pcprep.toolkit import options_from, printable
 from pctrain.models import MODELS
-from pctrain.settings import Execution, Hardware, Testing, Training, defaults_of
+from pctrain.settings import Execution, Exporting, Hardware, Testing, Training, defaults_of
 
 type Given = dict[str, Any]
 
@@ -153,6 +153,16 @@ def predict(
     except pctrain.PredictionError as error:
         echo(error.predictions)
         raise
+
+
+@click.command(epilog="Example: pctrain export runs/dela-1 --out model.onnx")
+@click.argument("run", type=_path)
+@click.option("--out", type=_path, required=True, metavar="FILE", help="A new file, which ends in .onnx or .pt2.")
+@options_from(Exporting)
+@_model
+def export(run: Path, out: Path, given: Given, model: str | None) -> None:
+    """Write a run as one file that goes from raw points to probabilities, and runs without this package."""
+    click.echo(pctrain.load(run, model, device="cpu").export(out, **given).text())
 
 
 @click.command(epilog="Example: pctrain compare runs/* --plot curves.png")

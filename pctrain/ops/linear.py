@@ -20,7 +20,7 @@ _MIN_IMAGES = 16  # On one thread, torch keeps a convolution of fewer images awa
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """(B, N, channels) and (width, channels) -> (B, N, width), `inputs @ weight.T + bias`."""
-    if not inputs.is_cpu:
+    if not inputs.is_cpu or torch.compiler.is_exporting():
         return functional.linear(inputs, weight, bias)
     if bias is None and _suits_kernel(inputs, weight):
         return row_product(inputs.flatten(0, 1), weight.T).unflatten(0, inputs.shape[:2])

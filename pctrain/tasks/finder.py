@@ -74,4 +74,8 @@ def load_finder(run: Run) -> Network | None:
 
 def find_categories(finder: Network, samples: Tensor) -> list[int]:
     """Return the category of each of (B, N, 3) samples, whose first points are spread over the whole shape."""
-    return finder.logits({"points": samples[:, :NPOINT].cpu()}).argmax(1).tolist()
+    return category_logits(finder, samples).argmax(1).tolist()
+
+
+def category_logits(finder: Network, samples: Tensor) -> Tensor:
+    return finder.logits({"points": samples[:, :NPOINT].cpu()})

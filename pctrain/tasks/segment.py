@@ -135,7 +135,7 @@ class Segment(Task):
             train_finder(self.run, loader)
 
     def for_training(self, batch: Batch) -> Batch:
-        return self._telling(batch, batch["label"])
+        return self.telling(batch, batch["label"])
 
     def require_fit(self, network: Network, batch: Batch, where: object) -> None:
         given = tuple(network.logits(self.for_training(batch)).shape)
@@ -193,7 +193,7 @@ class Segment(Task):
         So what `eval` and `predict` must agree on is computed `one_by_one`.
         """
         labels = torch.tensor(categories, device=self.allowed.device)
-        told = self._telling(batch, labels)
+        told = self.telling(batch, labels)
         if not one_by_one:
             return network.logits(told).cpu()
         shapes = ({name: value[row : row + 1] for name, value in told.items()} for row in range(len(labels)))
@@ -217,7 +217,7 @@ class Segment(Task):
         best = [pctrain.interpolate(own, sample[: len(own)], chunk).numpy().argmax(1) for chunk in chunks]
         return self.numbers[parts][np.concatenate(best)]
 
-    def _telling(self, batch: Batch, categories: Tensor) -> Batch:
+    def telling(self, batch: Batch, categories: Tensor) -> Batch:
         """Return a batch with these (B,) categories as one-hot rows."""
         return batch | {
             CATEGORY: (categories[:, None] == torch.arange(len(self.classes), device=categories.device)).float()

@@ -1,11 +1,10 @@
-"""Where an export may go, and how it names what it wrote."""
+"""Where an export may go: never in the place of something else."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from pcprep.errors import InputError
-from pcprep.fields import Schema
 from pcprep.store.atomic import replacing
 
 
@@ -29,9 +28,3 @@ def creating(target: Path) -> Iterator[Path]:
     with replacing(target.resolve()) as private:
         yield private
         require_unused(target)
-
-
-def with_fields(schema: Schema) -> str:
-    """Return words such as ` with normals, colors` for the attributes of a schema's points, if it has any."""
-    names = [field.name for field in schema.attributes]
-    return f" with {', '.join(names)}" if names else ""
