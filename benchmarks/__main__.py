@@ -27,7 +27,12 @@ ON_THE_CPU = {
     "models": "PointNet, multi-scale PointNet++, DGCNN and a segmenter",
     "sparse": "Sparse convolution",
 }
-TITLES = ON_THE_CPU | {"minutes": "Minutes on ModelNet40", "strays": "Stray points", "cuda": "CUDA"}
+TITLES = ON_THE_CPU | {
+    "minutes": "Minutes on ModelNet40",
+    "strays": "Stray points",
+    "scans": "Simulated scans",
+    "cuda": "CUDA",
+}
 
 
 @click.command()
@@ -35,7 +40,7 @@ TITLES = ON_THE_CPU | {"minutes": "Minutes on ModelNet40", "strays": "Stray poin
 @click.argument("names", nargs=-1, type=click.Choice(list(TITLES)))
 @click.option("--rows-only", is_flag=True, hidden=True)
 def main(data: Path, names: tuple[str, ...], rows_only: bool) -> None:
-    """Print one Markdown table, with the parts in NAMES: by default all but minutes, strays and cuda.
+    """Print one Markdown table, with the parts in NAMES: by default all but minutes, strays, scans and cuda.
 
     DATA holds the unpacked folders ModelNet10/ and modelnet40_normal_resampled/, and perhaps shapenetpart/. Keep
     the machine quiet meanwhile.

@@ -44,7 +44,7 @@ def single_view(mesh: Shape, random: np.random.Generator) -> np.ndarray:
 
     first, tilt, heading = np.radians(random.uniform(0, [360, TILT, 360]))
     turn = _rotation([0, 0, heading]) @ _rotation([tilt, 0, first])
-    return (points @ turn.T * radius).astype(np.float32)
+    return points @ turn.T * radius
 
 
 def _returns(scene: open3d.t.geometry.RaycastingScene, middle: np.ndarray, random: np.random.Generator) -> np.ndarray:

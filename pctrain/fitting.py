@@ -18,6 +18,7 @@ from pctrain.checkpoint import Progress, load_weights, require_resumable, save_c
 from pctrain.compiling import on_numba_compiling, on_triton_compiling
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
+from pctrain.data.scan import resampled
 from pctrain.display import epoch_text, tensorboard_observer
 from pctrain.evaluation import Tester
 from pctrain.features import choose_features
@@ -238,7 +239,8 @@ class _Session:
             frozen = stack.enter_context(freezing(network.model, run.start.frozen if run.start else ()))
             trainer = Trainer(network, task, run.training, steps, ranks, graphs=graphs, frozen=frozen)
             ranks.on_first(stack.enter_context, holding(run.folder / ".lock", wait=False))
-            ranks.on_first(output.pin, run.folder / PIN)
+            for needed in (output, resampled(output, ("fps",), "--scan")) if run.training.scan else (output,):
+                ranks.on_first(needed.pin, run.folder / PIN)
             ranks.on_first(task.before_training, loader)
             for metrics in train(run, trainer, loader, self._validation(run, network, output), quiet=self.quiet):
                 self._say(epoch_text(run, metrics, trainer.clock.left()))

@@ -72,3 +72,14 @@ def test_features_and_voxels_can_be_corrupted(run, boxes, tmp_path):
     voxels = pctrain.fit("voxnet", boxes, epochs=1, out=tmp_path / "voxels")
     for one in run, voxels:
         assert one.evaluate(corrupt=True).corrupted.keys() == CORRUPTIONS.keys()
+
+
+def test_a_stopped_run_ends_as_an_unbroken_one_though_its_dense_clouds_are_made_anew(prepared, mlp, cli):
+    def stop(run, metrics):
+        raise KeyboardInterrupt
+
+    whole = pctrain.fit(mlp, prepared, scan=True, epochs=2)
+    with pytest.raises(KeyboardInterrupt):
+        pctrain.fit(mlp, prepared, scan=True, epochs=2, out="stopped", observers=[stop])
+    cli("resample --points 128 --seed 1")
+    torch.testing.assert_close(pctrain.resume("stopped").model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
