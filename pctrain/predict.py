@@ -122,6 +122,7 @@ class Predictor:
         if reading.columns and shapes and all(_is_path(one) and not pcprep.takes_columns(one.name) for one in shapes):
             raise InputError("--columns would have no effect: none of these files is a text or NumPy cloud")
         files, axes = [str(one) if _is_path(one) else None for one in shapes], Counter[str]()
+        floors = 0
 
         def attempt(number: int) -> Any:
             return self._attempt(files[number] or f"shape {number}", prepare, shapes[number])
@@ -131,10 +132,14 @@ class Predictor:
                 prepared = zip(numbers, run_in_threads(attempt, numbers, usable_cores()), strict=True)
                 usable = {number: one for number, one in prepared if one is not None}
                 axes.update(self._lineage.up_of(shapes[number]) for number in usable if not reading.up)
+                for one in usable.values():
+                    floors += (one[0] if isinstance(one, tuple) else one).notes.get("floors", 0)
                 yield [(files[number], one) for number, one in usable.items()]
                 bar.update(len(numbers))
         for axis, count in axes.items():
             log.info("%s is taken to be up in %s", axis.upper(), counted(count, "shape"))
+        if self.run.removes_floor:
+            log.info("floor removed from %d of %s", floors, counted(len(shapes), "shape"))
 
     def _attempt(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         """Return what a function gives for one shape, or else None, with the cause among the failures."""

@@ -203,7 +203,9 @@ class Lineage:
         self.require_declared([*shape.attributes, *shape.face_attributes])
         try:
             upright = z_up(shape, up or self.up_of(given))
-            return _accepted(replay([chain], upright)[chain]), upright
+            made = replay([chain], upright)
+            items = _accepted(made[chain])
+            return replace(items, notes=made[chain[:1]].notes | items.notes), upright
         except ShapeError as error:
             raise ShapeError(f"{given}: {error}" if is_file else error) from None
 

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 
 import pcprep
 import pctrain
+import pctrain.cli
 from pcprep import InputError
 from pctrain.corruption import CORRUPTIONS
 from tests.datasets import npy, write_folder
@@ -33,10 +35,13 @@ def scans(cli):
     return Path("cache/scans")
 
 
-def test_a_run_for_scans_removes_a_floor_that_its_meshes_never_had(run):
+def test_a_run_for_scans_removes_a_floor_that_its_meshes_never_had(run, tmp_path):
     left = pcprep.remove_floor(pcprep.Shape(scan()))
     assert left.dropped
     assert torch.equal(pctrain.load(run).logits(scan()), run.logits(left.points))
+    np.save(file := tmp_path / "scan.npy", scan())
+    said = CliRunner().invoke(pctrain.cli.main, ["predict", str(run.folder), str(file)]).stderr
+    assert "floor removed from 1 of 1 shape" in said
 
 
 def test_scans_that_still_have_their_floors_are_refused_with_the_cure(scans, boxes, mlp, cli):
@@ -48,13 +53,6 @@ def test_scans_that_still_have_their_floors_are_refused_with_the_cure(scans, box
     cli("resample --remove-floor")
     cli("fps --npoint 512")
     assert run.evaluate(scans).samples == 2
-
-
-def test_a_segmenter_trains_on_scans(objects, tmp_path):
-    run = pctrain.fit("dela", objects, scan=True, epochs=1, out=tmp_path)
-    assert np.isfinite(run.history()[0]["loss"])
-    with pytest.raises(InputError, match="--corrupt is for classifiers"):
-        run.evaluate(corrupt=True)
 
 
 def test_eval_gives_a_seeded_accuracy_for_each_kind_of_damage(boxes, mlp, cli):
@@ -83,3 +81,13 @@ def test_a_stopped_run_ends_as_an_unbroken_one_though_its_dense_clouds_are_made_
         pctrain.fit(mlp, prepared, scan=True, epochs=2, out="stopped", observers=[stop])
     cli("resample --points 128 --seed 1")
     torch.testing.assert_close(pctrain.resume("stopped").model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_segmenter_leaves_the_floor_unlabelled(objects, cli):
+    run = pctrain.fit("dela", objects, scan=True, epochs=1, find_category=False)
+    np.save("scan.npy", points := scan())
+    [answer] = run.predict("scan.npy", category=run.classes[0], up="z", out="labelled")
+    assert np.flatnonzero(answer.labels >= 0).tolist() == pcprep.remove_floor(pcprep.Shape(points)).rows.tolist()
+    assert len(pcprep.read(answer.out).points) == len(points)
+    with pytest.raises(InputError, match="--corrupt is for classifiers"):
+        run.evaluate(corrupt=True)
