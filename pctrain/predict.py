@@ -159,13 +159,7 @@ class Predictor:
 
     @cached_property
     def _lineage(self) -> Lineage:
-        """The run's lineage, which also estimates normals that the run takes, and removes a floor after `--scan`."""
-        lineage = self.run.data.lineage
-        if reason := lineage.why_irreproducible():
-            raise PcprepError(f"{reason}, which would prepare files differently. Use the release that made the run")
-        needed = {"estimate_normals": "normals" in fields_of(self.run.features), "remove_floor": self.run.removes_floor}
-        resample = lineage.recipe["resample"] | {name: True for name, is_needed in needed.items() if is_needed}
-        return replace(lineage, recipe=lineage.recipe | {"resample": resample})
+        return lineage_for_users(self.run)
 
     def _flattened(self, given: Iterable[Any]) -> Iterator[Any]:
         """Yield single shapes: the files of a folder, the members of a list, and the clouds of a (B, N, 3) array."""
@@ -180,6 +174,16 @@ class Predictor:
                 yield from self._flattened(one)
             else:
                 yield one
+
+
+def lineage_for_users(run: Run) -> Lineage:
+    """Return a run's lineage, which also estimates normals that the run takes, and removes a floor after `--scan`."""
+    lineage = run.data.lineage
+    if reason := lineage.why_irreproducible():
+        raise PcprepError(f"{reason}, which would prepare files differently. Use the release that made the run")
+    needed = {"estimate_normals": "normals" in fields_of(run.features), "remove_floor": run.removes_floor}
+    resample = lineage.recipe["resample"] | {name: True for name, is_needed in needed.items() if is_needed}
+    return replace(lineage, recipe=lineage.recipe | {"resample": resample})
 
 
 def _require_own_copies(shapes: list[Any], out: Path) -> None:

@@ -8,13 +8,13 @@ from pcprep.traceable.flow import length, repeat, rows_where
 from pcprep.traceable.strays import squared_distances
 
 
-def unit_normals(points: Tensor, normals: Tensor, is_finite: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the unit normals of the `chosen` rows, and whether any finite point has one. All floats are float64.
+def unit_normals(points: Tensor, normals: Tensor, is_kept: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the unit normals of the `chosen` rows, and whether any kept point has one. All floats are float64.
 
     A placeholder (zeros, NaN or 1,1,1) gets the normal of the nearest point that has one.
     """
     squares = (normals * normals).sum(1)
-    is_sound = is_finite & (squares > 0) & (squares < torch.inf) & ((normals - 1).abs().sum(1) > 0)
+    is_sound = is_kept & (squares > 0) & (squares < torch.inf) & ((normals - 1).abs().sum(1) > 0)
     count = is_sound.sum()
     stride = (count // rule._MAX_DONORS + (count % rule._MAX_DONORS > 0)).clamp(min=1)
     donors = rows_where(is_sound & ((is_sound.cumsum(0) - 1) % stride == 0))

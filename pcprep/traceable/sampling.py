@@ -16,6 +16,7 @@ from pcprep.kernels.frame import z_up
 from pcprep.shape import Shape
 from pcprep.stages import Fps, Resample
 from pcprep.stages.resample import FARTHEST
+from pcprep.traceable.floor import find_floor
 from pcprep.traceable.flow import length, repeat, rows_where
 from pcprep.traceable.normals import unit_normals
 from pcprep.traceable.searches import farthest_point_sample
@@ -29,8 +30,8 @@ class Prepared:
     Attributes:
         arrays: `scale`, and `npoint` rows of `points` and of each attribute. A short cloud's rows repeat.
         count: How many of those rows are no repeats.
-        cloud: (N, 3) float32, every point in the sample's frame, with zeros for a hole.
-        is_kept: (N,) booleans, false for a hole.
+        cloud: (N, 3) float32, every point in the sample's frame, with zeros for those that are not kept.
+        is_kept: (N,) booleans, false for a hole, and for what was removed with the floor.
         is_usable: False where `Lineage.prepare` would refuse the cloud. All else then means nothing.
     """
 
@@ -50,11 +51,13 @@ def prepare(lineage: Lineage, points: Tensor, attributes: Mapping[Field, Tensor]
     if others := [name for name in lineage.settings if name not in (Resample.name, Fps.name)]:
         raise InputError(f"the stage {others[0]} has no form in tensor code, so a file cannot hold it")
     resample = cast(Resample, lineage.chain[0])
-    is_finite = (points.abs() < torch.inf).sum(1) == 3
+    is_kept = (points.abs() < torch.inf).sum(1) == 3
+    source = _with_spare_row(points.double().where(is_kept[:, None], 0))
     turn = torch.from_numpy(z_up(Shape(np.eye(3)), up).points)
-    # A graph cannot raise. So a cloud with no finite point gets a spare one, which gives it no extent.
-    upright = _with_spare_row(points.double().where(is_finite[:, None], 0)) @ turn
-    rows = rows_where(torch.cat([is_finite, is_finite.sum(0, keepdim=True) == 0]))
+    if resample.remove_floor:
+        is_standing, levelling = find_floor(source @ turn, _rows_or_spare(is_kept))
+        is_kept, turn = is_kept & is_standing[:-1], turn @ levelling.T
+    upright, rows = source @ turn, _rows_or_spare(is_kept)
     rows = rows.index_select(0, _choose_points(upright.index_select(0, rows), resample.points, resample.seed))
     stored, center, scale = _fit_unit_sphere(upright.index_select(0, rows))
     count, is_usable = length(rows), scale > 0
@@ -63,18 +66,23 @@ def prepare(lineage: Lineage, points: Tensor, attributes: Mapping[Field, Tensor]
     for field, given in attributes.items():
         values = _with_spare_row(given)
         if field.name == "normals":
-            taken, has_any = unit_normals(upright, values.double(), _with_spare_row(is_finite), rows)
+            taken, has_any = unit_normals(upright, values.double(), _with_spare_row(is_kept), rows)
             is_usable = is_usable & has_any
         else:
             taken = values.index_select(0, rows)
         taken = taken.double() @ turn if field.is_vector else taken
         arrays[field.name] = (taken - center) / scale if field.kind == "position" else taken
     cloud = ((upright[:-1] - center) / scale).clamp(-FARTHEST, FARTHEST).float()
-    return Prepared(arrays, count.clamp(max=npoint), cloud.where(is_finite[:, None], 0), is_finite, is_usable)
+    return Prepared(arrays, count.clamp(max=npoint), cloud.where(is_kept[:, None], 0), is_kept, is_usable)
 
 
 def _with_spare_row(rows: Tensor) -> Tensor:
     return torch.cat([rows, rows.new_zeros(1, *rows.shape[1:])])
+
+
+def _rows_or_spare(is_kept: Tensor) -> Tensor:
+    """A graph cannot raise. So a cloud of which nothing is kept gets its spare row, and with that no extent."""
+    return rows_where(torch.cat([is_kept, is_kept.sum(0, keepdim=True) == 0]))
 
 
 def _fit_unit_sphere(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:

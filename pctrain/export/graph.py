@@ -14,6 +14,7 @@ from pctrain.export.operators import FpsInputs, PlainOperators
 from pctrain.features import DERIVED
 from pctrain.network import Network
 from pctrain.ops.interpolate import interpolate
+from pctrain.predict import lineage_for_users
 from pctrain.run import Run
 from pctrain.settings import Exporting
 from pctrain.tasks import finder
@@ -35,7 +36,7 @@ class Graph(nn.Module, ABC):
 
     def __init__(self, run: Run, network: Network, settings: Exporting) -> None:
         super().__init__()
-        self.run, self.network, self.lineage = run, network, run.data.lineage
+        self.run, self.network, self.lineage = run, network, lineage_for_users(run)
         self.up = settings.up or _up_in_training(self.lineage)
         self.npoint = run.training.npoint or run.data.schema.npoint or 0
         self.fields = [run.data.schema[one.name] for one in run.features if one.name not in DERIVED]

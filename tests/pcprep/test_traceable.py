@@ -9,6 +9,7 @@ import torch
 import pcprep
 from pcprep import Field, InputError, Lineage, Shape, traceable
 from pcprep.fields import ATTRIBUTES
+from tests.pcprep.test_floor import FLOORLESS, filled, scan
 
 
 def cloud(kind, size, seed=0):
@@ -64,6 +65,21 @@ def test_a_cloud_gets_the_sample_that_its_lineage_gives(kind, later):
         assert prepared.is_usable
 
 
+SCANS = {f"tilted {degrees}": scan(degrees, degrees) for degrees in (0, 20, 50, 70)}
+SCANS |= {"short": scan()[::15], "too short": scan()[::40]} | {name: filled(one) for name, one in FLOORLESS.items()}
+
+
+@pytest.mark.parametrize("name", [name for name in SCANS if name != "point"])
+def test_a_floor_is_removed_where_its_lineage_removes_one(name):
+    clutter = np.random.default_rng(0).uniform([-2, -2, 1], 3, (len(SCANS[name]) // 200, 3))
+    points = np.vstack([SCANS[name], clutter, [[np.nan] * 3]]).astype(np.float32) + 20
+    lineage = lineage_of({"remove_floor": True}, fps={"npoint": 16})
+    items, whole = lineage.prepare_with_original(points)
+    prepared = traceable.prepare(lineage, torch.from_numpy(points), {}, "z", 16)
+    np.testing.assert_array_equal(np.flatnonzero(prepared.is_kept), whole.rows)
+    np.testing.assert_allclose(prepared.arrays["points"], items.arrays["points"], atol=1e-7)
+
+
 def test_attributes_follow_their_points_by_their_kind(monkeypatch):
     fields = [ATTRIBUTES["normals"], Field("heat"), Field("sensor", kind="position", width=3)]
     monkeypatch.setitem(ATTRIBUTES, "sensor", fields[2])
@@ -82,7 +98,7 @@ def test_attributes_follow_their_points_by_their_kind(monkeypatch):
 
 @pytest.mark.parametrize("points", [torch.zeros(0, 3), torch.ones(1, 3), torch.ones(99, 3), torch.full((9, 3), np.nan)])
 def test_a_cloud_with_no_extent_is_marked_as_unusable(points):
-    assert not traceable.prepare(lineage_of({}, fps={}), points, {}, "z", 8).is_usable
+    assert not traceable.prepare(lineage_of({"remove_floor": True}, fps={}), points, {}, "z", 8).is_usable
 
 
 def test_so_is_one_whose_normals_are_all_zero():
