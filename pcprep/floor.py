@@ -19,7 +19,7 @@ from pcprep.shape import Shape
 PROBES, TRIALS = 1024, 512
 FEWEST_POINTS = 256
 STEEPEST = 0.5
-"""The cosine of the floor's largest slope. A camera that looks down at 60 degrees sees it so."""
+"""The cosine of the floor's steepest slope, which is that in the frame of a camera that looks down at 60 degrees."""
 LEAST_ON, MOST_BENEATH, LEAST_ABOVE = 0.08, 0.02, 0.01
 """Shares of the scan's points."""
 WIDER = 1.1
@@ -87,6 +87,8 @@ def remove_floor(shape: Shape) -> Shape:
 
 def find_floor(points: np.ndarray) -> Floor | None:
     """Return the floor of (N, 3) finite float64 points, of which Z is roughly up, or None if they have none."""
+    x, y, z = abs(points).T
+    points = points.compress((x != y) | (y != z), axis=0)  # Three alike, as 0, 0, 0, stand for a missing return.
     if len(points) < FEWEST_POINTS:
         return None
     probes = _probes(points)

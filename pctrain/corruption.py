@@ -7,9 +7,10 @@ import torch
 
 from pcprep import InputError, Items, Output, Reading, Shape, ShapeError, Shards
 from pctrain.data.augment import BatchRng
+from pctrain.data.dense import resampled
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
-from pctrain.data.scan import Damage, resampled, scan, turn
+from pctrain.data.scan import Damage, scan, turn
 from pctrain.data.tables import Batch
 from pctrain.features import fields_of
 from pctrain.network import Network

@@ -16,9 +16,9 @@ from pcprep import InputError, Output, Recipe, load_recipe
 from pcprep.toolkit import Location, backend_for, divide, holding, printable
 from pctrain.checkpoint import Progress, load_weights, require_resumable, save_checkpoint
 from pctrain.compiling import on_numba_compiling, on_triton_compiling
+from pctrain.data.dense import resampled
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
-from pctrain.data.scan import resampled
 from pctrain.display import epoch_text, tensorboard_observer
 from pctrain.evaluation import Tester
 from pctrain.features import choose_features

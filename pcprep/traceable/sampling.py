@@ -55,7 +55,8 @@ def prepare(lineage: Lineage, points: Tensor, attributes: Mapping[Field, Tensor]
     source = _with_spare_row(points.double().where(is_kept[:, None], 0))
     turn = torch.from_numpy(z_up(Shape(np.eye(3)), up).points)
     if resample.remove_floor:
-        is_standing, levelling = find_floor(source @ turn, _rows_or_spare(is_kept))
+        x, y, z = source[:-1].abs().unbind(1)
+        is_standing, levelling = find_floor(source @ turn, _rows_or_spare(is_kept & ((x != y) | (y != z))))
         is_kept, turn = is_kept & is_standing[:-1], turn @ levelling.T
     upright, rows = source @ turn, _rows_or_spare(is_kept)
     rows = rows.index_select(0, _choose_points(upright.index_select(0, rows), resample.points, resample.seed))

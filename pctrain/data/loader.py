@@ -11,6 +11,7 @@ import torch
 from pcprep import InputError, Items, Output, Schema, Shards, open_shards
 from pcprep.toolkit import Location
 from pctrain.data.augment import BatchRng, augment
+from pctrain.data.dense import dense_clouds
 from pctrain.data.order import (
     Purpose,
     Step,
@@ -23,7 +24,7 @@ from pctrain.data.order import (
     windows_of,
 )
 from pctrain.data.prefetch import Prefetcher
-from pctrain.data.scan import augment_as_scans, dense_clouds
+from pctrain.data.scan import augment_as_scans
 from pctrain.data.settings import DEFAULT_BUDGET, Augmentation, bytes_in
 from pctrain.data.tables import Batch, Table, empty_table, send, views_of
 

@@ -5,14 +5,14 @@ a long last axis.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pcprep import InputError, Output, Resample, Schema, Shards, farthest_point_sample, open_version
+from pcprep import Schema, farthest_point_sample
 from pctrain.data.augment import BatchRng, choose_points, place, random_rotations, rotate, stretch, take, transform
 from pctrain.data.settings import Augmentation
 from pctrain.data.tables import Batch
@@ -31,8 +31,8 @@ TILT = 0.04
 SUNK = 0.05
 """The largest share of its height that a view loses at its foot, along with the floor that was removed."""
 
-SOURCES, CANDIDATES = 5, 1.5
-"""The points of a shape, and of its view, for each that farthest point sampling keeps."""
+CANDIDATES = 1.5
+"""The points of a view for each that farthest point sampling keeps."""
 _POINTS_A_PIXEL = 4.5  # With fewer, the far side would show through the gaps of the near one.
 _SURFACE_PIXELS = 2.5  # A point that is this far behind its pixel's nearest is still on the same, slanted surface.
 
@@ -53,38 +53,6 @@ class Damage:
 
 IN_TRAINING = Damage(heading=1, view=0.9, occlusion=0.3, density=0.5, noise=0.9, floor=0.2, clutter=0.1, strays=0.7)
 """Some shapes stay whole, as in a fused scan. Few keep a floor, since `predict` removes any that it finds."""
-
-
-def dense_clouds(shards: Shards, schema: Schema) -> tuple[Shards, Schema]:
-    """Return the clouds that `shards` were picked from, and what to load of them for the fields of `schema`.
-
-    A view has about a third of a shape's points, so that of a sample would be far sparser than a prepared scan.
-    """
-    output = resampled(Output(shards.path, shards.manifest), ("fps",), "--scan")
-    dense = output.open(shards.split)
-    longest = output.longest or output.schema.npoint or 0
-    is_shuffled = dense.notes.get("meshes") == len(
-        dense
-    )  # A cloud may be in its file's order, and have no fair prefix.
-    return dense, replace(schema, npoint=min(longest, SOURCES * (schema.npoint or 0)) if is_shuffled else longest)
-
-
-def resampled(output: Output, stages: tuple[str, ...], option: str) -> Output:
-    """Return the output of `pcprep resample` that this one is, or that one of these stages has made it from."""
-    names = list(output.lineage.settings)
-    if names == [Resample.name]:
-        return output
-    if names not in ([Resample.name, stage] for stage in stages):
-        raise InputError(
-            f"{option} needs whole shapes, and the stage {names[-1]} of {output.path} may have changed them"
-        )
-    place = output.path.resolve().parent / Resample(output.lineage.settings[Resample.name]["points"]).output
-    if dense := open_version(place, output.manifest.parent_digest):
-        return dense
-    raise InputError(
-        f"{option} takes its views from {place}, the denser clouds that {output.name} was made from, and those are "
-        "gone or have changed. Copy them there, or make them again with `pcprep resample`"
-    )
 
 
 def augment_as_scans(batch: Batch, schema: Schema, settings: Augmentation, rng: BatchRng) -> Batch:

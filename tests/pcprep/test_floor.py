@@ -54,6 +54,13 @@ def test_a_table_is_left_level_at_any_tilt_size_and_place(seed):
     np.testing.assert_allclose(left.normals[0], [0, 0, 1], atol=0.003)
 
 
+@pytest.mark.parametrize("placeholder", [0, -9999, 1e300])
+def test_missing_returns_go_with_the_floor(placeholder):
+    points = scan() - [0, 3, 1]
+    soiled = np.vstack([points, np.full_like(points, placeholder)])
+    np.testing.assert_array_equal(remove_floor(Shape(soiled)).points, remove_floor(Shape(points)).points)
+
+
 @pytest.mark.parametrize("name", FLOORLESS)
 def test_a_shape_with_no_floor_is_left_as_it_is(name):
     for degrees in 0, 30:

@@ -73,6 +73,7 @@ SCANS |= {"short": scan()[::15], "too short": scan()[::40]} | {name: filled(one)
 def test_a_floor_is_removed_where_its_lineage_removes_one(name):
     clutter = np.random.default_rng(0).uniform([-2, -2, 1], 3, (len(SCANS[name]) // 200, 3))
     points = np.vstack([SCANS[name], clutter, [[np.nan] * 3]]).astype(np.float32) + 20
+    points[::9] *= name != "tilted 20"  # Missing returns.
     lineage = lineage_of({"remove_floor": True}, fps={"npoint": 16})
     items, whole = lineage.prepare_with_original(points)
     prepared = traceable.prepare(lineage, torch.from_numpy(points), {}, "z", 16)

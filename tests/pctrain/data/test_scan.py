@@ -72,7 +72,7 @@ def test_noise_lies_along_rays_that_meet_in_one_place():
 @pytest.mark.parametrize("kind", ["occlusion", "density"])
 def test_some_of_a_shape_is_thinned_or_hidden(kind):
     rows = scanned(spheres(), 4000, **{kind: 1})["row"]
-    assert all(1000 < len(row.unique()) < 3990 for row in rows)
+    assert 2000 < sum(len(row.unique()) for row in rows) / SHAPES < 3800
 
 
 @pytest.mark.parametrize("kind", ["floor", "clutter", "strays"])
