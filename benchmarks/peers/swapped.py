@@ -11,7 +11,7 @@ def zarr_api() -> None:
     """Shards go through zarr's arrays, in the same layout: one uncompressed chunk each."""
     from pcprep.store import zarr_group
 
-    def write(path, arrays):
+    def write(path, arrays, deflated):
         import zarr
 
         group = zarr.create_group(path, zarr_format=3)

@@ -160,6 +160,8 @@ class Lineage:
         self, given: Any, up: Up | None = None, columns: str | None = None, attributes: Collection[str] | None = None
     ) -> tuple[Items, Shape]:
         """Return what `prepare` does, and the whole cloud in the frame of those items, as `open_originals` gives it."""
+        if self.cell:
+            raise InputError("blocks have no one frame for a whole scene. Use open_scene")
         if isinstance(given, Shape):  # Its rows are its own points, and not those of a file that it may be cut from.
             given = replace(given, dropped=0, rows=None)
         items, shape = self._prepared(given, up, columns, attributes)

@@ -1,13 +1,14 @@
 """The unit of work for blocks: one scene of any size, whose blocks go into as many shards as they fill."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median_high
 from typing import TYPE_CHECKING, cast
 
-from pcprep.engine.task import Finished, Receipt, Target, Task, UnreadError, is_sound
+from pcprep.engine.task import Finished, Receipt, Target, Task, UnreadError, gone, is_sound
 from pcprep.errors import InputError, ShapeError
 from pcprep.fields import Schema
 from pcprep.items import Arrays
@@ -15,15 +16,17 @@ from pcprep.progress import counted, printable
 from pcprep.sources.files import DamagedFileError
 from pcprep.sources.record import Source
 from pcprep.stage import Chain
-from pcprep.stages.blocks import Blocks, notes_on
+from pcprep.stages.blocks import Blocks, deflated_fields, notes_on
 from pcprep.store.hashing import fingerprint
 from pcprep.store.manifest import Shard
 from pcprep.store.places import receipt_path
 from pcprep.store.records import UNREADABLE, load_record, save_record
 from pcprep.store.shards import write_shard
+from pcprep.threads import run_ahead
 
 if TYPE_CHECKING:
-    from pcprep.scenes.scene import Block, Scene
+    from pcprep.scenes.reading import Chunks
+    from pcprep.scenes.scene import Block
 
 log = logging.getLogger(__name__)
 
@@ -41,24 +44,29 @@ class SceneTask(Task):
         [target] = self.targets
         if receipt := _reuse(target):
             return [Finished(receipt, True)]
-        shards, schemas = list[Shard](), []
+
+        def store(number: int, shard: Shard, arrays: Arrays, schema: Schema) -> tuple[Shard, Schema]:
+            self._require_lease()
+            key = fingerprint(target.key, number) if number else target.key
+            path = target.path.with_name(f"{self.split}-{key[:16]}{target.path.suffix}")
+            for name, size in write_shard(path, arrays, deflated_fields(schema)).items():
+                shard.arrays[name]["deflated"] = size
+            return replace(shard, key=key, file=path.name), schema
+
         try:
-            for shard, arrays, schema in self._shards(cast(Blocks, target.chain[0]), target.path.parent):
-                self._require_lease()
-                key = fingerprint(target.key, len(shards)) if shards else target.key
-                shards.append(replace(shard, key=key, file=f"{self.split}-{key[:16]}{target.path.suffix}"))
-                schemas.append(schema)
-                write_shard(target.path.with_name(shards[-1].file), arrays)
+            shards, schemas = zip(*self._each_shard(store, target.chain, target.path.parent), strict=True)
         except ShapeError as error:
             nothing = Shard(target.key, target.path.name, [], [], {}, {}, [], [])
             return [Finished(Receipt(nothing, Schema(), "", {self.members[0].id: str(error)}), False)]
-        receipt = Receipt(shards[0], Schema.common(schemas), "", more=shards[1:])
+        if not any(note.startswith("class:") for shard in shards for note in shard.notes):
+            shards[0].notes["unlabelled"] = 1
+        receipt = Receipt(shards[0], Schema.common(schemas), "", more=list(shards[1:]))
         save_record(receipt_path(target.path), receipt, sync=False)
         return [Finished(receipt, False)]
 
     def dry_run(self, chain: Chain) -> list[Shard]:
         with suppress(ShapeError):
-            return [shard for shard, *_ in self._shards(cast(Blocks, chain[0]), None)]
+            return self._each_shard(lambda _, shard, *__: shard, chain, None)
         return []
 
     def attributes_of(self, name: str) -> list[str]:
@@ -69,41 +77,42 @@ class SceneTask(Task):
         with open_survey(path) as survey:
             return list(next(survey.chunks()).attributes)
 
-    def _shards(self, stage: Blocks, scratch: Path | None) -> Iterator[tuple[Shard, Arrays, Schema]]:
-        with self._scene(stage, scratch) as scene:
-            notes, first = notes_on(scene), 0
-            for blocks in _by_shard(scene.blocks(stage.npoint)):
-                shard, arrays = self.describe(items := stage.items_of(blocks, 0, notes))
-                ids = [f"{owner}#{number}" for number, owner in enumerate(shard.owners, first)]
-                notes, first = {}, first + len(ids)
-                yield replace(shard, ids=ids), arrays, items.schema
-
-    def _scene(self, stage: Blocks, scratch: Path | None) -> "Scene":
-        from pcprep.scenes.reading import chunks_of_member
+    def _each_shard[Made](
+        self, make: Callable[[int, Shard, Arrays, Schema], Made], chain: Chain, scratch: Path | None
+    ) -> list[Made]:
+        """Call `make` with the number, the record, the arrays and the schema of each of the scene's shards."""
         from pcprep.scenes.scene import Scene
+        from pcprep.scenes.thinned import THREADS
 
-        with self._reading():
-            chunks = chunks_of_member(self.members[0], self.container, self.columns, stage.kept_attributes)
-        return Scene(chunks, cast(float, stage.cell), scratch)
+        stage = cast(Blocks, chain[0])
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
+        def one(numbered: tuple[int, tuple[int, list["Block"]]]) -> Made:
+            number, (first, blocks) = numbered
+            shard, arrays = self.describe(items := stage.items_of(blocks, 0, {} if number else notes_on(scene)))
+            ids = [f"{owner}#{block}" for block, owner in enumerate(shard.owners, first)]
+            return make(number, replace(shard, ids=ids), arrays, items.schema)
+
+        with Scene(self._chunks(stage), cast(float, stage.cell), scratch) as scene:
+            return list(run_ahead(one, enumerate(_by_shard(scene.blocks(stage.npoint))), THREADS))
+
+    def _chunks(self, stage: Blocks) -> "Chunks":
+        from pcprep.scenes.reading import chunks_of_member
+
+        [member] = self.members
         try:
-            yield
+            return chunks_of_member(member, self.container, self.columns, stage.kept_attributes)
         except (OSError, DamagedFileError) as error:
             if self.lease:
-                raise UnreadError(
-                    f"it cannot read {self.container}/{self.members[0].file.name} as it was listed"
-                ) from None
+                raise UnreadError(f"it cannot read {self.container}/{member.file.name} as it was listed") from None
             if isinstance(error, FileNotFoundError):
-                raise _gone(error) from None
+                raise gone(error) from None
             raise
 
 
 def choose_cell(source: Source) -> float:
     """Return the cell that suits a few of a source's training scenes, and say so."""
     from pcprep.scenes.reading import chunks_of_member
-    from pcprep.scenes.spacing import cell_for, common_cell
+    from pcprep.scenes.spacing import cell_for
 
     entries = sorted([entry for entry in source.entries if entry.split == "train"] or source.entries)
     stride = -(-len(entries) // _SAMPLED_SCENES)
@@ -114,27 +123,28 @@ def choose_cell(source: Source) -> float:
             cells.append(cell_for(chunks))
             points += chunks.points
         except FileNotFoundError as error:
-            raise _gone(error) from None
+            raise gone(error) from None
         except ShapeError as error:  # The stage reports it, or skips it.
             fault = fault or f"{entry.file}: {error}"
         if len(cells) == _SAMPLED_SCENES or points >= _SAMPLED_POINTS:
             break
     if not cells:
         raise InputError(printable(f"no cell can be chosen for {source.origin} ({fault}). Mend that, or give --cell"))
-    cell = common_cell(cells)
+    cell = median_high(cells)
     log.info("Chose a cell of %g from the density of %s", cell, counted(len(cells), "training scene"))
     return cell
 
 
-def _by_shard(blocks: Iterator["Block"]) -> Iterator[list["Block"]]:
-    group, points = [], 0
+def _by_shard(blocks: Iterator["Block"]) -> Iterator[tuple[int, list["Block"]]]:
+    """Yield each shard's blocks, after the number of its first."""
+    first, group, points = 0, [], 0
     for block in blocks:
         group.append(block)
         if (points := points + len(block.points)) >= POINTS_PER_SHARD:
-            yield group
-            group, points = [], 0
+            yield first, group
+            first, group, points = first + len(group), [], 0
     if group:
-        yield group
+        yield first, group
 
 
 def _reuse(target: Target) -> Receipt | None:
@@ -147,9 +157,3 @@ def _reuse(target: Target) -> Receipt | None:
         if all(is_sound(target.path.with_name(one.file), one) for one in (first, *more)):
             return replace(receipt, shard=first, more=more)
     return None
-
-
-def _gone(error: FileNotFoundError) -> InputError:
-    return InputError(
-        f"this stage reads the source, but {error.filename} is gone. Put it back, or fetch or import the dataset again"
-    )

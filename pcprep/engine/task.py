@@ -26,7 +26,7 @@ from pcprep.sources.files import DamagedFileError, File, read_file
 from pcprep.sources.member import Member
 from pcprep.stage import Chain, Context, steps_of
 from pcprep.stages.first import FirstStage
-from pcprep.store.manifest import Shard, digest_of
+from pcprep.store.manifest import Shard, deflated_among, digest_of
 from pcprep.store.places import receipt_path
 from pcprep.store.records import UNREADABLE, load_record, save_record
 from pcprep.store.shards import SUFFIXES, laid_out, read_items, read_shard, write_shard
@@ -144,8 +144,7 @@ class Task:
         try:
             return self.members[owner].read(self.container, self.columns, attributes, self._read)
         except FileNotFoundError as error:
-            advice = "Put it back, or fetch or import the dataset again"
-            raise InputError(f"this stage reads the source, but {error.filename} is gone. {advice}") from None
+            raise gone(error) from None
 
     def attributes_of(self, name: str) -> list[str]:
         """Return the names of all the attributes in the file of the member with this id."""
@@ -208,6 +207,11 @@ class Task:
         ]
 
 
+def gone(error: FileNotFoundError) -> InputError:
+    advice = "Put it back, or fetch or import the dataset again"
+    return InputError(f"this stage reads the source, but {error.filename} is gone. {advice}")
+
+
 def _item_ids(owners: list[str]) -> list[str]:
     """An item has its owner's id. Several of one owner are numbered: `chair#0`, `chair#1`."""
     numbers = {owner: count() for owner, items in Counter(owners).items() if items > 1}
@@ -242,6 +246,6 @@ def is_sound(path: Path, shard: Shard) -> bool:
         with suppress(DamagedError):
             arrays = read_shard(copy, shard.arrays)
             if copy != path:
-                write_shard(path, arrays)
+                write_shard(path, arrays, deflated_among(shard.arrays))
             return True
     return False

@@ -79,7 +79,9 @@ class LasStream:
         """(3,) the lowest x, y and z, if the header is right about them."""
         header = self.header
         with np.errstate(all="ignore"):
-            return np.asarray(np.rint((header.mins - header.offsets) / header.scales) * header.scales + header.offsets)
+            return np.nan_to_num(
+                np.rint((header.mins - header.offsets) / header.scales) * header.scales + header.offsets
+            )
 
     def bytes_at(self, start: int, size: int) -> bytes:
         self.file.seek(start)

@@ -42,7 +42,7 @@ def blocks(
         spans = (high - low)[:2]
         axis = spans.argmax() if spans.any() else 2  # Only one column of more points than a block holds is cut across.
         share = own.shape[1] * (parts // 2) // parts
-        cut, places = max(np.partition(own[axis], share)[share], low[axis] + 1), cells[axis]
+        cut, places = max(int(np.partition(own[axis], share)[share]), int(low[axis]) + 1), cells[axis]
         for is_near, is_inside in (places >= cut - margin, places >= cut), (places < cut + margin, places < cut):
             pending.append((rows[is_near], cells.compress(is_near, axis=1), (is_own & is_inside)[is_near]))
 

@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pcprep.errors import ShapeError
+from pcprep.kernels.batches import read_only
 from pcprep.kernels.jit import kernel
 from pcprep.scenes.grid_sample import cheapest_of_each
 
 BUCKET = 256
 """The side, in cells, of the squares by which a scene is kept and fetched."""
 _MAX_CELLS = 2**31  # Along an axis.
-_ROUNDING = 2 / 3  # With a half, finer decimal or binary coordinates would lie right between two steps.
+ROUNDING = 2 / 3  # With a half, finer decimal or binary coordinates would lie right between two steps.
 
 
 class Lattice(NamedTuple):
@@ -31,15 +32,17 @@ class Lattice(NamedTuple):
         return cls(corner, per_unit, round(cell * per_unit))
 
     def steps_of(self, points: np.ndarray) -> np.ndarray:
-        """Return (N, 3) float64 points as int64 steps."""
-        steps = np.empty(points.shape, np.int64)
-        farthest = _to_steps(np.ascontiguousarray(points), self.corner, self.per_unit, steps)
+        """Return (N, 3) float64 points, of which none is below the corner, as steps: in int32 if they fit."""
+        points, steps = read_only(np.ascontiguousarray(points)), np.empty(points.shape, np.int32)
+        if (farthest := _to_steps(points, self.corner, self.per_unit, steps)) < 2**31:
+            return steps
         if not farthest < _MAX_CELLS * self.per_cell:
             raise ShapeError(
                 f"its points are {farthest / self.per_unit:.3g} apart, which is over {_MAX_CELLS:,} cells of "
                 f"{self.per_cell / self.per_unit:g}. Remove the stray points, or choose a larger --cell"
             )
-        return steps
+        _to_steps(points, self.corner, self.per_unit, wide := np.empty(points.shape, np.int64))
+        return wide
 
     def thin(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return `kept` and `inverse` as `grid_sample` does, with the cells of each bucket together.
@@ -51,9 +54,13 @@ class Lattice(NamedTuple):
         return cheapest_of_each(columns, costs)
 
 
-@kernel
 def lowest_corner(points: np.ndarray) -> np.ndarray:
     """Return the least x, y and z of (N, 3) points. NumPy takes ten times as long along that axis."""
+    return _lowest_corner(read_only(np.ascontiguousarray(points)))
+
+
+@kernel
+def _lowest_corner(points: np.ndarray) -> np.ndarray:
     west = south = bottom = np.inf
     for row in range(len(points)):
         west, south, bottom = min(west, points[row, 0]), min(south, points[row, 1]), min(bottom, points[row, 2])
@@ -66,7 +73,7 @@ def _to_steps(points: np.ndarray, corner: np.ndarray, per_unit: float, steps: np
     farthest = 0.0
     for row in range(len(points)):
         for axis in range(3):
-            step = np.floor((points[row, axis] - corner[axis]) * per_unit + _ROUNDING)
+            step = np.floor((points[row, axis] - corner[axis]) * per_unit + ROUNDING)
             steps[row, axis], farthest = np.int64(step), max(farthest, step)
     return farthest
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pcprep import formats
-from pcprep.fields import Up
+from pcprep.fields import SEGMENT, Up
 from pcprep.formats import las
 from pcprep.formats.attributes import is_wanted
 from pcprep.kernels.frame import z_up
@@ -18,6 +18,8 @@ from pcprep.scenes.lattice import lowest_corner
 from pcprep.shape import Shape
 from pcprep.sources.files import require_as_listed
 from pcprep.sources.member import Member
+
+NO_POINTS = "it has no points that are not holes or withheld"
 
 
 class Chunks(NamedTuple):
@@ -65,7 +67,10 @@ def chunks_of_member(
 ) -> Chunks:
     """Return a scene of a source, with its legend's indices as `segment`, and with no record of its holes' rows."""
     if (path := member.survey(container)) is None:
-        return chunks_of_shape(replace(member.read(container, columns, attributes), rows=None), attributes)
+        shape = replace(member.read(container, columns, attributes), rows=None)
+        if member.legend:  # One file with no classes must not cost the others theirs.
+            shape.attributes.setdefault(SEGMENT.name, np.full(len(shape.points), -1, SEGMENT.dtype))
+        return chunks_of_shape(shape, attributes)
     require_as_listed(container, member.file)
     whole = chunks_of_survey(path, attributes, "z")
     corner = whole.corner if member.up == "z" and member.area is None else None

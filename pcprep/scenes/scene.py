@@ -2,9 +2,7 @@
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
@@ -16,7 +14,7 @@ import numpy as np
 
 from pcprep import formats
 from pcprep.errors import InputError, ShapeError
-from pcprep.fields import POINTS, Up, field_of
+from pcprep.fields import MAX_CLASSES, POINTS, Up, field_of
 from pcprep.formats import las
 from pcprep.formats.memory import as_shape
 from pcprep.kernels.batches import as_integer
@@ -27,9 +25,9 @@ from pcprep.scenes.defaults import LARGEST_CELL, MARGIN, NPOINT, SMALLEST_CELL, 
 from pcprep.scenes.lattice import BUCKET
 from pcprep.scenes.reading import Chunks, chunks_of_shape, chunks_of_survey
 from pcprep.scenes.spill import spill_folder
-from pcprep.scenes.thinned import ANSWER, STEPS, Thinned, joined
+from pcprep.scenes.thinned import ANSWER, STEPS, Thinned, concatenated
 from pcprep.shape import Shape
-from pcprep.threads import usable_cores
+from pcprep.threads import run_ahead, usable_cores
 
 type PathLike = str | os.PathLike[str]
 
@@ -119,23 +117,28 @@ class Scene:
         for buckets in cutting.regions(thinned.buckets, thinned.counts, max(las.CHUNK_POINTS, npoint)):
             records, is_own = self._points_around(buckets, margin)
             region, row_of = _Region(buckets, int(is_own.sum())), is_own.cumsum() - 1
-            cells = np.floor_divide(records[STEPS].T, thinned.lattice.per_cell, order="C").astype(np.int32)
+            cells = np.ascontiguousarray(records[STEPS].T) // thinned.lattice.per_cell
             for rows, own in cutting.blocks(cells, is_own, most_own, npoint, margin):
                 yield self._block(records.take(rows), own, region, row_of[rows[own]])
 
     def label(self, block: Block, labels: Any, confidence: Any = None) -> None:
         """Take a whole number from 0 up for each of `block.points[block.own]`, from any thread and in any order."""
         labels, region, rows = np.asarray(labels), block._region, block._rows
-        confidence = np.ones(len(rows)) if confidence is None else np.asarray(confidence)
-        if labels.dtype.kind not in "iu" or not labels.shape == confidence.shape == rows.shape or labels.min() < 0:
-            raise InputError(f"the block has {len(rows):,} own points, and each needs one whole number from 0 up")
+        confidence = np.ones(len(rows), np.float16) if confidence is None else np.asarray(confidence)
+        if not labels.shape == confidence.shape == rows.shape:
+            raise InputError(f"the block has {len(rows):,} own points, and each needs one label and one confidence")
+        if labels.dtype.kind not in "iu" or not 0 <= labels.min() <= labels.max() < MAX_CLASSES:
+            raise InputError(f"labels must be whole numbers from 0 to {MAX_CLASSES - 1:,}")
+        given = np.empty(len(rows), ANSWER)
+        given["label"], given["confidence"] = labels, confidence
+        occurring = np.flatnonzero(np.bincount(given["label"])).tolist()
         with self._lock:
             if region.answers is None:
                 region.answers, region.labelled = np.empty(region.size, ANSWER), {}
             answers = region.answers
-            answers["label"][rows], answers["confidence"][rows] = labels, confidence
+            answers.put(rows, given)
             region.labelled[int(rows[0])] = len(rows)
-            self._labels.update(np.unique_values(labels).tolist())
+            self._labels.update(occurring)
             self._is_labelled[region.buckets] = False
             if sum(region.labelled.values()) == region.size:
                 edges = pairwise([0, *self._thinned.counts[region.buckets].cumsum().tolist()])
@@ -159,14 +162,9 @@ class Scene:
             self.label(block, labels, np.take_along_axis(own, labels[:, None], axis=1)[:, 0])
             return len(own)
 
-        with ThreadPoolExecutor(jobs) as pool, progress_bar("label", self.thinned, " points") as bar:
-            waiting = deque[Any]()
-            for block in self.blocks(npoint, margin):  # A pool's own `map` would take all blocks into memory at once.
-                waiting.append(pool.submit(label, block))
-                if len(waiting) > jobs:
-                    bar.update(waiting.popleft().result())
-            for future in waiting:
-                bar.update(future.result())
+        with progress_bar("label", self.thinned, " points") as bar:
+            for done in run_ahead(label, self.blocks(npoint, margin), jobs):
+                bar.update(done)
 
     def results(self) -> Iterator[Result]:
         """Yield the answers for all raw points in their file's order, about a million at a time."""
@@ -202,8 +200,7 @@ class Scene:
     def _result(self, chunk: int) -> Result:
         if not self._is_labelled.all():
             raise InputError("some blocks of the scene have not been labelled")
-        answers, truth = self._thinned.answers_of(chunk)
-        return Result(np.ascontiguousarray(answers["label"]), answers["confidence"].astype(np.float32), truth)
+        return Result(*self._thinned.answers_of(chunk))
 
     def _points_around(self, buckets: np.ndarray, margin: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the records of a rectangle of buckets and of the margin around it, and which are in the rectangle."""
@@ -219,18 +216,18 @@ class Scene:
                 records = records.take(np.flatnonzero((west <= x) & (x < east) & (south <= y) & (y < north)))
             parts.append(records)
             is_own.append(np.full(len(records), gaps[bucket] <= 0))
-        return joined(parts), np.concatenate(is_own)
+        return concatenated(parts), np.concatenate(is_own)
 
     def _block(self, records: np.ndarray, own: np.ndarray, region: _Region, rows: np.ndarray) -> Block:
-        lattice, (x, y, z) = self._thinned.lattice, records[STEPS].T
-        origin = np.array([*((one.min() + one.max()) // 2 for one in (x[own], y[own])), z.min()])
+        lattice, (x, y, z) = self._thinned.lattice, np.ascontiguousarray(records[STEPS].T)
+        origin = [*((int(one.min()) + int(one.max())) // 2 for one in (x[own], y[own])), int(z.min())]
         points = np.empty((len(records), 3), POINTS.dtype)
         for column, steps, start in zip(points.T, (x, y, z), origin, strict=True):
             column[:] = (steps - start) / lattice.per_unit
         attributes = {name: records[name].astype(field_of(name, records[name]).dtype) for name in self.attributes}
         if "intensity" in attributes:
             attributes["intensity"] = self._rank_of(records["intensity"])
-        return Block(points, attributes, own, lattice.corner + origin / lattice.per_unit, region, rows)
+        return Block(points, attributes, own, lattice.corner + np.divide(origin, lattice.per_unit), region, rows)
 
     @cached_property
     def _rank_of(self) -> Callable[[np.ndarray], np.ndarray]:

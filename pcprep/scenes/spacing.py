@@ -7,64 +7,75 @@ model from seeing them whole.
 
 import math
 from bisect import bisect_left
-from statistics import median_low
+from itertools import chain
 
 import numpy as np
 
 from pcprep.errors import ShapeError
-from pcprep.scenes.lattice import Lattice, lowest_corner
-from pcprep.scenes.reading import Chunks
+from pcprep.scenes.lattice import ROUNDING, Lattice, lowest_corner
+from pcprep.scenes.reading import NO_POINTS, Chunks
 
-MOST_KEPT = 0.75
+MOST_KEPT = 0.7
 """The share of a scene's distinct points that thinning may keep."""
-MOST_LEVELS = 100
+MOST_LEVELS = 80
 """How many cells high the tall things of a scene may be."""
 _ROUND = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
-_DECADES = 7  # Below a sample's size, in which the cell is looked for.
+_DECADES = 7  # Below a scene's size, in which the cell is looked for.
+_FARTHEST = 1e9  # In the finest cells, from the middle. A point beyond is a stray.
+_STRIDE = 16
 _SAMPLE_POINTS = 250_000
 _SQUARE = 32  # Cells. Heights are measured within squares, so that a slope counts for little.
 
 
 def cell_for(chunks: Chunks) -> float:
     """Return the finest round cell that keeps at most `MOST_KEPT` of the points, and has at most `MOST_LEVELS`."""
-    points = _patch(chunks)
+    points, decade = _patch(chunks)
     corner = lowest_corner(points)
-    size = np.ptp(np.quantile(points[::16], [0.01, 0.99], axis=0), axis=0).max() or np.ptp(points, axis=0).max()
-    if not size:
-        raise ShapeError("all its points are in one place")
-    top = math.ceil(math.log10(size * 1.001))  # A round size must not be at the edge between two choices.
-    cells = [float(f"{one}e{power}") for power in range(top - _DECADES, top) for one in _ROUND]
-    distinct = len(np.unique(points @ np.array([1, math.e, math.pi])))
 
-    def is_coarse_enough(cell: float) -> bool:
+    def occupied(cell: float) -> np.ndarray:
         lattice = Lattice.of(corner, cell)
         steps = lattice.steps_of(points)
-        kept, _ = lattice.thin(steps)
-        return len(kept) <= MOST_KEPT * distinct and _levels(steps[kept] // lattice.per_cell) <= MOST_LEVELS
+        return np.asarray(steps[lattice.thin(steps)[0]] // lattice.per_cell)
+
+    cells = [float(f"{one}e{power}") for power in range(decade - _DECADES, decade) for one in _ROUND]
+    most_kept = MOST_KEPT * len(occupied(cells[0]))
+
+    def is_coarse_enough(cell: float) -> bool:
+        return len(found := occupied(cell)) <= most_kept and _levels(found) <= MOST_LEVELS
 
     return cells[bisect_left(cells, True, hi=len(cells) - 1, key=is_coarse_enough)]
 
 
-def common_cell(cells: list[float]) -> float:
-    return median_low(cells)
+def _patch(chunks: Chunks) -> tuple[np.ndarray, int]:
+    """Return the points in a square of the scene, and the power of ten above the size of its first chunk.
 
+    The square has its full density whatever the order of the file. Its points are rounded about a point of the scene,
+    so that they are the same bits wherever that lies.
+    """
+    filled = (chunk.points for chunk in chunks.read() if len(chunk.points))
+    if (first := next(filled, None)) is None:
+        raise ShapeError(NO_POINTS)
+    size = np.ptp(np.quantile(first[::_STRIDE], [0.01, 0.99], axis=0), axis=0).max() or np.ptp(first, axis=0).max()
+    if not size:
+        raise ShapeError("all its points are in one place")
+    decade = math.ceil(math.log10(size * 1.001))  # A round size must not be at the edge between two.
+    origin, per_unit = first[0].copy(), 10.0 ** (_DECADES - decade)
 
-def _patch(chunks: Chunks) -> np.ndarray:
-    """Return the points in a square of the scene, at their full density whatever the order of the file."""
-    patch, middle, reach = np.empty((0, 3)), None, np.inf
-    for chunk in chunks.read():
-        if not len(points := chunk.points):
-            continue
-        if middle is None:  # A real point, since the median of a street's bend is beside the street.
-            middle = points[_distances(points, np.median(points[::16], axis=0)).argmin()]
-        patch = np.concatenate([patch, points[_distances(points, middle) < reach]])
+    def rounded(points: np.ndarray) -> np.ndarray:
+        return np.asarray(np.floor((points - origin) * per_unit + ROUNDING))
+
+    some = rounded(first[::_STRIDE])  # The middle is a real point, since the median of a bend is beside the street.
+    middle = some[_distances(some, np.median(some, axis=0)).argmin()]
+    patch, reach = np.empty((0, 3)), _FARTHEST
+    for points in map(rounded, chain([first], filled)):
+        patch = np.concatenate(
+            [patch, points[(_distances(points, middle) < reach) & (abs(points[:, 2] - middle[2]) < _FARTHEST)]]
+        )
         if len(patch) > _SAMPLE_POINTS:
             distances = _distances(patch, middle)
             reach = np.partition(distances, _SAMPLE_POINTS)[_SAMPLE_POINTS]
             patch = patch[distances <= reach]
-    if not len(patch):
-        raise ShapeError("it has no points that are not holes or withheld")
-    return patch
+    return patch / per_unit, decade
 
 
 def _distances(points: np.ndarray, middle: np.ndarray) -> np.ndarray:
@@ -73,7 +84,7 @@ def _distances(points: np.ndarray, middle: np.ndarray) -> np.ndarray:
 
 def _levels(cells: np.ndarray) -> float:
     """Return the height, in cells, that 19 in 20 of (N, 3) occupied cells have at most above their square's floor."""
-    x, y, z = cells.T
+    x, y, z = cells.astype(np.int64).T
     _, square = np.unique_inverse(x // _SQUARE << 32 | y // _SQUARE)
     order, counts = np.lexsort((z, square)), np.bincount(square)
     floors = z[order[counts.cumsum() - counts + counts // 100]]  # Above any noise under the ground.

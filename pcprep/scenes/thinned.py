@@ -8,7 +8,7 @@ point once, and none holds more than a few chunks.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,27 +19,33 @@ from pcprep.fields import SEGMENT
 from pcprep.formats import las
 from pcprep.progress import progress_bar
 from pcprep.scenes.lattice import BUCKET, Lattice, lowest_corner
-from pcprep.scenes.reading import Chunks
+from pcprep.scenes.reading import NO_POINTS, Chunks
 from pcprep.scenes.spill import Spill
 from pcprep.shape import Shape
+from pcprep.threads import run_ahead
 
 STEPS = "="  # The field of a point's record that has its coordinates. No attribute has this name.
-ANSWER = np.dtype([("label", np.int32), ("confidence", np.float16)])
+ANSWER = np.dtype([("label", np.uint16), ("confidence", np.float16)])
 MAX_BUCKETS = 1 << 17
+THREADS = 2
+"""For one scene. More would only hold more chunks, since lazrs keeps the GIL while it decodes."""
 _INDEX = np.dtype(np.int32)
 _INTENSITY = "intensity"
 
 
 class _Run(NamedTuple):
-    """What is kept of one chunk."""
+    """What is remembered of one chunk."""
 
     points: int  # With its holes, if their rows are known.
+    dropped: int
+    blank: tuple[str, ...]
+    intensities: tuple[np.ndarray, np.ndarray]  # The distinct ones, and how often each occurs.
     trail: int  # The place of each point's candidate, or -1, and then of each point's own class if it has one.
     has_segment: bool
-    first: int  # The number of its first candidate, among those of all runs.
     candidates: int
-    place: int
+    place: int  # Of the candidates' records.
     dtype: np.dtype
+    pieces: np.ndarray  # A row for each bucket: its x and y, and the start and the length of its candidates.
 
 
 class Thinned:
@@ -54,13 +60,13 @@ class Thinned:
     """
 
     def __init__(self, chunks: Chunks, cell: float, folder: Path) -> None:
+        self._runs: list[_Run] = []
         self._spills = self._candidates, self._kept, self._trails, self._winners, self._answers = [
             Spill(folder) for _ in range(5)
         ]
         try:
             # A header's corner saves a pass. It is checked as the points go by, since some are wrong.
-            is_usable = chunks.corner is not None and np.isfinite(chunks.corner).all()
-            corner = chunks.corner if is_usable and chunks.corner is not None else chunks.lowest_corner()
+            corner = chunks.lowest_corner() if chunks.corner is None else chunks.corner
             while not np.array_equal(found := self._read_runs(chunks, Lattice.of(corner, cell)), corner):
                 corner = found
             self._merge_runs()
@@ -82,101 +88,110 @@ class Thinned:
 
     def intensity_ranks(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the distinct intensities in order, and the share of all points below each, plus half its own."""
-        values, inverse = np.unique_inverse(np.concatenate([values for values, _ in self._intensities]))
-        counts = np.bincount(inverse, np.concatenate([counts for _, counts in self._intensities]))
+        values, counts = map(np.concatenate, zip(*(run.intensities for run in self._runs), strict=True))
+        values, inverse = np.unique_inverse(values)
+        counts = np.bincount(inverse, counts)
         return values, ((counts.cumsum() - counts / 2) / counts.sum()).astype(np.float32)
 
     def answer(self, bucket: int, answers: np.ndarray) -> None:
         """Take an `ANSWER` for each of a bucket's kept points."""
-        for first, count in self._pieces[bucket][:, 1:].tolist():
+        for run, start, count in self._pieces[bucket].tolist():
+            first = self._firsts[run] + start
             winners = self._winners.read(first * _INDEX.itemsize, count, _INDEX)
             self._answers.write(first * ANSWER.itemsize, answers.take(winners))
 
-    def answers_of(self, chunk: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return the `ANSWER` for each point of a chunk, and each point's own class if the scene has any."""
+    def answers_of(self, chunk: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Return for each point of a chunk its label or -1, the confidence, and its own class if the scene has any."""
         run = self._runs[chunk]
-        trail = self._trails.read(run.trail, run.points * (1 + run.has_segment), _INDEX)
-        answers = self._answers.read(run.first * ANSWER.itemsize, run.candidates, ANSWER)
-        answers = np.append(answers, np.array((-1, 0), ANSWER)).take(trail[: run.points])
-        if run.has_segment or SEGMENT.name not in (self.dtype.names or ()):
-            return answers, trail[run.points :] if run.has_segment else None
-        return answers, np.where(trail < 0, -1, 0).astype(_INDEX)
+        candidates, *truth = self._trails.read(run.trail, run.points * (1 + run.has_segment), _INDEX).reshape(
+            1 + run.has_segment, run.points
+        )
+        answers = self._answers.read(self._firsts[chunk] * ANSWER.itemsize, run.candidates, ANSWER)
+        labels = np.append(answers["label"], np.int32(-1)).take(candidates)
+        confidence = np.append(answers["confidence"], np.float32(0)).take(candidates)
+        if not truth and SEGMENT.name in (self.dtype.names or ()):  # It is all zeros here.
+            truth = [candidates.clip(max=0)]
+        return labels, confidence, truth[0] if truth else None
 
     def _read_runs(self, chunks: Chunks, lattice: Lattice) -> np.ndarray:
-        """Thin each chunk, and return the scene's lowest corner. Unless that is the lattice's, the work is void."""
-        self.lattice, self.dropped, self.blank = lattice, 0, set[str]()
-        self._runs: list[_Run] = []
-        self._tables: list[np.ndarray] = []  # A row for each piece: its bucket's x and y, its run, first and count.
-        self._intensities: list[tuple[np.ndarray, np.ndarray]] = []
+        """Thin each chunk, and return the scene's lowest corner. Unless that is the lattice's, the runs are void."""
+        self.lattice, self._runs = lattice, []
         corner, failure = np.full(3, np.inf), None
+
+        def attempt(chunk: Shape) -> tuple[np.ndarray, _Run | ShapeError | None]:
+            lowest = lowest_corner(chunk.points)
+            try:
+                return lowest, self._run_of(chunk) if (lowest >= lattice.corner).all() else None
+            except ShapeError as error:  # It may be the fault of a wrong corner.
+                return lowest, error
+
         with progress_bar("read", chunks.points, " points") as bar:
-            for chunk in chunks.read():
-                corner = np.minimum(corner, lowest_corner(chunk.points))
-                if failure is None and (corner >= lattice.corner).all():
-                    try:
-                        self._add_run(chunk)
-                    except ShapeError as error:  # It may be the wrong corner's fault.
-                        failure = error
-                bar.update(len(chunk.points) + chunk.dropped)
+            for lowest, run in run_ahead(attempt, chunks.read(), THREADS):
+                corner = np.minimum(corner, lowest)
+                if isinstance(run, _Run):
+                    self._runs.append(run)
+                    bar.update(run.points)
+                else:
+                    failure = failure or run
         if np.isinf(corner).any():
-            raise ShapeError("it has no points that are not holes or withheld")
+            raise ShapeError(NO_POINTS)
         if failure and np.array_equal(corner, lattice.corner):
             raise failure
         return corner
 
-    def _add_run(self, chunk: Shape) -> None:
+    def _run_of(self, chunk: Shape) -> _Run:
         steps = self.lattice.steps_of(chunk.points)
         kept, inverse = self.lattice.thin(steps) if len(steps) else (np.arange(0), np.arange(0))
         arrays = {STEPS: steps} | chunk.attributes
         records = np.empty(len(kept), [(name, array.dtype, array.shape[1:]) for name, array in arrays.items()])
         for name, array in arrays.items():
             records[name] = array.take(kept, axis=0)
-        first = self._runs[-1].first + self._runs[-1].candidates if self._runs else 0
-        self._tables.append(self._pieces_of(records[STEPS], first))
+        pieces = self._pieces_of(records[STEPS])
 
         segment = chunk.attributes.get(SEGMENT.name)
-        size = len(steps) + (0 if chunk.rows is None else chunk.dropped)
+        size, rows = (len(steps), slice(None)) if chunk.rows is None else (len(steps) + chunk.dropped, chunk.rows)
         trail = np.full((1 if segment is None else 2, size), -1, _INDEX)
-        trail[:, slice(None) if chunk.rows is None else chunk.rows] = inverse if segment is None else (inverse, segment)
-        trail_place, place = self._trails.append(trail.ravel()), self._candidates.append(records)
-        self._runs.append(_Run(size, trail_place, segment is not None, first, len(kept), place, records.dtype))
+        trail[0, rows] = inverse
+        if segment is not None:
+            trail[1, rows] = segment
+        blank = np.zeros(len(steps) if _INTENSITY in chunk.blank else 0, np.uint8)
+        return _Run(
+            points=size,
+            dropped=chunk.dropped,
+            blank=chunk.blank,
+            intensities=_histogram(chunk.attributes.get(_INTENSITY, blank)),
+            trail=self._trails.append(trail.ravel()),
+            has_segment=segment is not None,
+            candidates=len(kept),
+            place=self._candidates.append(records),
+            dtype=records.dtype,
+            pieces=pieces,
+        )
 
-        self.dropped, self.blank = self.dropped + chunk.dropped, self.blank | set(chunk.blank)
-        intensity = chunk.attributes.get(_INTENSITY)
-        if intensity is not None:
-            self._intensities.append(_histogram(intensity))
-        elif _INTENSITY in chunk.blank:
-            self._intensities.append((np.zeros(1, np.uint8), np.array([len(steps)])))
-
-    def _pieces_of(self, steps: np.ndarray, first: int) -> np.ndarray:
+    def _pieces_of(self, steps: np.ndarray) -> np.ndarray:
         side = BUCKET * self.lattice.per_cell
         x, y = steps[:, 0] // side, steps[:, 1] // side
-        starts = np.flatnonzero(np.diff(x, prepend=-1) | np.diff(y, prepend=-1))
-        self._require_few(len(starts))
-        counts = np.diff(starts, append=len(steps))
-        return np.column_stack([x[starts], y[starts], np.full(len(starts), len(self._runs)), first + starts, counts])
-
-    def _require_few(self, buckets: int) -> None:
-        if buckets > MAX_BUCKETS:
-            raise ShapeError(
-                f"its points are spread over more than {MAX_BUCKETS:,} squares of {BUCKET} cells. "
-                "Choose a larger --cell, or cut the file into tiles"
-            )
+        is_first = np.ones(len(steps), bool)
+        is_first[1:] = (x[1:] != x[:-1]) | (y[1:] != y[:-1])
+        _require_few(len(starts := np.flatnonzero(is_first)))
+        return np.column_stack([x[starts], y[starts], starts, np.diff(starts, append=len(steps))])
 
     def _merge_runs(self) -> None:
-        table = np.concatenate(self._tables)
+        runs = self._runs
+        self.dropped, self._firsts = sum(run.dropped for run in runs), [0, *accumulate(run.candidates for run in runs)]
+        self.dtype = _common_dtype([run.dtype for run in runs if run.candidates])
+        self.blank = {name for run in runs for name in run.blank} - set(self.dtype.names or ())
+        table = np.concatenate([np.insert(run.pieces, 2, number, axis=1) for number, run in enumerate(runs)])
         table = table[np.lexsort((table[:, 1], table[:, 0]))]
         starts = np.flatnonzero(np.diff(table[:, :2], axis=0, prepend=-1).any(axis=1))
-        self._require_few(len(starts))
+        _require_few(len(starts))
+        # For each bucket, a row for each piece: its run, and its start and its length there.
         self.buckets, self._pieces = table[starts, :2], np.split(table[:, 2:], starts[1:])
-        self.dtype = _common_dtype([run.dtype for run in self._runs if run.candidates])
-        self.blank -= set(self.dtype.names or ())
-        places, counts = [], []
-        for pieces in self._pieces:
-            kept = self._merged(pieces)
-            places.append(self._kept.append(kept))
-            counts.append(len(kept))
-        self._places, self.counts = places, np.array(counts)
+
+        def merge(pieces: np.ndarray) -> tuple[int, int]:
+            return self._kept.append(kept := self._merged(pieces)), len(kept)
+
+        self._places, self.counts = np.array(list(run_ahead(merge, self._pieces, THREADS))).T
         self._candidates.close()
 
     def _merged(self, pieces: np.ndarray) -> np.ndarray:
@@ -187,9 +202,8 @@ class Thinned:
             kept, _ = self._thinned_with(kept, batch)
         for batch in reversed(batches):  # The last batch settles the kept points, and the others only look theirs up.
             kept, winners = self._thinned_with(kept, batch)
-            edges = pairwise([0, *batch[:, 2].cumsum().tolist()])
-            for first, (start, stop) in zip(batch[:, 1].tolist(), edges, strict=True):
-                self._winners.write(first * _INDEX.itemsize, winners[start:stop])
+            for (run, start, _), own in zip(batch.tolist(), np.split(winners, batch[:-1, 2].cumsum()), strict=True):
+                self._winners.write((self._firsts[run] + start) * _INDEX.itemsize, own)
         return kept
 
     def _thinned_with(self, kept: np.ndarray, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -197,13 +211,13 @@ class Thinned:
         parts = [self._read_piece(*piece) for piece in pieces.tolist()]
         if len(parts) == 1 and not len(kept):
             return parts[0], np.arange(len(parts[0]), dtype=_INDEX)
-        records = joined([kept, *parts])
+        records = concatenated([kept, *parts])
         best, inverse = self.lattice.thin(np.ascontiguousarray(records[STEPS]))
         return records.take(best), inverse[len(kept) :].astype(_INDEX)
 
-    def _read_piece(self, number: int, first: int, count: int) -> np.ndarray:
+    def _read_piece(self, number: int, start: int, count: int) -> np.ndarray:
         run = self._runs[number]
-        records = self._candidates.read(run.place + (first - run.first) * run.dtype.itemsize, count, run.dtype)
+        records = self._candidates.read(run.place + start * run.dtype.itemsize, count, run.dtype)
         if run.dtype == self.dtype:
             return records
         filled = np.zeros(count, self.dtype)  # A chunk lacks an attribute that is all zeros there.
@@ -212,9 +226,17 @@ class Thinned:
         return filled
 
 
-def joined(parts: list[np.ndarray]) -> np.ndarray:
+def concatenated(parts: list[np.ndarray]) -> np.ndarray:
     """Concatenate records as bytes. NumPy would copy them field by field."""
     return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
+
+
+def _require_few(buckets: int) -> None:
+    if buckets > MAX_BUCKETS:
+        raise ShapeError(
+            f"its points are spread over more than {MAX_BUCKETS:,} squares of {BUCKET} cells. "
+            "Choose a larger --cell, or cut the file into tiles"
+        )
 
 
 def _batches(pieces: np.ndarray) -> Iterator[np.ndarray]:

@@ -10,7 +10,7 @@ from pcprep.fields import CENTER, COUNT, MAX_CLASSES, SEGMENT, Field, Schema
 from pcprep.lazy import np
 from pcprep.parameters import MAX_SAMPLE_POINTS
 from pcprep.progress import counted
-from pcprep.scenes.defaults import LARGEST_CELL, NPOINT, SMALLEST_CELL, usual_attributes
+from pcprep.scenes.defaults import LARGEST_CELL, NPOINT, RETURNS, SMALLEST_CELL, usual_attributes
 from pcprep.settings import setting
 from pcprep.shape import Shape
 from pcprep.stage import Context
@@ -99,7 +99,14 @@ class Blocks(FirstStage):
         found = [f"{notes.get('kept', 0):,} of {counted(notes.get('points', 0), 'point')} kept"]
         if dropped := notes.get("dropped"):
             found.append(f"{counted(dropped, 'hole or withheld point', 'holes or withheld points')} left out")
+        if unlabelled := notes.get("unlabelled"):
+            found.append(f"{counted(unlabelled, 'scene')} with no labelled point")
         return found
+
+
+def deflated_fields(schema: Schema) -> list[str]:
+    """Return the names of the arrays with few distinct values, which deflate to a tenth. The others would halve."""
+    return [one.name for one in schema.per("point") if one.kind == "class" or one.name in (OWN.name, *RETURNS)]
 
 
 def notes_on(scene: "Scene") -> "Notes":

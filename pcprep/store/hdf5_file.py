@@ -1,4 +1,4 @@
-"""A shard as an HDF5 file, with one contiguous dataset for each array.
+"""A shard as an HDF5 file, with one dataset for each array: contiguous, or one compressed chunk.
 
 A shard has one writer and never changes afterwards, so HDF5's own file lock is left off: it fails on many
 read-only and network mounts.
@@ -15,15 +15,21 @@ from pcprep.store.manifest import ArraySpec, bytes_of
 from pcprep.store.places import Place, SizeOf
 
 SUFFIX = ".h5"
+WINDOW_BITS = 15  # As zlib takes them, for a stream in its own wrapping.
 
 
-def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+def write(path: Path, arrays: Mapping[str, np.ndarray], deflated: Mapping[str, bytes]) -> None:
     import h5py
 
     # The file is put together in memory, since HDF5 may crash in closing one that a full disk has refused.
     with h5py.File(path, "w", driver="core", backing_store=False) as file:
         for name, array in arrays.items():
-            file.create_dataset(name, data=array, track_times=False)
+            if name not in deflated:
+                file.create_dataset(name, data=array, track_times=False)
+                continue
+            filtered = {"chunks": array.shape, "compression": "gzip", "compression_opts": 1, "track_times": False}
+            dataset = file.create_dataset(name, array.shape, array.dtype, **filtered)
+            dataset.id.write_direct_chunk((0,) * array.ndim, deflated[name])
         file.flush()
         image = file.id.get_file_image()
     path.write_bytes(image)
@@ -46,4 +52,4 @@ def read(path: Place, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
 
 def is_present(file: str, specs: Mapping[str, ArraySpec], size_of: SizeOf) -> bool:
     """Whether the file is there, and long enough for its arrays."""
-    return size_of(file) > bytes_of(specs.values())
+    return size_of(file) > bytes_of(spec for spec in specs.values() if "deflated" not in spec)

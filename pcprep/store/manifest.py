@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, NotRequired, TypedDict, cast
@@ -27,10 +27,19 @@ class ArraySpec(Contents):
     dtype: str
     padded: NotRequired[Contents]  # Of clouds that are stored without padding: what a reader makes of them.
     in_digest: NotRequired[bool]  # False where its field says so.
+    deflated: NotRequired[int]  # Of an array that is stored compressed: its bytes when it was first written.
 
 
 def bytes_of(specs: Iterable[ArraySpec]) -> int:
     return sum(math.prod(spec["shape"]) * _item_size(spec["dtype"]) for spec in specs)
+
+
+def stored_bytes_of(specs: Iterable[ArraySpec]) -> int:
+    return sum(spec.get("deflated") or bytes_of([spec]) for spec in specs)
+
+
+def deflated_among(specs: Mapping[str, ArraySpec]) -> list[str]:
+    return [name for name, spec in specs.items() if "deflated" in spec]
 
 
 @cache
@@ -104,7 +113,7 @@ class Manifest:
 
     @property
     def nbytes(self) -> int:
-        return sum(bytes_of(shard.arrays.values()) for shard in self.all_shards)
+        return sum(stored_bytes_of(shard.arrays.values()) for shard in self.all_shards)
 
     @cached_property
     def notes(self) -> Notes:

@@ -1,7 +1,7 @@
 """Writing and reading one shard, in either format. Whatever is read has been checked against its checksum."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from types import ModuleType
 
@@ -49,10 +49,18 @@ def laid_out(items: Items) -> tuple[Arrays, dict[str, ArraySpec]]:
     return arrays, specs
 
 
-def write_shard(path: Path, arrays: Arrays) -> None:
-    """Store C-contiguous arrays in the format that the suffix of `path` gives, all or nothing."""
+def write_shard(path: Path, arrays: Arrays, deflate: Collection[str] = ()) -> dict[str, int]:
+    """Store C-contiguous arrays in the format that the suffix of `path` gives, all or nothing.
+
+    Those named in `deflate` are compressed, and their sizes are returned for their descriptions.
+    """
+    from isal import isal_zlib
+
+    module = _BY_SUFFIX[path.suffix]
+    deflated = {name: isal_zlib.compress(arrays[name].data, 1, module.WINDOW_BITS) for name in deflate}
     with replacing(path) as private:
-        _BY_SUFFIX[path.suffix].write(private, arrays)
+        module.write(private, arrays, deflated)
+    return {name: len(content) for name, content in deflated.items()}
 
 
 def read_items(path: Place, shard: Shard, schema: Schema) -> Items:

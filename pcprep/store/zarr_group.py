@@ -1,8 +1,8 @@
-"""A shard as a zarr 3 group, in which each array is one uncompressed chunk.
+"""A shard as a zarr 3 group, in which each array is one chunk.
 
-Such a chunk is the array's own bytes. So zarr makes the metadata, and the bytes go straight between NumPy and the
-file. Through zarr's arrays, `pcprep fps` and loading a split take well over 20% longer (`benchmarks/plumbing.py`),
-and a missing chunk would be read as zeros.
+Such a chunk is the array's own bytes, perhaps gzipped. So zarr makes the metadata, and the bytes go straight between
+NumPy and the file. Through zarr's arrays, `pcprep fps` and loading a split take well over 20% longer
+(`benchmarks/plumbing.py`), and a missing chunk would be read as zeros.
 """
 
 from __future__ import annotations
@@ -20,16 +20,17 @@ from pcprep.store.manifest import ArraySpec, bytes_of
 from pcprep.store.places import Place, SizeOf
 
 SUFFIX = ".zarr"
+WINDOW_BITS = 31  # As zlib takes them, for a stream in the wrapping of gzip.
 _METADATA = "zarr.json"
 
 
-def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+def write(path: Path, arrays: Mapping[str, np.ndarray], deflated: Mapping[str, bytes]) -> None:
     path.mkdir()
     (path / _METADATA).write_bytes(_group_metadata())
     for name, array in arrays.items():
         (path / name).mkdir()
-        (path / name / _METADATA).write_text(_array_metadata(array), "utf-8")
-        (path / _chunk(name, array.ndim)).write_bytes(array.data)
+        (path / name / _METADATA).write_text(_array_metadata(array, name in deflated), "utf-8")
+        (path / _chunk(name, array.ndim)).write_bytes(deflated.get(name, array.data))
 
 
 def read(path: Place, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
@@ -41,10 +42,10 @@ def read(path: Place, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
 
 
 def is_present(group: str, specs: Mapping[str, ArraySpec], size_of: SizeOf) -> bool:
-    """Whether every file is there, at its full length."""
-    sizes = [size_of(f"{group}/{name}") for name in _chunks(specs)]
+    """Whether every file is there, at its full length. The length of a compressed one depends on who wrote it."""
+    sizes = zip((size_of(f"{group}/{name}") for name in _chunks(specs)), specs.values(), strict=True)
     has_documents = all(size_of(f"{group}/{name}") >= 0 for name in _documents(specs))
-    return has_documents and sizes == [bytes_of([spec]) for spec in specs.values()]
+    return has_documents and all(size > 0 if "deflated" in spec else size == bytes_of([spec]) for size, spec in sizes)
 
 
 def _read_files(folder: Place, names: list[str]) -> list[np.ndarray]:
@@ -66,9 +67,24 @@ def _read_file(file: str) -> np.ndarray:
 def _array(name: str, spec: ArraySpec, metadata: dict[str, Any], chunk: np.ndarray) -> np.ndarray:
     if (metadata["shape"], metadata["data_type"]) != (spec["shape"], spec["dtype"]):
         raise ValueError(f"{name} has another shape or type")
+    if "deflated" in spec:
+        chunk = _inflated(name, chunk, bytes_of([spec]))
     if len(chunk) != bytes_of([spec]):
         raise ValueError(f"{name} has the wrong length")
     return chunk.view(spec["dtype"]).reshape(spec["shape"])
+
+
+def _inflated(name: str, chunk: np.ndarray, size: int) -> np.ndarray:
+    from isal import isal_zlib
+
+    inflater = isal_zlib.decompressobj(WINDOW_BITS)
+    try:
+        content = inflater.decompress(chunk.data, size + 1)
+    except isal_zlib.error as error:
+        raise ValueError(f"{name} cannot be inflated: {error}") from None
+    if not inflater.eof:
+        raise ValueError(f"{name} has the wrong length")
+    return np.frombuffer(content, np.uint8).copy()
 
 
 def _documents(specs: Mapping[str, ArraySpec]) -> list[str]:
@@ -92,14 +108,14 @@ def _group_metadata() -> bytes:
     return documents[_METADATA].to_bytes()
 
 
-def _array_metadata(array: np.ndarray) -> str:
+def _array_metadata(array: np.ndarray, is_deflated: bool) -> str:
     """Return an array's `zarr.json`, from a template: asking zarr for each takes longer than writing the data."""
     grid = {"name": "regular", "configuration": {"chunk_shape": array.shape}}
-    return json.dumps(_template(array.dtype.name) | {"shape": array.shape, "chunk_grid": grid})
+    return json.dumps(_template(array.dtype.name, is_deflated) | {"shape": array.shape, "chunk_grid": grid})
 
 
 @cache
-def _template(dtype: str) -> dict[str, Any]:
+def _template(dtype: str, is_deflated: bool) -> dict[str, Any]:
     import zarr
 
     documents: dict[str, Any] = {}
@@ -108,7 +124,7 @@ def _template(dtype: str) -> dict[str, Any]:
         shape=(1,),
         dtype=dtype,
         filters=None,
-        compressors=None,
+        compressors=zarr.codecs.GzipCodec(level=1) if is_deflated else None,
         chunk_key_encoding={"name": "default", "separator": "."},
         zarr_format=3,
     )

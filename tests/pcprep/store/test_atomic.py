@@ -25,7 +25,7 @@ def test_a_shard_stays_readable_while_duplicates_are_written(tmp_path, name):
         writes = [pool.submit(write_shard, path, ARRAYS) for _ in range(30)]
         while not all(write.done() for write in writes):
             read_shard(path, specs)
-    assert [write.result() for write in writes] == [None] * 30
+    assert [write.result() for write in writes] == [{}] * 30
     assert list(tmp_path.iterdir()) == [path]
 
 
