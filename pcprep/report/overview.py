@@ -20,7 +20,6 @@ from pcprep.progress import counted, file_stem
 from pcprep.report.coloring import HEIGHT, OWN_COLORS, Coloring, choose_coloring, legend_palette
 from pcprep.report.panels import read_with_seg
 from pcprep.report.subjects import attributes_of
-from pcprep.scenes.reading import chunks_of_member, chunks_of_survey
 from pcprep.shape import Shape, joined
 from pcprep.sources.files import seg_beside
 from pcprep.sources.legend import Legend, read_legend
@@ -77,11 +76,13 @@ def is_scene(given: Any, dataset: Path | None) -> bool:
 
 def scene_of_file(given: Any, reading: Reading, dataset: Path | None, color_by: str | None) -> SceneFigure:
     """A file or a cloud in memory. It gets a dataset's columns if it has its format, and its legend if that fits."""
+    from pcprep.scenes.reading import chunks_of_survey
+
     path = Path(given if (is_file := isinstance(given, str | os.PathLike)) else "scene")
     source, suffix = find_source(dataset) if dataset else None, formats.suffix_of(path.name)
     up, is_survey = reading.up or formats.up_of(path.name), suffix in formats.SURVEYS
     columns = reading.columns or (source.reading.columns if source and suffix in source.formats else None)
-    if is_survey and path.suffix.lower() == suffix and not seg_beside(path):
+    if is_survey and not seg_beside(path):
         try:
             cloud, count = _sampled(chunks_of_survey(path, _wanted(color_by), up).read())
         except ShapeError as error:
@@ -110,7 +111,8 @@ def scene_of_id(name: str, dataset: Path, color_by: str | None) -> SceneFigure:
         raise unknown_id(name, entries or splits, dataset)
     panels = [panel for output in outputs if (panel := blocks_panel(output, name, _wanted(color_by)))]
     if source and name in entries and source.is_present and source.container.exists():
-        panels.insert(0, _source_panel(source, name, _wanted(color_by)))
+        first = _source_panel(source, name, _wanted(color_by))
+        panels = [first, *(_with_intensity_as_in(first.cloud, panel) for panel in panels)]
     elif not panels:
         raise InputError(f"{name} has to be read from the source of {dataset}, which is gone")
     legend = source.legend if source and source.legend else outputs[0].lineage.legend
@@ -147,12 +149,23 @@ def blocks_panel(output: Output, name: str, wanted: Sequence[str] | None) -> Sce
 
 
 def _source_panel(source: Source, name: str, wanted: Sequence[str] | None) -> ScenePanel:
+    from pcprep.scenes.reading import chunks_of_member
+
     member = source.member(next(entry for entry in source.entries if entry.id == name))
     try:
         cloud, count = _sampled(chunks_of_member(member, source.container, source.columns, wanted).read())
     except ShapeError as error:
         raise ShapeError(f"{source.container}/{member.file.name}: {error}") from None
     return ScenePanel("source", counted(count, "point"), cloud)
+
+
+def _with_intensity_as_in(scene: Shape, blocks: ScenePanel) -> ScenePanel:
+    """Return a panel with the scene's intensities in place of the ranks that blocks hold, so that one key fits both."""
+    if "intensity" not in scene.attributes or "intensity" not in (arrays := blocks.cloud.attributes):
+        return blocks
+    ordered = np.sort(scene.attributes["intensity"])
+    values = ordered[(arrays["intensity"] * (len(ordered) - 1)).astype(np.intp)]
+    return blocks._replace(cloud=replace(blocks.cloud, attributes=arrays | {"intensity": values}))
 
 
 def _spelt(color_by: str) -> str:

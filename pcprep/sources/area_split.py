@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from pcprep.errors import InputError, ShapeError
+from pcprep.formats import open_survey
 from pcprep.progress import printable
 from pcprep.shape import Shape
 from pcprep.sources.areas import Area
@@ -71,10 +72,12 @@ def _runs_of(survey: Path) -> tuple[np.ndarray, int] | None:
 
     from pcprep.formats.library import blaming_the_file
 
-    with blaming_the_file("LAS"), laspy.open(survey, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False) as reader:
-        if (count := reader.header.point_count) <= _MOST_READ:
+    with open_survey(survey) as checked:
+        if (count := checked.count) <= _MOST_READ:
             return None
-        runs = []
+        next(checked.records({}))  # This checks the counts and the table of chunks, which laspy would trust.
+    runs = []
+    with blaming_the_file("LAS"), laspy.open(survey, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False) as reader:
         for start in range(0, count, _CHUNK * math.ceil(count / _CHUNK / _RUNS)):
             reader.seek(start)
             run = reader.read_points(_RUN)

@@ -106,7 +106,8 @@ def test_each_of_many_classes_has_a_colour_of_its_own():
 def tiles(cli):
     for name, seed in {"train/a": 1, "train/<b>": 2, "test/c": 3, "test/copy": 1}.items():
         Path("tiles", name).parent.mkdir(parents=True, exist_ok=True)
-        pcprep.write(f"tiles/{name}.las", yard(seed))
+        (scene := yard(seed)).attributes["intensity"] = np.arange(3000)
+        pcprep.write(f"tiles/{name}.las", scene)
     Path("map.toml").write_text("roof = [6]\nlawn = [2]\npond = [9]")
     data = pcprep.import_dataset("tiles", segments="map.toml")
     data.blocks(0.05, npoint=1500)
@@ -121,6 +122,8 @@ def test_a_scene_is_drawn_beside_its_blocks_which_outlive_the_source(cli, tiles)
     assert 2950 < len(blocks.cloud.points) <= 3000  # No margin is drawn twice.
     assert blocks.cloud.points.mean(axis=0) == pytest.approx(source.cloud.points.mean(axis=0), abs=0.1, rel=0)
     assert np.array_equal(blocks.cloud.attributes["segment"] == 0, blocks.cloud.points[:, 2] > 3)
+    source, blocks = (panel.cloud.attributes["intensity"] for panel in tiles.show("c", "intensity").figure.panels)
+    assert np.sort(blocks)[::100] == pytest.approx(np.sort(source)[::100], abs=20)
     assert "Near ones are copy" in cli("show cop", fails=True)
     shutil.rmtree("tiles")
     assert cli("show 'c#1' --color-by height --out one.png") == "one.png: blocks-0.05\n"

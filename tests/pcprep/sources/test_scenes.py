@@ -168,6 +168,8 @@ def test_a_survey_past_the_size_limit_is_split_from_a_few_of_its_points(cli, mon
     cli("import big.las --test-fraction 0.2")
     assert source_of("big").areas["big_test"].holds(points).mean() == pytest.approx(0.2, abs=0.03)
     assert cli("verify").split()[-1] == "fresh"
+    Path("cut.las").write_bytes(Path("big.las").read_bytes()[:-1000])
+    assert "cut.las: the file is cut off" in cli("import cut.las --test-fraction 0.2", fails=True)
 
 
 def test_a_file_with_no_labels_is_no_scene_until_it_has_a_seg(cli):
