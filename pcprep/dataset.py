@@ -196,12 +196,12 @@ class Dataset:
         from pcprep.report.page import Report
         from pcprep.report.scene_findings import SceneFindings
 
-        outputs = Freshness(self.path).fresh_outputs()
         if self._has_scenes:
             if points is not None:
                 raise InputError(f"{self.path} has scenes, which are not resampled. Leave out --points")
-            blocks = [output for output in outputs if output.manifest.stage == Blocks.name]
+            blocks = Freshness(self.path).fresh_outputs(blocks=True)
             return Report(self.name, SceneFindings(blocks or self._make([Blocks()], work)))
+        outputs = Freshness(self.path).fresh_outputs()
         if not any(output.schema.npoint for output in outputs):
             outputs.insert(0, self._points(points, work))
         outputs = _made_from(points, outputs)
@@ -368,7 +368,7 @@ def show(
     from pcprep.report.panels import figure_of_file
     from pcprep.report.picture import Picture
 
-    reading = Reading(up=up, columns=columns, segments=segments and os.fspath(segments))
+    reading = Reading(up=up, columns=columns, segments=os.fspath(segments) if segments else None)
     folder = Path(dataset) if dataset else None
     if scene or segments or (scene is None and not voxels and is_scene(file, folder)):
         _require_no_voxels(voxels)

@@ -12,6 +12,7 @@ from pcprep.errors import PcprepError
 from pcprep.output import Output
 from pcprep.sources.record import Source, find_source
 from pcprep.sources.scan import changes
+from pcprep.stages import Blocks
 from pcprep.store.manifest import find_manifest
 from pcprep.store.places import Location, place_of
 from pcprep.store.shards import damaged, incomplete_shards
@@ -46,10 +47,12 @@ class Freshness:
             or self._mended_since(output)
         )
 
-    def fresh_outputs(self) -> list[Output]:
-        """The dataset's outputs, by stage and then by size. A stale one is left out, with a note."""
+    def fresh_outputs(self, *, blocks: bool = False) -> list[Output]:
+        """The dataset's outputs of shapes, or else its `blocks`, by stage and size. A stale one is only noted."""
         found = []
-        for output in map(Output.at, published_outputs(self.dataset)):
+        for output in map(Output.at, published_outputs(self.dataset, Blocks if blocks else None)):
+            if not blocks and Blocks.name in output.lineage.settings:
+                continue
             if reason := self.why_stale(output):
                 note = f"Not using {output.path}, which is stale ({reason}). Rebuild it with: {rebuild_command(output)}"
                 log.warning("%s", for_caller(note))

@@ -76,15 +76,14 @@ def is_scene(given: Any, dataset: Path | None) -> bool:
 
 def scene_of_file(given: Any, reading: Reading, dataset: Path | None, color_by: str | None) -> SceneFigure:
     """A file or a cloud in memory. It gets a dataset's columns if it has its format, and its legend if that fits."""
-    from pcprep.scenes.reading import chunks_of_survey
-
     path = Path(given if (is_file := isinstance(given, str | os.PathLike)) else "scene")
     source, suffix = find_source(dataset) if dataset else None, formats.suffix_of(path.name)
     up, is_survey = reading.up or formats.up_of(path.name), suffix in formats.SURVEYS
     columns = reading.columns or (source.reading.columns if source and suffix in source.formats else None)
     if is_survey and not seg_beside(path):
         try:
-            cloud, count = _sampled(chunks_of_survey(path, _wanted(color_by), up).read())
+            with formats.open_survey(path) as survey:
+                cloud, count = _sampled(z_up(chunk, up) for chunk in survey.chunks(_wanted(color_by)))
         except ShapeError as error:
             raise ShapeError(f"{path}: {error}") from None
     else:
@@ -101,7 +100,7 @@ def scene_of_file(given: Any, reading: Reading, dataset: Path | None, color_by: 
 def scene_of_id(name: str, dataset: Path, color_by: str | None) -> SceneFigure:
     """A scene of a dataset beside the blocks that each fresh output has of it, or else one block."""
     freshness = Freshness(dataset)
-    source, outputs = freshness.source, freshness.fresh_outputs()
+    source, outputs = freshness.source, freshness.fresh_outputs(blocks=True)
     entries = {entry.id: entry for entry in source.entries} if source else {}
     splits = {one: split for output in outputs for one, split in scenes_of(output).items()}
     if name not in entries:
@@ -149,11 +148,13 @@ def blocks_panel(output: Output, name: str, wanted: Sequence[str] | None) -> Sce
 
 
 def _source_panel(source: Source, name: str, wanted: Sequence[str] | None) -> ScenePanel:
-    from pcprep.scenes.reading import chunks_of_member
-
     member = source.member(next(entry for entry in source.entries if entry.id == name))
     try:
-        cloud, count = _sampled(chunks_of_member(member, source.container, source.columns, wanted).read())
+        if path := member.survey(source.container):
+            with formats.open_survey(path) as survey:
+                cloud, count = _sampled(map(member.prepared, survey.chunks(wanted)))
+        else:
+            cloud, count = _sampled([member.read(source.container, source.columns, wanted)])
     except ShapeError as error:
         raise ShapeError(f"{source.container}/{member.file.name}: {error}") from None
     return ScenePanel("source", counted(count, "point"), cloud)

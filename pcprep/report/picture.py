@@ -158,7 +158,7 @@ def _key(coloring: Coloring, width: int, lines: int = 3) -> Image.Image | None:
 
 
 def _caption(picture: Image.Image, place: tuple[int, int], title: str, note: str, anchor: str, room: int) -> None:
-    inks = (_INK, _FAINT_INK) if picture.mode == "L" else ("#1f2226", "#5b6675")
+    inks: Sequence[int | str] = (_INK, _FAINT_INK) if picture.mode == "L" else ("#1f2226", "#5b6675")
     lines = zip((title, note), (_font(20), _font(16)), inks, strict=True)
     for line, (text, font, ink) in enumerate(lines):
         fitted = _fitted(text, font, room - 2 * _INSET)

@@ -64,7 +64,7 @@ class Pointcept(SceneFolders):
         from pcprep.formats.attributes import attributes_of
         from pcprep.formats.npy import view_array
 
-        points, columns = view_array(read(file), "fiu"), {}
+        points, columns = view_array(read(file), "fiu"), dict[str, np.ndarray]()
         if points.shape[1:] != (3,) or len(points) == 0:
             raise ShapeError(f"the array has shape {points.shape}, and a scene needs (N, 3)")
         for part in file.buffers:

@@ -44,19 +44,19 @@ class S3dis(SceneFolders):
             for (area, room), paths in rooms.items()
         ]
         objects = [path for paths in rooms.values() for path in paths]
-        names, legend, notes = set(map(_class_of, objects)), LEGEND, ()
+        names, legend = set(map(_class_of, objects)), LEGEND
         if own := sorted(names - _NUMBER_OF.keys()):
             if reading.segments:
                 raise InputError(f"its classes {some_of(own)} have no numbers for --segments. Give --segments ''")
             numbers = _NUMBER_OF | {name: number for number, name in enumerate(own, len(_NUMBER_OF))}
             legend = Legend({name: (number,) for name, number in numbers.items() if name in names})
-            notes = (f"S3DIS has no {some_of(own)}, so the classes are those that the files are named for",)
+        note = f"S3DIS has no {some_of(own)}, so the classes are those that the files are named for"
         return Contents(
             [SCENE],
             entries,
             has_splits=tested is not None,
             passed_over=set(filter(_OBJECT.fullmatch, tree.files)).difference(objects),
-            notes=notes,
+            notes=(note,) if own else (),
             columns="x,y,z,r,g,b",
             legend=legend,
             companions={first: others for first, *others in rooms.values()},

@@ -150,3 +150,13 @@ def test_the_areas_of_one_file_are_no_copies_of_each_other(cli):
     data = pcprep.import_dataset("big.las", test_fraction=0.3)
     data.blocks(0.05)
     assert data.report().summary == "2 scenes with 2 classes; 0 skipped, 0 in more than one split"
+
+
+def test_objects_that_were_also_cut_into_blocks_are_still_drawn_as_shapes(cli):
+    for name in ("oak", "birch"):
+        Path("trees", name).mkdir(parents=True)
+        pcprep.write(f"trees/{name}/{name}.las", yard(count=300))
+    data = pcprep.import_dataset("trees")
+    data.blocks(1)
+    assert pcprep.show("trees/oak/oak.las", data).summary == "source, fps-1024, voxels-32"
+    assert data.report().summary.startswith("2 shapes in 2 classes")
