@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -92,6 +91,8 @@ class Legend:
 
 def read_legend(path: Path) -> Legend:
     """Return the legend in the TOML file of --segments."""
+    import tomllib
+
     try:
         table = tomllib.loads(table_bytes(path, "--segments MAP").decode("utf-8-sig"))
     except UnicodeDecodeError:

@@ -25,7 +25,8 @@ AREA = re.compile(r"Area_\d+", re.IGNORECASE)
 _USUAL_TEST = "Area_5"
 _OBJECT = re.compile(rf"(?:.*/)?({AREA.pattern})/([^/]+)/Annotations/[^/]+\.txt", re.IGNORECASE)
 _COPY = re.compile(r" \(\d+\)(?=\.txt\Z)")  # The release has `wall_3 (1).txt` beside `wall_3.txt`.
-_CONTROL_BYTE = re.compile(rb"[\0-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_CONTROL_BYTES = bytes(byte for byte in range(32) if byte not in b"\t\n\r")
+_AS_BLANKS = bytes.maketrans(_CONTROL_BYTES, b" " * len(_CONTROL_BYTES))
 
 
 class S3dis(SceneFolders):
@@ -99,11 +100,11 @@ def _class_of(path: str) -> str:
 
 def _without_control_bytes(data: bytes) -> bytes:
     """Mend the rows that have a control byte: in `hallway_6` it stands for a blank, and in `office_19` in a number."""
-    if not _CONTROL_BYTE.search(data):
+    if data.translate(_AS_BLANKS) == data:
         return data
 
     def mended(row: bytes) -> bytes:
-        parted = _CONTROL_BYTE.sub(b" ", row)
-        return parted if len(parted.split()) == 6 else _CONTROL_BYTE.sub(b"", row)
+        parted = row.translate(_AS_BLANKS)
+        return parted if len(parted.split()) == 6 else row.translate(None, _CONTROL_BYTES)
 
     return b"\n".join(map(mended, data.splitlines()))
