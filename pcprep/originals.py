@@ -41,10 +41,11 @@ def open_scenes(
     split: str = "train",
     attributes: Collection[str] | None = None,
     scratch: str | os.PathLike[str] | None = None,
+    ids: Collection[str] | None = None,
 ) -> Iterator["Scene"]:
     """Open in turn the source scenes of one split of some blocks, with the shards' indices as `segment`.
 
-    Each is closed when the next is taken. `attributes` and `scratch` are as for `open_scene`.
+    Each is closed when the next is taken. `attributes` and `scratch` are as for `open_scene`. `ids` picks some.
 
     Raises:
         MissingSourceError: As for `open_originals`, and at once.
@@ -60,7 +61,7 @@ def open_scenes(
     wanted = stage.kept_attributes if attributes is None else (*attributes, SEGMENT.name)
 
     def scenes() -> Iterator[Scene]:
-        for member in (source.member(entry_of[owner]) for owner in owners):
+        for member in (source.member(entry_of[owner]) for owner in owners if ids is None or owner in ids):
             with _naming(blocks, source.container / member.file.name):
                 chunks = chunks_of_member(member, source.container, source.columns, wanted)
                 scene = Scene(chunks, cast(float, stage.cell), scratch, member.id)

@@ -23,6 +23,8 @@ from .settings import Training as Training
 from .tasks.class_scores import Scores as Scores
 from .tasks.classify import Prediction as Prediction
 from .tasks.part_scores import PartScores as PartScores
+from .tasks.scene_labels import LabelledScene as LabelledScene
+from .tasks.scene_scores import SceneScores as SceneScores
 from .tasks.segment import Segmentation as Segmentation
 from .trained import TrainedRun as TrainedRun
 from .trained import evaluate as evaluate

@@ -22,9 +22,10 @@ _MARKUP = re.compile(r"[\\`*\[|$~]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 def epoch_text(run: Run, metrics: Metrics, time_left: str) -> str:
     score, name = validation_score(metrics), "" if run.task == "classify" else "mIoU "
     validation = "" if score is None else f", validation {name}{score:.1%}"
+    unit = "crops" if run.task == "scene" else "shapes"
     return (
         f"epoch {metrics['epoch']}/{run.training.epochs}: loss {metrics['loss']:.3f}, "
-        f"train {metrics['train_accuracy']:.1%}{validation}, {metrics['samples_per_s']:,.0f} shapes/s"
+        f"train {metrics['train_accuracy']:.1%}{validation}, {metrics['samples_per_s']:,.0f} {unit}/s"
         + f", {time_left}"
         * bool(time_left)
     )
@@ -44,6 +45,9 @@ def finished_text(run: Run) -> str:
 
 def scores_text(task: str, result: Mapping[str, Any]) -> str:
     scores = ", ".join(f"{title} {result[name]:.2%}" for name, title in SCORES[task].items())
+    if task == "scene":
+        points = counted(result["points"], "point" if result["whole_clouds"] else "stored point")
+        return f"{scores}, on {points} of {counted(result['samples'], 'scene')}"
     extent = "" if result.get("whole_clouds", True) else "the stored samples of "
     return f"{scores}, on {extent}{result['samples']:,} shapes"
 

@@ -23,6 +23,7 @@ from pctrain.run import Run
 from pctrain.seen import trained_on
 from pctrain.settings import Testing, refuse_rotated_voxels
 from pctrain.tasks import TASKS
+from pctrain.tasks.scene_scores import SceneTester
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +55,7 @@ class Tester:
             rank=ranks.rank,
             ranks=ranks.count,
         )
+        self.shards, self.indices = shards, self.loader.indices
 
     def score(self, network: Network, *, quick: bool = False, quiet: bool = False) -> Any:
         """Return the task's scores. `quick` ones are for validation: see `Task.meter`."""
@@ -87,6 +89,10 @@ class Tester:
             yield augment(batch, self.loader.schema, settings, rng)
 
 
+def tester_for(run: Run) -> type[Tester | SceneTester]:
+    return SceneTester if run.task == "scene" else Tester
+
+
 def score_unseen(run: Run, network: Network, place: Location | None, testing: Testing, ranks: Ranks) -> Any:
     """Return the scores on a split of the run's own data, or of that at `place`, less shapes that it was trained on."""
     if run.takes != "points":
@@ -99,7 +105,7 @@ def score_unseen(run: Run, network: Network, place: Location | None, testing: Te
         raise InputError(f"{run.folder} was trained on every shape of the {testing.split} split of {shards.path}")
     if seen.shapes is None:
         log.warning("this run has no record of all its shapes: it may have been trained on these")
+    tester = tester_for(run)(run, shards, testing, network.machine.device, ~seen.items, ranks)
     corrupter = Corrupter(run, shards, ~seen.items, testing, ranks) if testing.corrupt else None
-    tester = Tester(run, shards, testing, network.machine.device, ~seen.items, ranks)
     scores = replace(tester.score(network), left_out=seen.shapes)
     return replace(scores, corrupted=corrupter.accuracies(network)) if corrupter else scores

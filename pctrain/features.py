@@ -98,7 +98,7 @@ class Encoder:
     def _raw(self, feature: Feature, batch: Batch) -> Tensor:
         """Return a feature as (B, N, width) for points, or (M, width) for cells."""
         voxels: Any = batch.get("voxels")
-        if feature.name not in DERIVED:
+        if feature.name not in DERIVED or feature.name in batch:  # Crops of scenes bring their heights.
             values = (voxels.attributes if voxels else batch)[feature.name]
             return values if values.ndim == (2 if voxels else 3) else values[..., None]
         if voxels is None:

@@ -62,6 +62,7 @@ class FirstRun:
                 raise InputError(printable(f"{cause}. Leave that out"))
         shapes = sum(len(output.open(split)) for split in usual.split.split("+") if split in output.splits)
         enough = min(math.ceil(STEPS / math.ceil(shapes / usual.batch_size)), MOST_EPOCHS)
+        enough = 1 if task == "scene" else enough  # An epoch of crops always has as many steps.
         defaults: dict[str, Any] = {
             "epochs": max(math.ceil(usual.epochs * SHARE_OF_EPOCHS), enough),
             "learning_rate": usual.learning_rate * (1 if usual.freeze else SHARE_OF_RATE),

@@ -16,12 +16,11 @@ from pcprep import InputError, Output, Recipe, load_recipe
 from pcprep.toolkit import Location, backend_for, divide, holding, printable
 from pctrain.checkpoint import Progress, load_weights, require_resumable, save_checkpoint
 from pctrain.compiling import on_numba_compiling, on_triton_compiling
+from pctrain.data.crops import Loader
 from pctrain.data.dense import resampled
-from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.display import epoch_text, tensorboard_observer
-from pctrain.evaluation import Tester
-from pctrain.features import choose_features
+from pctrain.evaluation import Tester, tester_for
 from pctrain.fine_tuning import FirstRun
 from pctrain.graphs import require_capturable, uses_graphs
 from pctrain.hardware import Machine, advice_on_memory, keep_freed_memory
@@ -34,6 +33,7 @@ from pctrain.run import PIN, Metrics, PathLike, Run, new_folder
 from pctrain.seen import save_shapes, trained_on
 from pctrain.settings import Execution, Hardware, Testing, Training, defaults_of, training_for
 from pctrain.tasks import TASKS, task_for
+from pctrain.tasks.scene_scores import SceneTester
 from pctrain.train import Trainer, train
 from pctrain.trained import TrainedRun
 from pctrain.training_data import Loaders, checked_against, measured
@@ -81,18 +81,21 @@ def fit(
     elif takes != architecture.takes and not is_custom:
         raise InputError(f"{name} takes {architecture.takes}. `takes` is for a module of your own")
     request = _Request(architecture, takes, _training_in(recipe), training or Training(), settings, first)
-    stated_task = request.usual("segment").task  # So the settings are checked before the data, which decides defaults.
+    stated_task = request.usual(None).task  # So the settings are checked before the data, which decides defaults.
     execution = replace(execution or Execution(), **how)
     session = _Session.start(execution, takes, observers, quiet)
 
     output = training_output(takes, shards, recipe)
     task = session.ranks.on_first(task_for, stated_task, architecture, output)
     training = request.settled(task, output)
+    if task == "scene" and execution.precision == "auto":
+        execution = replace(execution, precision=architecture.scene_precision)
+        session = replace(session, machine=Machine.choose(execution, training=True))
     if training.train_on_val and "val" not in output.splits:
         raise InputError(f"{output.path} has no val split, so --train-on-val would have no effect. Leave that out")
     held_out = session.ranks.on_first(held_out_groups, output, training)
     training = checked_against(output, training, held_out)
-    features = choose_features(training.feature_names, output.schema, output.path)
+    features = TASKS[task].features(training, output)
     fields = TASKS[task].fields(features)
     loader, data = session.loaders.first(output, training, held_out, fields, execution.memory_budget)
     features = session.ranks.on_first(measured, features, loader, data)
@@ -172,7 +175,7 @@ class _Request:
     keywords: dict[str, Any]
     first: FirstRun | None
 
-    def usual(self, task: str, **defaults: Any) -> Training:
+    def usual(self, task: str | None, **defaults: Any) -> Training:
         """Return all settings, with these defaults in place of the model's."""
         inherited = self.first.model_settings(self.architecture) if self.first else {}
         weakest = Training(**inherited | defaults | self.recipe.stated)
@@ -220,7 +223,7 @@ class _Session:
         return cache(partial(self._say, "compiling kernels, which can take a minute. Later runs will find them cached"))
 
     def finish(
-        self, run: Run, network: Network, output: Output, loader: ShardLoader, remarks: Sequence[str] = ()
+        self, run: Run, network: Network, output: Output, loader: Loader, remarks: Sequence[str] = ()
     ) -> TrainedRun:
         """Train to the run's last epoch, and test the weights that are kept."""
         ranks, device = self.ranks, self.machine.device
@@ -277,8 +280,8 @@ class _Session:
             _, held = train_and_held_out(output.open(run.training.split), run.training, run.held_out)
             tester = self._tester(run, output, run.training.split, held)
         if run.start:
-            seen = self.ranks.on_first(partial(trained_on, before=True), run, tester.loader.shards)
-            if share := seen.items[tester.loader.indices].mean():
+            seen = self.ranks.on_first(partial(trained_on, before=True), run, tester.shards)
+            if share := seen.items[tester.indices].mean():
                 self._say(
                     f"the first run was trained on {share:.0%} of the validation shapes, so that score reads high"
                 )
@@ -289,9 +292,9 @@ class _Session:
 
         return validate
 
-    def _tester(self, run: Run, output: Output, split: str, subset: Any = None) -> Tester:
+    def _tester(self, run: Run, output: Output, split: str, subset: Any = None) -> Tester | SceneTester:
         testing = Testing(batch_size=Testing.batch_size * self.ranks.count, memory_budget=run.execution.memory_budget)
-        return Tester(run, output.open(split), testing, self.machine.device, subset, self.ranks)
+        return tester_for(run)(run, output.open(split), testing, self.machine.device, subset, self.ranks)
 
     def _say(self, line: str) -> None:
         if self.ranks.is_first and not self.quiet:

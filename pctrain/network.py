@@ -88,6 +88,8 @@ def new_model(run: Run, model: type[Architecture]) -> nn.Module:
     inputs = Inputs(
         channels, 1 + sum(one.is_vector for one in run.features), schema.grid or 0, len(run.parts), run.backbone
     )
+    if run.task == "scene":
+        return architecture.build_scene_segmenter(len(run.known_parts), inputs)
     if run.task == "segment":
         return architecture.build_segmenter(len(run.known_parts), inputs)
     return architecture.build(len(run.classes), inputs)

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 import pcprep
-from pcprep import Fps, InputError, Output, Recipe, Shape, Shards, Voxelize
+from pcprep import Blocks, Fps, InputError, Output, Recipe, Shape, Shards, Voxelize
 from pcprep.toolkit import Location, place_of, printable, some_of
 from pctrain.data.order import hold_out, hold_out_groups
 from pctrain.features import choose_features
@@ -20,7 +20,8 @@ _FLOORS_SOUGHT = 32
 
 def training_output(takes: Takes, shards: Location, recipe: Recipe | None) -> Output:
     """Return the fresh output, under a cache, a dataset or an output, that such a model needs."""
-    output = _suitable(takes, pcprep.open_output(shards, Fps() if takes == "points" else Voxelize(), recipe=recipe))
+    like, for_scenes = (Fps(), Blocks()) if takes == "points" else (Voxelize(), None)
+    output = _suitable(takes, pcprep.open_output(shards, like, recipe=recipe, for_scenes=for_scenes))
     pcprep.require_fresh(output)
     if "train" not in output.splits:
         raise InputError(
@@ -138,6 +139,14 @@ def _choose_like(run: Run, shards: Location) -> Output:
 def _difference(run: Run, output: Output) -> str | None:
     if unknown := [name for name in output.classes if name not in run.classes]:
         return f"it has classes that the run does not know: {printable(some_of(unknown))}"
+    if (cell := output.lineage.cell) != (own := run.data.lineage.cell):
+        if cell and own:
+            return (
+                f"its cell is {cell:g}, and the run's is {own:g}. Make blocks like those: pcprep blocks --cell {own:g}"
+            )
+        return f"it holds {'scenes' if cell else 'shapes'}, and the run was trained on {'scenes' if own else 'shapes'}"
+    if cell:
+        return None if "segment" in output.schema else "its points have no labels"
     if run.task == "segment" and (cause := why_unsegmentable(output)):
         return cause
     if output.schema.grid != run.data.schema.grid:

@@ -52,6 +52,7 @@ class Predictor:
     run: Run
     reading: Reading
     device: torch.device
+    confidence: bool = False  # Whether a scene's labelled copy gets that field.
     failures: dict[str, str] = field(default_factory=dict)
 
     def map(self, function: Callable[[Batch], Tensor], given: Iterable[Any]) -> Iterator[tuple[str | None, Tensor]]:
@@ -64,14 +65,46 @@ class Predictor:
 
         If there is a folder `out`, it is first made ready for `write_labels`.
         """
-        shapes = list(self._flattened(given))
-        if out is not None:
-            _require_own_copies(shapes, Path(out))
-            Path(out).mkdir(parents=True, exist_ok=True)
+        shapes = self._listed_for(given, out)
         for group in self._groups(shapes, self._prepare_whole, _WHOLE_CLOUDS_A_CORE * usable_cores()):
             for file, (items, cloud) in group:
                 [batch] = batches_of([items], fields_of(self.run.features), self.run.training.npoint, 1, self.device)
                 yield file, batch, cloud
+
+    def map_scenes[Answer](
+        self,
+        function: Callable[[str | None, "pcprep.Scene"], Answer],
+        given: Iterable[Any],
+        attributes: list[str],
+        out: PathLike | None,
+    ) -> list[Answer]:
+        """Return what `function` gives for each usable scene, after its file if it has one. One is open at a time."""
+        scenes, reading = self._listed_for(given, out), self.reading
+        self._require_columns_used(scenes)
+
+        def answer(file: str | None, one: Any) -> Answer:
+            with self.run.data.lineage.open_scene(one, reading.up, reading.columns, attributes, out) as scene:
+                return function(file, scene)
+
+        files = [str(one) if _is_path(one) else None for one in scenes]
+        answers = [self._attempt(file or f"scene {n}", answer, file, scenes[n]) for n, file in enumerate(files)]
+        return [one for one in answers if one is not None]
+
+    def _listed_for(self, given: Iterable[Any], out: PathLike | None) -> list[Any]:
+        """Return the single shapes, with any folder `out` ready for their labelled copies."""
+        shapes = list(self._flattened(given))
+        if out is not None:
+            _require_own_copies(shapes, Path(out))
+            Path(out).mkdir(parents=True, exist_ok=True)
+        return shapes
+
+    def _require_columns_used(self, shapes: list[Any]) -> None:
+        if (
+            self.reading.columns
+            and shapes
+            and all(_is_path(one) and not pcprep.takes_columns(one.name) for one in shapes)
+        ):
+            raise InputError("--columns would have no effect: none of these files is a text or NumPy cloud")
 
     def write_labels(self, file: str, labels: np.ndarray, out: PathLike) -> Path | None:
         """Write a file's labelled copy into `out`, and return its path, or None after a failure."""
@@ -119,8 +152,7 @@ class Predictor:
     def _groups(self, shapes: list[Any], prepare: Callable[[Any], Any], size: int) -> Iterator[list[tuple[Any, Any]]]:
         """Prepare `size` shapes at a time on all cores, and yield the usable ones, each after its file or None."""
         reading, _ = self.reading, self._lineage  # Which raises before any work, if it cannot be replayed.
-        if reading.columns and shapes and all(_is_path(one) and not pcprep.takes_columns(one.name) for one in shapes):
-            raise InputError("--columns would have no effect: none of these files is a text or NumPy cloud")
+        self._require_columns_used(shapes)
         files, axes = [str(one) if _is_path(one) else None for one in shapes], Counter[str]()
         floors = 0
 

@@ -25,6 +25,7 @@ SHAPES, FINDER, PIN = "shapes.safetensors", "finder.safetensors", ".unfinished"
 SCORES = {
     "classify": {"accuracy": "accuracy", "class_accuracy": "class mean"},
     "segment": {"instance_miou": "instance mIoU", "class_miou": "class mIoU"},
+    "scene": {"miou": "mIoU", "accuracy": "accuracy"},
 }
 """The keys and titles of each task's two scores: the mean over shapes, by which it is validated, and over classes."""
 SIGNIFICANCE = 0.05
@@ -105,6 +106,7 @@ class Record:
     keeps: Literal["last", "best"] = "last"  # See `Run.kept_epoch`.
     held_out: list[str] | None = None  # The ids of the validation shapes, where whole groups were drawn.
     parts: dict[str, list[int]] = field(default_factory=dict)  # To segment: each class's, as indices of `segment`.
+    class_points: list[int] = field(default_factory=list)  # For scenes: the training points of each index.
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)

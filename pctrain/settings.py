@@ -12,6 +12,8 @@ from pctrain.models import MODELS, Architecture, Takes
 
 _POINTS_ONLY = ("scale", "jitter", "point_dropout", "shuffle_points", "scan")
 
+_SHAPES_ONLY = {"find_category", "scan", "shuffle_points"}
+
 
 @dataclass(frozen=True, init=False)
 class Training(Augmentation):
@@ -26,7 +28,9 @@ class Training(Augmentation):
     )
     epochs: int = setting(100, "Passes over the training split.", minimum=1)
     batch_size: int = setting(32, "Shapes in a step.", minimum=2)
-    npoint: int | None = setting(None, "Use each cloud's first N points.  [default: all]", minimum=1, metavar="N")
+    npoint: int | None = setting(
+        None, "Use each cloud's first N points, or crops of N.  [default: all]", minimum=1, metavar="N"
+    )
     features: str | tuple[str, ...] | None = setting(
         None, "Give the model these too, such as normals,colors,intensity,size,height.", metavar="NAMES"
     )
@@ -157,17 +161,19 @@ def training_for(
     recipe: Training,
     training: Training,
     keywords: Mapping[str, Any],
-    task: str,
+    task: str | None,
 ) -> Training:
     """Return a model's settings: its defaults, overridden by those stated in `recipe`, `training` and `keywords`.
 
     A setting that would have no effect on the model is refused. In a recipe, which serves several models, it is
-    passed over.
+    passed over. `task` is None while the data has yet to decide it.
     """
     if shared := defaults_of(model).keys() & defaults_of(Training, Execution):
         raise InputError(f"{min(shared)} is a setting of every model. Give {model.name}'s value in its `defaults`")
     defaults, own = defaults_of(*MODELS.values(), Training, model), defaults_of(Training, model)
     idle = (defaults.keys() - own) | set(("mirror",) if takes == "points" else _POINTS_ONLY)
+    idle -= {"mirror"} if takes == "points" and task in ("scene", None) else set()
+    idle |= _SHAPES_ONLY if task == "scene" else set()
     idle |= {"find_category"} if task == "classify" else set()
     changed = [name for name, value in training.stated.items() if value != defaults[name]]
     if refused := sorted(idle.intersection([*changed, *keywords])):
@@ -176,7 +182,7 @@ def training_for(
     require_known(keywords, own | defaults_of(Execution))
     stated = {**recipe.stated, **training.stated, **keywords}
     architecture = model(**{name: stated[name] for name in defaults_of(model) if name in stated})
-    preferred = architecture.segment_defaults if task == "segment" else architecture.defaults
+    preferred = getattr(architecture, "defaults" if task in ("classify", None) else f"{task}_defaults")
     stated = {name: value for name, value in {**preferred, **stated}.items() if name not in idle}
     training = Training(**stated | vars(architecture))
     for name in training.feature_names:

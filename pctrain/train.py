@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from pcprep import PcprepError
 from pctrain.checkpoint import Progress, load_checkpoint, save_checkpoint, save_weights
-from pctrain.data.loader import ShardLoader
+from pctrain.data.crops import Loader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.data.tables import Batch
 from pctrain.graphs import StepGraphs
@@ -89,7 +89,7 @@ class Trainer:
         self.clock = Clock(steps)
         self.graphs = StepGraphs(self.machine.device) if graphs else None
 
-    def finish_epoch(self, loader: ShardLoader, progress: Progress, log: "EpochLog") -> None:
+    def finish_epoch(self, loader: Loader, progress: Progress, log: "EpochLog") -> None:
         """Train on the rest of the epoch that `progress` stands in."""
         self.model.train()
         for module in self.frozen:
@@ -128,7 +128,7 @@ class Trainer:
 
 
 def train(
-    run: Run, trainer: Trainer, loader: ShardLoader, validate: Callable[[], Metrics] | None, *, quiet: bool
+    run: Run, trainer: Trainer, loader: Loader, validate: Callable[[], Metrics] | None, *, quiet: bool
 ) -> Iterator[Metrics]:
     """Train from the run's last checkpoint to its end, and yield each epoch's metrics once it is saved."""
     ranks, model, progress = trainer.ranks, trainer.model, load_checkpoint(run, trainer.model, trainer.optimizer)
@@ -136,7 +136,7 @@ def train(
     with _stop_request() as stop:
         while progress.epoch < run.training.epochs:
             title = f"epoch {progress.epoch + 1}/{run.training.epochs}"
-            with ranks.progress_bar(title, len(loader.indices), progress.tally["samples"], quiet=quiet) as bar:
+            with ranks.progress_bar(title, loader.samples, progress.tally["samples"], quiet=quiet) as bar:
                 trainer.finish_epoch(loader, progress, log := EpochLog(run, trainer, progress, stop, bar))
             metrics = log.metrics()
             if validate:

@@ -24,6 +24,7 @@ from pctrain.settings import Exporting, Hardware, Testing
 from pctrain.tasks import TASKS
 from pctrain.tasks.class_scores import Scores
 from pctrain.tasks.part_scores import PartScores
+from pctrain.tasks.scene_scores import SceneScores
 from pctrain.tasks.task import require_finite
 
 if TYPE_CHECKING:
@@ -54,17 +55,22 @@ class TrainedRun(Run):
         columns: str | None = None,
         category: str | None = None,
         out: PathLike | None = None,
+        confidence: bool = False,
     ) -> list[Any]:
-        """Return a `Prediction` for each shape, in order, or from a segmenter a `Segmentation`.
+        """Return a `Prediction` for each shape, in order, or from a segmenter a `Segmentation` or `LabelledScene`.
 
         Args:
             category: For a segmenter, what kind of object they all are. By default it finds each one's.
             out: For a segmenter, a folder that gets a labelled copy of each file.
+            confidence: For scenes, also write each label's probability into that copy.
 
         Raises:
             PredictionError: Some shapes cannot be used. It has the answers for all the others.
         """
         task, predictor = TASKS[self.task].of(self, self.network.machine.device), self._predictor(up, columns)
+        if confidence and self.task != "scene":
+            raise InputError("this run does not label scenes, so --confidence would have no effect")
+        predictor.confidence = confidence
         answers = task.predict(self.network, predictor, shapes, category, out)
         predictor.require_no_failures(answers)
         return answers
@@ -94,7 +100,7 @@ class TrainedRun(Run):
     @advice_on_memory()
     def evaluate(
         self, shards: Location | None = None, testing: Testing | None = None, *, together: bool = False, **settings: Any
-    ) -> Scores | PartScores:
+    ) -> Scores | PartScores | SceneScores:
         """Return the scores on the data that the run was trained on, or on other data under `shards`.
 
         Shapes that the run was trained on are left out of any split but "train".
@@ -114,6 +120,9 @@ class TrainedRun(Run):
 
         `settings` are those of `Exporting`, such as `up`.
         """
+        if self.task == "scene":
+            raise InputError(f"{self.folder} labels scenes block by block, which one graph cannot do. Use `predict`")
+
         from pctrain.export.publish import publish
 
         on_cpu = Network.of(self, deepcopy(self.model), Machine(torch.device("cpu"), "fp32"))
@@ -147,7 +156,7 @@ def evaluate(
     *,
     together: bool = False,
     **settings: Any,
-) -> Scores | PartScores:
+) -> Scores | PartScores | SceneScores:
     """Return `TrainedRun.evaluate` for a run or its folder. With a folder, `settings` may be those of `load` too."""
     if not isinstance(run, TrainedRun):
         model = settings.pop("model", None)

@@ -7,6 +7,7 @@ import torch
 
 from pcprep import InputError, Output
 from pcprep.toolkit import counted
+from pctrain.data.crops import CropLoader, Loader
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import batch_slices
 from pctrain.data.settings import DEFAULT_BUDGET, bytes_in
@@ -33,7 +34,7 @@ class Loaders:
         held_out: list[str] | None,
         fields: list[str],
         budget: str | int | None,
-    ) -> tuple[ShardLoader, Data]:
+    ) -> tuple[Loader, Data]:
         """Return the loader of a new run, and what the run must record of its data."""
         ranks, lineage = self.ranks, output.lineage
         if len(set(ranks.all_gather(output.digest))) > 1:
@@ -43,7 +44,7 @@ class Loaders:
         made = loader.shards.address, output.digest, output.schema, lineage.recipe, lineage.versions
         return loader, Data(*made, loader.order, loader.window, ranks.count)
 
-    def resumed(self, output: Output, run: Run, budget: str | int | None) -> ShardLoader:
+    def resumed(self, output: Output, run: Run, budget: str | int | None) -> Loader:
         """Return a loader with the batches that the run would have had, whatever the budget is now."""
         data = run.data
         if data.order == "streamed" and self.ranks.count != data.ranks:
@@ -76,10 +77,13 @@ class Loaders:
         fields: list[str],
         first_ranks: int,
         **memory: Any,
-    ) -> ShardLoader:
+    ) -> Loader:
         """Return a training loader. The number of ranks at the run's start decides how an epoch is cut."""
         shards, smallest = output.open(training.split), SMALLEST_BATCH * first_ranks
         kept, _ = train_and_held_out(shards, training, held_out)
+        if output.lineage.cell:
+            _require_two_crops(training.batch_size, self.ranks.count)
+            return CropLoader(shards, training, fields, kept, self.device, self.ranks.rank, self.ranks.count, **memory)
         _require_enough(len(kept), training.batch_size, smallest, self.ranks.count)
         return ShardLoader(
             shards,
@@ -108,7 +112,7 @@ def checked_against(output: Output, training: Training, held_out: list[str] | No
     if training.val_fraction is None and (training.train_on_val or "val" not in output.splits):
         training = replace(training, val_fraction=0.0)
     kept, held = train_and_held_out(output.open(training.split), training, held_out)
-    if len(kept) < 2:
+    if len(kept) < 2 and not output.lineage.cell:
         raise InputError(f"{output.path} has only one shape to train on, and batch norm needs two")
     if training.val_fraction and len(held) == 0:
         cause = f"a val_fraction of {training.val_fraction} holds out no shape of {output.path}. Raise it"
@@ -117,8 +121,10 @@ def checked_against(output: Output, training: Training, held_out: list[str] | No
     return training
 
 
-def measured(features: list[Feature], loader: ShardLoader, data: Data) -> list[Feature]:
+def measured(features: list[Feature], loader: Loader, data: Data) -> list[Feature]:
     """Return the features with their statistics over the items that `loader` trains on, before augmentation."""
+    if isinstance(loader, CropLoader):
+        return Encoder(features, None, loader.device).measured(loader.plain_batches())
     if all(one.is_vector for one in features):
         return features
     plain = ShardLoader(
@@ -132,6 +138,14 @@ def measured(features: list[Feature], loader: ShardLoader, data: Data) -> list[F
         window=1,  # Streamed, so that no second copy of the data is held.
     )
     return Encoder(features, data.voxel_size, plain.device).measured(plain.batches())
+
+
+def _require_two_crops(batch_size: int, ranks: int) -> None:
+    if batch_size < 2 * ranks:
+        raise InputError(
+            f"batch norm needs 2 crops on each of {ranks} ranks, and --batch-size {batch_size} is shared among them. "
+            f"Use fewer ranks, or start a run with --batch-size {2 * ranks} or more"
+        )
 
 
 def _require_enough(shapes: int, batch_size: int, smallest: int, ranks: int) -> None:

@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 
 
 def open_output(
-    place: Location, like: Stage | None = None, dataset: str | None = None, recipe: "Recipe | None" = None
+    place: Location,
+    like: Stage | None = None,
+    dataset: str | None = None,
+    recipe: "Recipe | None" = None,
+    for_scenes: Stage | None = None,
 ) -> Output:
     """Return the output at a path or an address or, under a cache or a dataset, the only one that fits.
 
@@ -26,12 +30,16 @@ def open_output(
         like: Look only at the outputs of this stage. Among several, that with these settings' name is meant.
         dataset: The dataset to look in, if `place` is a whole cache.
         recipe: It must be an output that this recipe makes, from its source and with the digests that it pins.
+        for_scenes: What stands for `like` in a dataset of scenes.
     """
     path = place_of(place)
     if isinstance(place, Output) or (path / MANIFEST).is_file():
         output = place if isinstance(place, Output) else Output.at(path)
+    elif recipe:
+        is_scenes = for_scenes and any(chain[-1].name == for_scenes.name for chain in recipe.chains)
+        output = _named_by(recipe, path, for_scenes if is_scenes else like)
     else:
-        output = _named_by(recipe, path, like) if recipe else _only_fit(path, like, dataset)
+        output = _only_fit(path, like, dataset, for_scenes)
     if recipe:
         from pcprep.engine.recipes import require_made_by
 
@@ -61,16 +69,34 @@ def _named_by(recipe: "Recipe", path: Place, like: Stage | None) -> Output:
     return Output.at(output)
 
 
-def _only_fit(path: Place, like: Stage | None, dataset: str | None) -> Output:
+def _only_fit(path: Place, like: Stage | None, dataset: str | None, for_scenes: Stage | None) -> Output:
     folders = [path] if is_dataset(path) else datasets(path, dataset)
     if not folders:
         raise InputError(_why_no_dataset(path, like))
-    if output := _choose(folders, type(like) if like else None, like.output if like else None, is_required=False):
-        return output
+    likes = [like, for_scenes] if for_scenes else [like]
+    found = [
+        _choose(folders, type(one) if one else None, one.output if one else None, is_required=False) for one in likes
+    ]
+    if outputs := [one for one in found if one]:
+        if len(outputs) > 1:
+            raise InputError(_several_fit([one.path for one in outputs]))
+        return outputs[0]
     if like is None:
         raise InputError(f"{path} has no output. Make one with `pcprep fps` or `pcprep voxelize`")
-    commands = "".join(f"\n  {command(folder, like.name, **like.options)}" for folder in folders)
-    raise InputError(f"{path} has no {like.prefix}-* output. Make one with:{commands}")
+    needed = {folder: for_scenes if for_scenes and _has_scenes(folder) else like for folder in folders}
+    commands = "".join(f"\n  {command(folder, one.name, **one.options)}" for folder, one in needed.items())
+    names = " or ".join(dict.fromkeys(f"{one.prefix}-*" for one in needed.values()))
+    raise InputError(f"{path} has no {names} output. Make one with:{commands}")
+
+
+def _has_scenes(dataset: Place) -> bool:
+    from pcprep.sources.record import find_source
+
+    return bool(isinstance(dataset, Path) and (source := find_source(dataset)) and source.is_scenes)
+
+
+def _several_fit(outputs: Sequence[Place]) -> str:
+    return "several outputs fit. Give one of:" + "".join(f"\n  {output}" for output in outputs)
 
 
 def chain_to(
@@ -109,7 +135,7 @@ def _choose(
     if option:
         choices = " or ".join(f"--{option.replace('_', '-')} {output.name.split('-')[1]}" for output in found)
         raise InputError(f"{folders[0]} has several outputs to start from. Choose one with {choices}")
-    raise InputError("several outputs fit. Give one of:" + "".join(f"\n  {output}" for output in found))
+    raise InputError(_several_fit(found))
 
 
 def _why_no_dataset(path: Place, like: Stage | None) -> str:

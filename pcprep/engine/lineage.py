@@ -79,7 +79,7 @@ class Lineage:
     @property
     def cell(self) -> float | None:
         """For blocks, the side of a cell: as it was given, or as it was chosen from the source."""
-        return self.recipe.get(Blocks.name, {}).get("cell") or self.recipe["source"].get("cell")
+        return self.recipe.get(Blocks.name, {}).get("cell") or self.recipe.get("source", {}).get("cell")
 
     def settled_on(self, stage: Stage) -> "Lineage":
         """Return it with a record of the cell that `stage` has, if that was left to the source."""

@@ -120,6 +120,7 @@ def evaluate(
 @click.option("--top", type=click.IntRange(1), default=3, show_default=True, help="Classes to print for a file.")
 @click.option("--out", type=_path, metavar="DIR", help="Segmenting: the folder that gets a labelled copy of each file.")
 @click.option("--category", metavar="NAME", help="Segmenting: what the files show.  [default: found for each]")
+@click.option("--confidence", is_flag=True, help="Scenes: also write each label's probability, as a field.")
 @_model
 @_hardware
 @_json
@@ -138,7 +139,7 @@ def predict(
     has_top = click.get_current_context().get_parameter_source("top") != ParameterSource.DEFAULT
     if as_json and has_top:
         raise click.UsageError("--json gives every class, so --top would have no effect")
-    if (is_segmenter := pctrain.Run.open(run).task == "segment") and (has_top or not segmenting["out"]):
+    if (is_segmenter := pctrain.Run.open(run).task != "classify") and (has_top or not segmenting["out"]):
         advice = "--top would have no effect" if has_top else "name a folder for the labelled files with --out"
         raise click.UsageError(f"{run} labels points, so {advice}")
 

@@ -136,6 +136,11 @@ class ShardLoader:
         return self
 
     @property
+    def samples(self) -> int:
+        """The shapes of an epoch, over all ranks."""
+        return len(self.indices)
+
+    @property
     def order(self) -> Literal["global", "streamed"]:
         return "streamed" if self.window else "global"
 

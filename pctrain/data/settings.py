@@ -23,7 +23,7 @@ class Augmentation(Settings):
     rotate: Rotation = setting("none", "Points: turn each shape at random, about Z or about any axis.")
     point_dropout: float = setting(0.0, "Points: the largest share that is dropped.", minimum=0, maximum=1)
     shuffle_points: bool = setting(True, "Points: put them in random order.")
-    mirror: bool = setting(True, "Voxels: mirror at random in X and in Y.")
+    mirror: bool = setting(True, "Voxels and scenes: mirror at random in X and in Y.")
     scan: bool = setting(False, "Points: make each shape look scanned, from one side, with noise, floor and clutter.")
 
     def __post_init__(self) -> None:

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 Takes = Literal["points", "voxels", "sparse"]
 
+SCENE_UNIT = 32
+"""A scene's cells in one unit of a model's coordinates. A crop then has about the size of the unit sphere."""
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -43,6 +46,7 @@ class Architecture(Settings):
 
     name: ClassVar[str]
     takes: ClassVar[Takes] = "points"
+    scene_precision: ClassVar[Literal["auto", "fp32"]] = "auto"  # What `--precision auto` trains it in on scenes.
     refused_features: ClassVar[Mapping[str, str]] = {}  # Those that would defeat the model, each with the reason.
 
     @property
@@ -55,6 +59,12 @@ class Architecture(Settings):
         """Its `defaults` when it segments."""
         return self.defaults
 
+    @property
+    def scene_defaults(self) -> Mapping[str, Any]:
+        """Its `defaults` when it segments scenes. `npoint` is the size of a crop."""
+        moves = {"rotate": "z", "scale": (0.86, 1.16), "shift": 0.0, "point_dropout": 0.3}
+        return {"epochs": 10, "batch_size": 8, "npoint": 2048, "learning_rate": 4e-3, "label_smoothing": 0.0} | moves
+
     def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
         """Return a module with fresh weights, which turns what the model `takes` into (B, num_classes) logits."""
         raise NotImplementedError
@@ -65,3 +75,11 @@ class Architecture(Settings):
         It takes (B, N, channels) clouds, and their categories as (B, categories) one-hot floats.
         """
         raise InputError(f"{self.name} classifies whole shapes, and cannot label points")
+
+    def build_scene_segmenter(self, num_classes: int, inputs: Inputs) -> "nn.Module":
+        """Return the segmenter for scenes, which are all of one category.
+
+        It labels a block crop by crop, unless it has `is_local = True`: its logits for a point then depend only on
+        the points nearby, however many there are in all, and it is given whole blocks.
+        """
+        return self.build_segmenter(num_classes, inputs)

@@ -99,6 +99,7 @@ _DELA_TRAINING: dict[str, dict[str, Any]] = {
 @dataclass(frozen=True)
 class DeLA(Architecture):
     name = "dela"
+    scene_precision = "fp32"  # Each step's products have new sizes, which bfloat16's library is slow to prepare for.
 
     size: Literal["small", "medium", "large"] = setting(
         "small", "dela, equivariant: small is for minutes on a CPU, and large has the paper's dimensions, for a GPU."
@@ -112,6 +113,17 @@ class DeLA(Architecture):
     def segment_defaults(self) -> dict[str, Any]:
         epochs, rate = {"small": (30, 4e-3), "medium": (60, 4e-3), "large": (250, 2e-3)}[self.size]
         return _SEGMENTING | {"epochs": epochs, "batch_size": 32, "learning_rate": rate, "scale": (0.85, 1.18)}
+
+    @property
+    def scene_defaults(self) -> dict[str, Any]:
+        epochs, batch_size = {"small": (10, 4), "medium": (30, 8), "large": (100, 8)}[self.size]
+        return {
+            **super().scene_defaults,
+            "epochs": epochs,
+            "batch_size": batch_size,
+            "npoint": 3072,
+            "learning_rate": 8e-3,
+        }
 
     def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
         from pctrain.models.dela import SEGMENTER_SIZES, SIZES, DeLA
@@ -127,11 +139,16 @@ class DeLA(Architecture):
         sizes = SIZES if inputs.backbone == "classify" else SEGMENTER_SIZES
         return DeLASegmenter(num_classes, inputs, sizes[self.size])
 
+    def build_scene_segmenter(self, num_classes: int, inputs: Inputs) -> "nn.Module":
+        from pctrain.models.dela_scenes import SIZES, SceneDeLA
+
+        return SceneDeLA(num_classes, inputs, SIZES[self.size])
+
 
 class Equivariant(DeLA):
     name = "equivariant"
     refused_features = MappingProxyType({"height": "it changes when a shape is turned"})
-    build_segmenter = Architecture.build_segmenter
+    build_segmenter, build_scene_segmenter = Architecture.build_segmenter, Architecture.build_scene_segmenter
 
     @property
     def defaults(self) -> dict[str, Any]:

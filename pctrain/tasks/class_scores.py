@@ -113,23 +113,8 @@ class Scores:
 
         Each cell has its count, and is shaded by its share of the true class.
         """
-        counts = self.confusion
-        shares = counts / counts.sum(1, keepdims=True).clip(min=1)
-        named = len(counts) <= MAX_NAMED_CLASSES
-        side = max(4.6, _CELL_INCHES * len(counts)) if named else 10
-        figure = figure_for(side + _MARGIN_INCHES + 0.8, side + _MARGIN_INCHES)
-        axes = figure.subplots()
-        # A square root, so that the few mistakes of a good model show beside its diagonal.
-        image = axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
-        bar = figure.colorbar(image, label="share of the true class", fraction=0.04, aspect=30, pad=0.02)
-        marks = [0, 0.01, 0.1, 0.25, 0.5, 1]
-        bar.set_ticks(np.sqrt(marks), labels=[f"{mark:.0%}" for mark in marks])
         title = f"accuracy {self.accuracy:.1%}, class mean {self.class_accuracy:.1%}, on {self.samples:,} shapes"
-        axes.set(xlabel="predicted class", ylabel="true class", title=title)
-        if named:
-            _name_classes(axes, self.classes)
-            _write_counts(axes, counts, shares, cell_inches=side / len(counts))
-        return save_figure(figure, path)
+        return plot_confusion(self.confusion, self.classes, title, path)
 
     def _class_table(self) -> Table:
         counts = dict(zip(self.classes, self.confusion.sum(1), strict=True))
@@ -138,6 +123,25 @@ class Scores:
 
     def _summary(self) -> list[str]:
         return summary_lines("classify", self)
+
+
+def plot_confusion(counts: np.ndarray, classes: list[str], title: str, path: PathLike | None) -> Any:
+    """Return the figure of a confusion matrix, saved if there is a `path`."""
+    shares = counts / counts.sum(1, keepdims=True).clip(min=1)
+    named = len(counts) <= MAX_NAMED_CLASSES
+    side = max(4.6, _CELL_INCHES * len(counts)) if named else 10
+    figure = figure_for(side + _MARGIN_INCHES + 0.8, side + _MARGIN_INCHES)
+    axes = figure.subplots()
+    # A square root, so that the few mistakes of a good model show beside its diagonal.
+    image = axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
+    bar = figure.colorbar(image, label="share of the true class", fraction=0.04, aspect=30, pad=0.02)
+    marks = [0, 0.01, 0.1, 0.25, 0.5, 1]
+    bar.set_ticks(np.sqrt(marks), labels=[f"{mark:.0%}" for mark in marks])
+    axes.set(xlabel="predicted class", ylabel="true class", title=title)
+    if named:
+        _name_classes(axes, classes)
+        _write_counts(axes, counts, shares, cell_inches=side / len(counts))
+    return save_figure(figure, path)
 
 
 def _name_classes(axes: Any, classes: list[str]) -> None:

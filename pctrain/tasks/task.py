@@ -11,7 +11,7 @@ from torch import Tensor
 from pcprep import Output
 from pctrain.data.loader import ShardLoader
 from pctrain.data.tables import Batch
-from pctrain.features import fields_of
+from pctrain.features import choose_features, fields_of
 from pctrain.models import Architecture
 from pctrain.network import DivergedError, Network
 from pctrain.predict import Predictor
@@ -59,6 +59,11 @@ class Task(ABC):
         return {}
 
     @classmethod
+    def features(cls, training: Training, output: Output) -> list[Feature]:
+        """Return a new run's features, as yet without their statistics."""
+        return choose_features(training.feature_names, output.schema, output.path)
+
+    @classmethod
     def fields(cls, features: list[Feature]) -> list[str]:
         """Return the fields that a loader must give."""
         return [*fields_of(features), *cls.point_targets]
@@ -67,10 +72,10 @@ class Task(ABC):
         """Return the lines that `fit` prints about the task before it trains."""
         return []
 
-    def before_training(self, loader: ShardLoader) -> None:
+    def before_training(self, loader: Any) -> None:
         """Add to the run's folder whatever else it needs. The first rank calls this, also on resuming."""
 
-    def after_training(self, network: Network, output: Output, loader: ShardLoader, ranks: Ranks) -> None:
+    def after_training(self, network: Network, output: Output, loader: Any, ranks: Ranks) -> None:
         """Add to the run's folder what rests on the kept weights. Every rank calls this, before the test."""
 
     def for_training(self, batch: Batch) -> Batch:
@@ -89,12 +94,12 @@ class Task(ABC):
     def accuracy(self, tally: Mapping[str, int]) -> float:
         """Return the accuracy from the sums of `counters` and of `samples`."""
 
-    @abstractmethod
     def meter(self, loader: ShardLoader, votes: int, *, quick: bool) -> Meter:
         """Return an empty meter for a loader's shapes, whose classes may be some of the model's.
 
-        A `quick` one runs after every epoch, and reads nothing but the batches.
+        A `quick` one runs after every epoch, and reads nothing but the batches. Scenes have a tester of their own.
         """
+        raise NotImplementedError
 
     @abstractmethod
     def predict(
