@@ -34,16 +34,18 @@ def _pick_some(
 ) -> tuple[Tensor, ...]:
     """Pick those of the farthest points that FPS is sure to pick next, one after another.
 
-    A candidate is clear if no farther one would lower its distance. It is sure if it is also farther than all the
-    unclear ones are once the clear ones have lowered them. `nearest` is -1 for a picked point, and `picks[0]` is a bin.
+    A candidate is clear if no farther one would lower its distance. It is sure if the unclear ones before it fall
+    behind it once the clear ones have lowered them. `nearest` is -1 for a picked point. `picks[0]` takes the unsure.
     """
     candidates, slots = _keys(nearest, tie_breakers).topk(_CANDIDATES).indices, torch.arange(_CANDIDATES)
     distances = nearest.index_select(0, candidates)
     to_all = _squared_distances(planes[:, None], planes.index_select(1, candidates)[:, :, None])  # (candidates, N)
-    to_farther = to_all.index_select(1, candidates).where(slots[:, None] > slots, _FAR)
+    is_farther = slots[:, None] > slots
+    to_farther = to_all.index_select(1, candidates).where(is_farther, _FAR)
     is_clear = to_farther.amin(1) >= distances
     lowered = to_farther.where(is_clear, _FAR).amin(1).minimum(distances)
-    is_sure = (is_clear & (distances > lowered.masked_fill(is_clear, -1).amax(0))) | (slots == 0)
+    rivals = lowered.where(is_farther & ~is_clear, -1).amax(1)
+    is_sure = (is_clear & (distances > rivals)) | (slots == 0)  # Even among NaN, a round makes a pick.
     sure = slots.where(is_sure, 0)  # The first stands in for the others.
     # onnxruntime reduces a middle axis five times as fast as the first.
     halves = to_all.index_select(0, sure).view(2, _CANDIDATES // 2, -1).amin(1)
