@@ -49,7 +49,7 @@ class _Outcome:
         run = self.run
         data = f"{run.training.npoint} points" if run.takes == "points" else PurePath(run.data.path).name
         data += f" with {', '.join(one.name for one in run.features)}" * bool(run.features)
-        facts = {"model": run.architecture, "input": data, "parameters": run.parameters}
+        facts = {"model": run.model_source or run.architecture, "input": data, "parameters": run.parameters}
         return facts | {"epochs": len(self.history), "planned_epochs": run.training.epochs}
 
     @cached_property
@@ -61,7 +61,7 @@ class _Outcome:
         settings |= {f"{stage}.{name}": value for stage, own in stages.items() for name, value in own.items()}
         chain = {"stages": list(stages)} if run.takes == "points" else {}  # The input's name tells that of voxels.
         settings |= {"from": run.start.run if run.start else None}
-        return settings | chain | {"precision": run.precision}
+        return settings | chain | {"from": run.start and run.start.run, "precision": run.precision}
 
     def repeats(self, other: "_Outcome") -> bool:
         """Whether it is the same experiment as another, as far along, with another seed."""

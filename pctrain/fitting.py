@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from pcprep import InputError, Output, Recipe, load_recipe
+from pcprep import InputError, Output, Recipe, Shards, load_recipe
 from pcprep.toolkit import Location, backend_for, divide, holding, printable
 from pctrain.checkpoint import Progress, load_weights, require_resumable, save_checkpoint
 from pctrain.compiling import on_numba_compiling, on_triton_compiling
@@ -26,7 +26,7 @@ from pctrain.graphs import require_capturable, uses_graphs
 from pctrain.hardware import Machine, advice_on_memory, keep_freed_memory
 from pctrain.models import Architecture, Takes
 from pctrain.network import Network, new_model
-from pctrain.outputs import held_out_groups, own_output, train_and_held_out, training_output
+from pctrain.outputs import held_out_groups, own_output, training_output, validation_items
 from pctrain.own_model import Model, Own, architecture_for, module_for, require_usable
 from pctrain.ranks import Ranks
 from pctrain.run import PIN, Metrics, PathLike, Run, new_folder
@@ -266,19 +266,16 @@ class _Session:
             cause = "the first run was trained on every test shape" if seen else "the data has no test split"
             self._say(f"{cause}, so the run will end without a test")
             return None
-        tester = self._tester(run, output, "test", ~seen.items)
+        tester = self._tester(run, output.open("test"), ~seen.items)
         return lambda network: replace(tester.score(network, quiet=self.quiet), left_out=seen.shapes)
 
     def _validation(self, run: Run, network: Network, output: Output) -> Callable[[], Metrics] | None:
         """Return a function that measures the score on the val split or the held-out shapes, if there are any."""
-        if run.training.val_fraction == 0:
+        if not (validation := validation_items(run, output)):
             return None
         if run.training.val_fraction is None:
             self._say("validation: the val split. The last epoch is kept, unless another is better on it beyond chance")
-            tester = self._tester(run, output, "val")
-        else:
-            _, held = train_and_held_out(output.open(run.training.split), run.training, run.held_out)
-            tester = self._tester(run, output, run.training.split, held)
+        tester = self._tester(run, *validation)
         if run.start:
             seen = self.ranks.on_first(partial(trained_on, before=True), run, tester.shards)
             if share := seen.items[tester.indices].mean():
@@ -292,9 +289,9 @@ class _Session:
 
         return validate
 
-    def _tester(self, run: Run, output: Output, split: str, subset: Any = None) -> Tester | SceneTester:
+    def _tester(self, run: Run, shards: Shards, subset: Any) -> Tester | SceneTester:
         testing = Testing(batch_size=Testing.batch_size * self.ranks.count, memory_budget=run.execution.memory_budget)
-        return tester_for(run)(run, output.open(split), testing, self.machine.device, subset, self.ranks)
+        return tester_for(run)(run, shards, testing, self.machine.device, subset, self.ranks)
 
     def _say(self, line: str) -> None:
         if self.ranks.is_first and not self.quiet:

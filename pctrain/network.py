@@ -1,13 +1,16 @@
 """A model as the trainer calls it: from a batch, on a device, in a precision."""
 
 import inspect
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pcprep import InputError, PcprepError
+from pctrain.calibration import Calibration
 from pctrain.data.tables import Batch
 from pctrain.features import Encoder
 from pctrain.hardware import Machine
@@ -23,13 +26,18 @@ class DivergedError(PcprepError):
 
 
 class Network(nn.Module):
-    """A model with the encoder of its input. Its voxel batches must be sparse."""
+    """A model with the encoder of its input. Its voxel batches must be sparse.
+
+    A classifier gets its `calibration` when its training ends, or when its run is loaded.
+    """
 
     def __init__(self, model: nn.Module, takes: Takes, machine: Machine, encoder: Encoder | None = None) -> None:
         super().__init__()
         self.takes_category = category_parameter(model) is not None
         self.model, self.machine = model.to(machine.device), machine
         self.encode: Callable[[Batch], Any] = getattr(encoder or Encoder([], None, machine.device), takes)
+        self.calibration: Calibration | None = None
+        self._linears = [module for module in model.modules() if isinstance(module, nn.Linear)]
 
     @classmethod
     def of(cls, run: Run, model: nn.Module, machine: Machine) -> "Network":
@@ -50,6 +58,34 @@ class Network(nn.Module):
         """Return (B, D) float32: what the model's `embed` gives or, if it has none, its last linear layer takes."""
         return self._infer(getattr(self.model, "embed", self._last_linear_input), batch)
 
+    def logits_and_embeddings(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        """Return the logits and, from the same pass, (B, D): what the model's `head` or else last linear layer takes.
+
+        A model that has neither, with one row for each shape, gives None.
+        """
+        heads = [head] if isinstance(head := getattr(self.model, "head", None), nn.Sequential) else []
+        with _inputs_of(heads) as of_head, _inputs_of(self._linears) as others:
+            logits = self.logits(batch)
+        usable = [rows for rows in others[-1:] + of_head if rows.ndim == 2 and len(rows) == len(logits)]
+        return logits, usable[-1].float() if usable else None
+
+    def logits_and_novelty(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        """Return the logits, and each shape's `Calibration.novelty` if the run can tell it."""
+        if self.calibration is None or not self.calibration.knows_novelty:
+            return self.logits(batch), None
+        logits, embeddings = self.logits_and_embeddings(batch)
+        return logits, self.calibration.novelty(embeddings, batch)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """Return the softmax of (..., classes) logits, which is calibrated if the run is."""
+        temperature = 1.0 if self.calibration is None else self.calibration.temperature.to(logits.device)
+        return (logits / temperature).softmax(-1)
+
+    def calibrated(self, calibration: Calibration | None) -> "Network":
+        """Take a calibration to the network's device, and return the network."""
+        self.calibration = None if calibration is None else calibration.to(self.machine.device)
+        return self
+
     def _infer(self, function: Callable[..., Tensor], batch: Batch) -> Tensor:
         self.model.eval()
         inputs = self._inputs(batch)
@@ -68,17 +104,26 @@ class Network(nn.Module):
         return [self.encode(batch), *([batch[CATEGORY]] if self.takes_category and CATEGORY in batch else [])]
 
     def _last_linear_input(self, inputs: Any) -> Tensor:
-        taken: list[Tensor] = []
-        linears = [module for module in self.model.modules() if isinstance(module, nn.Linear)]
-        hooks = [one.register_forward_pre_hook(lambda _, given: taken.append(given[0])) for one in linears]
-        try:
+        with _inputs_of(self._linears) as taken:
             self.model(inputs)
-        finally:
-            for hook in hooks:
-                hook.remove()
         if not taken or taken[-1].ndim != 2:
             raise InputError(f"{type(self.model).__name__} does not end in a linear layer. Give it a method `embed`")
         return taken[-1]
+
+
+@contextmanager
+def _inputs_of(modules: Iterable[nn.Module]) -> Iterator[list[Tensor]]:
+    """Yield a list that gets the input of each call of these modules, on this thread alone: a service may have many."""
+    taken, thread = list[Tensor](), threading.get_ident()
+
+    def take(_: nn.Module, given: tuple[Any, ...]) -> None:
+        if threading.get_ident() == thread:
+            taken.extend(one for one in given[:1] if isinstance(one, Tensor))
+
+    with ExitStack() as hooks:
+        for module in modules:
+            hooks.enter_context(module.register_forward_pre_hook(take))
+        yield taken
 
 
 def new_model(run: Run, model: type[Architecture]) -> nn.Module:

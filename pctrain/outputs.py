@@ -121,6 +121,15 @@ def train_and_held_out(shards: Shards, settings: Training, held_out: list[str] |
     return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
 
+def validation_items(run: Run, output: Output) -> tuple[Shards, np.ndarray] | None:
+    """Return the split that a run validates on and the indices of its items there, if it has any."""
+    if run.training.val_fraction is None:
+        return (shards := output.open("val")), np.arange(len(shards))
+    if not run.training.val_fraction:
+        return None
+    return (shards := output.open(run.training.split)), train_and_held_out(shards, run.training, run.held_out)[1]
+
+
 def _suitable(takes: Takes, output: Output) -> Output:
     if (output.schema.grid is None) != (takes == "points"):
         held, needed = ("voxels", "fps") if takes == "points" else ("points", "voxelize")

@@ -22,6 +22,7 @@ FORMAT_VERSION = 2
 RECORD, METRICS, RESULT = "run.json", "metrics.jsonl", "test.json"
 WEIGHTS, BEST, CHECKPOINT = "weights.safetensors", "best.safetensors", "checkpoint.safetensors"
 SHAPES, FINDER, PIN = "shapes.safetensors", "finder.safetensors", ".unfinished"
+CALIBRATION = "calibration.safetensors"
 SCORES = {
     "classify": {"accuracy": "accuracy", "class_accuracy": "class mean"},
     "segment": {"instance_miou": "instance mIoU", "class_miou": "class mIoU"},
@@ -107,6 +108,7 @@ class Record:
     held_out: list[str] | None = None  # The ids of the validation shapes, where whole groups were drawn.
     parts: dict[str, list[int]] = field(default_factory=dict)  # To segment: each class's, as indices of `segment`.
     class_points: list[int] = field(default_factory=list)  # For scenes: the training points of each index.
+    class_sizes: list[int] = field(default_factory=list)  # To classify: the items of each in the train split.
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)

@@ -40,6 +40,9 @@ class Training(Augmentation):
     weight_decay: float = setting(0.05, "AdamW's decay, on weight matrices only.", minimum=0)
     warm_up: float = setting(0.08, "The share of steps before the cosine decay.", minimum=0, maximum=1)
     label_smoothing: float = setting(0.2, "The share of a label that goes to all classes.", minimum=0, maximum=1)
+    balance: bool | None = setting(
+        None, "Classifying: make up for classes that have few shapes.  [default: if one has under 1/8 of the usual]"
+    )
     val_fraction: float | None = setting(
         None,
         "Hold out this share of each class for validation.  [default: the val split, if any]",
@@ -175,6 +178,7 @@ def training_for(
     idle -= {"mirror"} if takes == "points" and task in ("scene", None) else set()
     idle |= _SHAPES_ONLY if task == "scene" else set()
     idle |= {"find_category"} if task == "classify" else set()
+    idle |= set() if task in ("classify", None) else {"balance"}
     changed = [name for name, value in training.stated.items() if value != defaults[name]]
     if refused := sorted(idle.intersection([*changed, *keywords])):
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in refused)

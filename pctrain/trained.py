@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from pcprep import InputError, Reading, Up
 from pcprep.toolkit import Location, divide
+from pctrain.calibration import Calibration
 from pctrain.checkpoint import load_weights
 from pctrain.embeddings import Embeddings
 from pctrain.evaluation import score_unseen
@@ -126,6 +127,7 @@ class TrainedRun(Run):
         from pctrain.export.publish import publish
 
         on_cpu = Network.of(self, deepcopy(self.model), Machine(torch.device("cpu"), "fp32"))
+        on_cpu.calibrated(deepcopy(self.network.calibration))
         exporting = Exporting(**divide(settings, Exporting)[0])
         return publish(self, on_cpu, replace(self, network=on_cpu).predict, Path(out), exporting)
 
@@ -146,7 +148,7 @@ def load(run: PathLike, model: Model | None = None, hardware: Hardware | None = 
     record, hardware = Run.open(run), replace(hardware or Hardware(), **divide(settings, Hardware)[0])
     network = Network.of(record, module_for(record, model), Machine.choose(hardware, training=False))
     load_weights(record, network.model)
-    return TrainedRun(**vars(record), network=network.eval())
+    return TrainedRun(**vars(record), network=network.calibrated(Calibration.of(record)).eval())
 
 
 def evaluate(

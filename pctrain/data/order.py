@@ -20,6 +20,7 @@ class Purpose(IntEnum):
     ROTATIONS = 6
     WINDOW = 7
     CORRUPTION = 8
+    CALIBRATION = 9
 
 
 def seed_for(seed: int, purpose: Purpose, epoch: int = 0, step: int = 0) -> int:

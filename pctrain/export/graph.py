@@ -87,7 +87,7 @@ class ClassifierGraph(Graph):
         self.outputs["probabilities"] = f"({len(run.classes)},) float32, in the order of `classes`"
 
     def answer(self, prepared: traceable.Prepared, batch: Batch, *others: Tensor) -> list[Tensor]:
-        return [self.network.logits(batch)[0].softmax(0)]
+        return [self.network.probabilities(self.network.logits(batch)[0])]
 
     def disagreement(self, outputs: list[np.ndarray], expected: Any) -> str | None:
         difference = np.abs(outputs[0] - [expected.probabilities[name] for name in self.run.classes]).max()

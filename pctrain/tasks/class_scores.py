@@ -1,5 +1,6 @@
 """A classifier's scores on a split: as numbers, as tables, and as a picture of the confusion matrix."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,8 @@ from pctrain.display import WORST_SHOWN, Table, figure_for, save_figure, summary
 from pctrain.run import PathLike
 
 MAX_NAMED_CLASSES = 64  # Past this, names and counts would be too small to read, and the axes give labels.
+CALIBRATION_BINS = 15
+_Z_95 = 1.959964
 _LONGEST_NAME = 28
 _CELL_INCHES = 0.26
 _MARGIN_INCHES = 1.4
@@ -21,6 +24,7 @@ class Scores:
     """`logits` and `voted_logits` are (shapes, classes), in the order of `ids` and `labels`.
 
     `left_out` counts the split's other shapes, which the run was trained on. It is None where that cannot be told.
+    `temperature` divides the logits before the softmax, and is None if the run is not calibrated.
     """
 
     classes: list[str]
@@ -30,12 +34,13 @@ class Scores:
     voted_logits: np.ndarray | None = None
     left_out: int | None = 0
     corrupted: dict[str, float] | None = None  # If asked for, the accuracy under each kind of damage.
+    temperature: float | None = None
 
     def __repr__(self) -> str:
         return f"<Scores: {'; '.join(self._summary())}>"
 
     def _repr_html_(self) -> str:
-        return self._class_table().html(caption="; ".join(self._summary()))
+        return self._class_table().html(caption="; ".join([*self._summary(), self._trust_text()]))
 
     @cached_property
     def confusion(self) -> np.ndarray:
@@ -52,10 +57,43 @@ class Scores:
         return float(self.confusion.trace() / self.samples)
 
     @property
+    def accuracy_interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval: how far the accuracy on other such shapes may lie from this one."""
+        share, widening = self.accuracy, _Z_95**2 / self.samples
+        reach = math.sqrt(widening * share * (1 - share) + widening**2 / 4)
+        low, high = ((share + widening / 2 + sign * reach) / (1 + widening) for sign in (-1, 1))
+        return max(low, 0.0), min(high, 1.0)
+
+    @cached_property
+    def calibration_error(self) -> float:
+        """The expected calibration error: the mean gap between confidence and accuracy, in equal bins of confidence."""
+        logits = self.logits.astype(np.float64) / (self.temperature or 1)
+        confidences = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
+        bins = np.minimum(confidences * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+        return float(np.abs(np.bincount(bins, confidences - (logits.argmax(1) == self.labels))).sum() / self.samples)
+
+    @property
     def per_class(self) -> dict[str, float]:
         """The accuracy for each class that the split has."""
-        rows = enumerate(zip(self.classes, self.confusion, strict=True))
-        return {name: float(row[label] / row.sum()) for label, (name, row) in rows if row.any()}
+        return {name: right / true for name, right, true, _ in self._counts}
+
+    @property
+    def recall(self) -> dict[str, float]:
+        """Another name for `per_class`."""
+        return self.per_class
+
+    @property
+    def precision(self) -> dict[str, float | None]:
+        """For each class that the split has, the share of its answers that are right, or None if it is never given."""
+        return {name: right / given if given else None for name, right, _, given in self._counts}
+
+    @property
+    def f1(self) -> dict[str, float]:
+        return {name: 2 * right / (true + given) for name, right, true, given in self._counts}
+
+    @property
+    def macro_f1(self) -> float:
+        return float(np.mean(list(self.f1.values())))
 
     @property
     def class_accuracy(self) -> float:
@@ -65,7 +103,7 @@ class Scores:
     def voted(self) -> "Scores | None":
         if self.voted_logits is None:
             return None
-        return Scores(self.classes, self.ids, self.labels, self.voted_logits)
+        return Scores(self.classes, self.ids, self.labels, self.voted_logits, temperature=self.temperature)
 
     def worst(self) -> list[dict[str, Any]]:
         """Return the wrong answers that beat the true class by the widest margin of logits."""
@@ -85,12 +123,15 @@ class Scores:
     def as_json(self) -> dict[str, Any]:
         figures: dict[str, Any]
         figures = {"accuracy": self.accuracy, "class_accuracy": self.class_accuracy, "samples": self.samples}
+        figures |= {"accuracy_interval": list(self.accuracy_interval), "macro_f1": self.macro_f1}
+        figures |= {"calibration_error": self.calibration_error, "temperature": self.temperature}
         if voted := self.voted:
             figures |= {"voted_accuracy": voted.accuracy, "voted_class_accuracy": voted.class_accuracy}
         if self.corrupted:
             figures |= {"corrupted": self.corrupted}
         details = {"classes": self.classes, "confusion": self.confusion.tolist(), "worst": self.worst()}
-        return figures | {"left_out": self.left_out, "per_class": self.per_class} | details
+        by_class = {"per_class": self.per_class, "precision": self.precision, "recall": self.recall, "f1": self.f1}
+        return figures | {"left_out": self.left_out} | by_class | details
 
     def text(self, confusion: bool = False) -> str:
         """Return what `pctrain eval` prints."""
@@ -106,7 +147,7 @@ class Scores:
         if self.corrupted:
             rows = [(kind, f"{share:.1%}") for kind, share in self.corrupted.items()]
             tables.append(Table(("damage", "accuracy"), rows))
-        return "\n\n".join([*map(str, tables), "\n".join(self._summary())])
+        return "\n\n".join([*map(str, tables), "\n".join([self._trust_text(), *self._summary()])])
 
     def plot(self, path: PathLike | None = None) -> Any:
         """Draw the confusion matrix, save it if there is a `path`, and return the matplotlib figure.
@@ -116,10 +157,25 @@ class Scores:
         title = f"accuracy {self.accuracy:.1%}, class mean {self.class_accuracy:.1%}, on {self.samples:,} shapes"
         return plot_confusion(self.confusion, self.classes, title, path)
 
+    @cached_property
+    def _counts(self) -> list[tuple[str, int, int, int]]:
+        """For each class that the split has: its name, its right answers, its shapes, and the answers that name it."""
+        sums = self.confusion.diagonal().tolist(), self.confusion.sum(1).tolist(), self.confusion.sum(0).tolist()
+        return [counts for counts in zip(self.classes, *sums, strict=True) if counts[2]]
+
     def _class_table(self) -> Table:
-        counts = dict(zip(self.classes, self.confusion.sum(1), strict=True))
-        rows = [(name, counts[name], f"{share:.1%}") for name, share in self.per_class.items()]
-        return Table(("class", "shapes", "accuracy"), rows)
+        columns = self.precision, self.recall, self.f1
+        rows = [
+            (name, shapes, *("-" if column[name] is None else f"{column[name]:.1%}" for column in columns))
+            for name, _, shapes, _ in self._counts
+        ]
+        return Table(("class", "shapes", "precision", "recall", "F1"), rows)
+
+    def _trust_text(self) -> str:
+        low, high = self.accuracy_interval
+        error = f"{self.calibration_error:.1%}" + " (the run is not calibrated)" * (self.temperature is None)
+        interval = f"95% interval of the accuracy {low:.1%} to {high:.1%}"
+        return f"mean F1 {self.macro_f1:.1%}, calibration error {error}, {interval}"
 
     def _summary(self) -> list[str]:
         return summary_lines("classify", self)

@@ -70,7 +70,8 @@ def test_a_folder_gets_the_probabilities_that_its_files_get_one_by_one(run, boxe
     predictions = run.predict(boxes.parents[1] / "boxes" / "bed")
     assert len(predictions) == 9
     for one in predictions:
-        alone = dict(zip(run.classes, run.logits(one.file).softmax(0).tolist(), strict=True))
+        logits = run.logits(one.file) / run.network.calibration.temperature
+        alone = dict(zip(run.classes, logits.softmax(0).tolist(), strict=True))
         assert one.probabilities == pytest.approx(alone, abs=1e-6)
 
 

@@ -225,10 +225,10 @@ def test_a_last_batch_of_one_does_not_fail_batch_norm(boxes, tmp_path):
 
 def test_a_run_of_one_step_has_that_batchs_statistics_and_not_the_starting_ones(boxes, tmp_path):
     norm, seen = nn.BatchNorm1d(3 * 32), []
-    norm.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+    norm.register_forward_pre_hook(lambda _, given: seen.append(given[0]) if norm.training else None)
     model = nn.Sequential(nn.Flatten(), norm, nn.Linear(3 * 32, 3))
     pctrain.fit(model, boxes, epochs=1, batch_size=18, test=False, out=tmp_path)
-    torch.testing.assert_close(norm.running_var, seen[-1].var(0))
+    torch.testing.assert_close(norm.running_var, seen[0].var(0))
 
 
 def test_weights_trained_in_bfloat16_are_float32_and_load_in_either_precision(boxes, tmp_path):

@@ -63,6 +63,18 @@ def test_a_run_with_graphs_ends_with_the_weights_of_one_without(gpu, monkeypatch
     assert [graph.replays for graph in gpu.graphs] == [2]
 
 
+def test_the_loss_for_rare_classes_is_captured_too(gpu, boxes, tmp_path, monkeypatch):
+    monkeypatch.setattr(Classify, "recorded", lambda output: {"class_sizes": [100, 100, 5]})
+    settings = {"epochs": 1, "batch_size": 6, "device": "cuda", "test": False}
+    captured, eager, plain = (
+        pctrain.fit(Tiny(), boxes, out=tmp_path / f"{on}-{balance}", cuda_graphs=on, balance=balance, **settings)
+        for on, balance in ((True, None), (False, None), (False, False))
+    )
+    assert_same(captured, eager)
+    assert [graph.replays for graph in gpu.graphs] == [1]
+    assert eager.history()[0]["loss"] != plain.history()[0]["loss"]
+
+
 @pytest.mark.parametrize("memory_budget", [None, "1kB"], ids=["in memory", "streamed"])
 def test_a_last_batch_of_another_size_has_its_own_graph_and_validation_disturbs_neither(
     gpu, boxes, tmp_path, memory_budget
