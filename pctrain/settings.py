@@ -187,6 +187,8 @@ def training_for(
     stated = {**recipe.stated, **training.stated, **keywords}
     architecture = model(**{name: stated[name] for name in defaults_of(model) if name in stated})
     preferred = getattr(architecture, "defaults" if task in ("classify", None) else f"{task}_defaults")
+    if stated.get("scan") and task == "classify":
+        preferred = {**preferred, **architecture.scan_defaults}
     stated = {name: value for name, value in {**preferred, **stated}.items() if name not in idle}
     training = Training(**stated | vars(architecture))
     for name in training.feature_names:

@@ -65,6 +65,11 @@ class Architecture(Settings):
         moves = {"rotate": "z", "scale": (0.86, 1.16), "shift": 0.0, "point_dropout": 0.3}
         return {"epochs": 10, "batch_size": 8, "npoint": 2048, "learning_rate": 4e-3, "label_smoothing": 0.0} | moves
 
+    @property
+    def scan_defaults(self) -> Mapping[str, Any]:
+        """Those that replace some of its `defaults` when it classifies with `--scan`."""
+        return {}
+
     def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
         """Return a module with fresh weights, which turns what the model `takes` into (B, num_classes) logits."""
         raise NotImplementedError

@@ -110,6 +110,11 @@ class DeLA(Architecture):
         return _DELA_TRAINING[self.size] | {"shift": 0.0}
 
     @property
+    def scan_defaults(self) -> dict[str, Any]:
+        """An epoch shows each shape from one side only, so it takes more of them."""
+        return {"epochs": max(self.defaults["epochs"], 120)}
+
+    @property
     def segment_defaults(self) -> dict[str, Any]:
         epochs, rate = {"small": (30, 4e-3), "medium": (60, 4e-3), "large": (250, 2e-3)}[self.size]
         return _SEGMENTING | {"epochs": epochs, "batch_size": 32, "learning_rate": rate, "scale": (0.85, 1.18)}

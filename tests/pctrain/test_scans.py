@@ -13,6 +13,8 @@ import pctrain
 import pctrain.cli
 from pcprep import InputError
 from pctrain.corruption import CORRUPTIONS
+from pctrain.models import MODELS
+from pctrain.settings import Training, training_for
 from tests.datasets import npy, write_folder
 from tests.pcprep.test_floor import scan
 
@@ -91,3 +93,8 @@ def test_a_segmenter_leaves_the_floor_unlabelled(objects, cli):
     assert len(pcprep.read(answer.out).points) == len(points)
     with pytest.raises(InputError, match="--corrupt is for classifiers"):
         run.evaluate(corrupt=True)
+
+
+@pytest.mark.parametrize(("given", "epochs"), [({}, 120), ({"epochs": 5}, 5), ({"size": "large"}, 600)])
+def test_dela_trains_for_longer_unless_it_is_told_otherwise(given, epochs):
+    assert training_for(MODELS["dela"], "points", Training(scan=True), Training(), given, "classify").epochs == epochs
