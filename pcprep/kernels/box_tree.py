@@ -40,8 +40,8 @@ def build_tree(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     leaves = (len(points) + LANES - 1) // LANES
     branches = (leaves + LANES - 3) // (LANES - 1)  # Each adds LANES - 1 places to the root's one.
     nodes = branches + leaves
-    low = np.empty((nodes, 3, LANES), np.float32)
-    high = np.empty((branches, 3, LANES), np.float32)
+    low = empty_lines(nodes * 3 * LANES, np.float32).reshape(nodes, 3, LANES)
+    high = empty_lines(branches * 3 * LANES, np.float32).reshape(branches, 3, LANES)
     index = np.empty(nodes * LANES, np.int32)
 
     end = branches * LANES + len(points)
@@ -63,6 +63,14 @@ def build_tree(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             low[place // LANES, axis, place % LANES] = smallest(lows)
             high[place // LANES, axis, place % LANES] = largest(highs)
     return low, high, index
+
+
+@inlined
+def empty_lines(size: int, dtype: Any) -> np.ndarray:
+    """(size,) 32-bit numbers that start on a cache line. A vector that straddles two takes twice as long to load."""
+    room = np.empty(size + 15, dtype)
+    first = -np.int64(room.ctypes.data) % 64 // 4
+    return room[first : first + size]
 
 
 @inlined

@@ -107,5 +107,8 @@ def _sample_on_device(clouds: Any, counts: np.ndarray | None, npoint: int, start
 
 def _repeat_short(picks: Any, counts: np.ndarray) -> Any:
     """`picks[b, j % counts[b]]`."""
-    steps = np.arange(picks.shape[1]) % counts[:, None]
-    return picks.gather(1, beside(picks, steps)) if is_tensor(picks) else np.take_along_axis(picks, steps, 1)
+    if is_tensor(picks):
+        return picks.gather(1, beside(picks, np.arange(picks.shape[1]) % counts[:, None]))
+    short = np.flatnonzero(counts < picks.shape[1])
+    picks[short] = np.take_along_axis(picks[short], np.arange(picks.shape[1]) % counts[short, None], 1)
+    return picks

@@ -84,6 +84,8 @@ def _define(function, emit, dtype=None):
 _define(operator.add, _add)
 _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.and_, ir.IRBuilder.and_)
+_define(operator.xor, ir.IRBuilder.xor)
 _define(operator.lt, _compare("<"), types.boolean)
 _define(operator.le, _compare("<="), types.boolean)
 _define(operator.eq, _compare("=="), types.boolean)
@@ -190,6 +192,16 @@ def splat(typing, value):
 def where(typing, condition, chosen, otherwise):
     """`np.where`, lane by lane."""
     return chosen(condition, chosen, chosen), lambda context, builder, signature, args: builder.select(*args)
+
+
+@intrinsic
+def float_bits(typing, vector):
+    """`vector.view(np.int32)`, of float32 lanes."""
+
+    def generate(context, builder, signature, args):
+        return builder.bitcast(args[0], context.get_value_type(signature.return_type))
+
+    return Vector(types.int32)(vector), generate
 
 
 @intrinsic

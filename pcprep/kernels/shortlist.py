@@ -77,7 +77,7 @@ def write_nearest(
     if length == 0:
         distances[0], found[0], length = 0, 0, 1
     if length <= _MOST_RANKED:
-        _order_by_rank(distances, found, length, order)
+        order_by_rank(distances.view(np.int32), found, length, order)  # Non-negative floats order like their bits.
     else:
         _order_by_sorting(distances, found, length, order)
     taken = min(length, len(nearest))
@@ -89,18 +89,19 @@ def write_nearest(
 
 
 @borrowing
-def _order_by_rank(distances: np.ndarray, found: np.ndarray, length: int, order: np.ndarray) -> None:
-    """An entry's place in `order` is the number of entries that come before it, which a vector counts for 32 at once.
+def order_by_rank(keys: np.ndarray, found: np.ndarray, length: int, order: np.ndarray) -> None:
+    """Fill `order` with the entries by their int32 keys, and then by their distinct labels. It needs a spare vector.
 
-    Non-negative floats order like their bits. As integers, `a < b or (a == b and tie)` is `a < b + tie`.
+    An entry's place is the number of entries that come before it, which a vector counts for 32 at once. For integers,
+    `a < b or (a == b and tie)` is `a < b + tie`.
     """
-    bits, zero, one = distances.view(np.int32), splat(np.int32(0)), splat(np.int32(1))
+    zero, one = splat(np.int32(0)), splat(np.int32(1))
     spare = (length + LANES - 1) // LANES  # A row of `order` that is past its end.
     for row in range(spare):
-        these, labels, ranks = load(bits, row), load(found, row), zero
+        these, labels, ranks = load(keys, row), load(found, row), zero
         for other in range(length):
             bound = these + where(splat(found[other]) < labels, one, zero)
-            ranks = ranks + where(splat(bits[other]) < bound, one, zero)
+            ranks = ranks + where(splat(keys[other]) < bound, one, zero)
         store(order, spare, ranks)
         for lane in range(min(LANES, length - row * LANES)):
             order[uintp(order[uintp(spare * LANES + lane)])] = row * LANES + lane

@@ -81,6 +81,14 @@ def test_ties_on_a_lattice_go_to_the_lowest_index(backend, side, npoint):
     assert_array_equal(call(backend, fps, points, npoint), plain_fps(points, npoint))
 
 
+@pytest.mark.parametrize("copies", [1, 3])
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_more_ties_than_a_round_can_list_go_to_the_lowest_index(copies, is_shuffled):
+    points = np.indices((12, 12, 12), np.float32).reshape(3, -1).T.repeat(copies, axis=0)
+    points = np.random.default_rng(0).permutation(points) if is_shuffled else points
+    assert_array_equal(fps(points, 12**3), plain_fps(points, 12**3))
+
+
 @on_every_backend
 @pytest.mark.parametrize("size", [40, 10_300])
 def test_short_clouds_repeat_their_picks_and_ignore_their_padding(backend, size):
