@@ -31,7 +31,7 @@ from pcprep.store.places import receipt_path
 from pcprep.store.records import UNREADABLE, load_record, save_record
 from pcprep.store.shards import SUFFIXES, laid_out, read_items, read_shard, write_shard
 
-_KEPT_FILE_BYTES = 64 << 20
+_KEPT_FILE_BYTES = 16 << 20
 """Where a later stage reads the source too, shapes go through in groups of about this size, and are parsed once."""
 
 
@@ -83,6 +83,7 @@ class Task:
     def run(self) -> list[Finished]:
         """Make sure that each target's shard is there and sound, and return them in order."""
         self._require_lease()
+        _reuse_freed_memory()
         receipts: dict[Chain, Receipt] = {}
         for target in self.targets:
             if (len(target.chain) == 1 or target.chain[:-1] in receipts) and (found := _reuse(target, receipts)):
@@ -210,6 +211,15 @@ class Task:
 def gone(error: FileNotFoundError) -> InputError:
     advice = "Put it back, or fetch or import the dataset again"
     return InputError(f"this stage reads the source, but {error.filename} is gone. {advice}")
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """Have glibc keep what one task frees for the next, which would otherwise pay a page fault for every 4 kB.
+
+    It keeps twice the largest block that has been freed, counting those under 32 MiB. This one is never touched.
+    """
+    bytes(31 << 20)
 
 
 def _item_ids(owners: list[str]) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy import uint64
 
 from pcprep.errors import ShapeError
 from pcprep.formats.cells import NAN_BITS
@@ -24,7 +25,7 @@ from pcprep.kernels.jit import kernel
 # What a row is made of: a number to keep, a value or a list to pass over, and a list of indices. Those of a
 # strip may be -1.
 NUMBER, OTHER_VALUE, OTHER_LIST, POLYGON, STRIP = range(5)
-_MINUS = ord("-")
+_LINE_FEED, _RETURN, _SPACE, _MINUS, _THREE = b"\n\r -3"
 _POINT = np.int64(ord("."))  # For a plain int, numba would compile `scan_number` once more, for that very value.
 
 
@@ -43,9 +44,12 @@ def read_list_rows(text: Text, count: int, parts: Sequence[int], vertex_count: i
     """Read the next `count` rows, each of which opens with `parts`. The rest of a row is passed over."""
     require_room(count, what, max(4, 2 * parts.count(NUMBER)), text.remaining)
     start, layout = text.position, np.array(parts)
-    sizes, corners = np.zeros(count, np.int32), np.empty(3 * count, np.int32)
-    numbers = np.empty((count, parts.count(NUMBER)))
-    kept = numbers if NUMBER in parts else None
+    corners, numbers = np.empty(3 * count, np.int32), np.empty((count, parts.count(NUMBER)))
+    may_be_triangles = count and list(parts) == [POLYGON] and text.peek_row()
+    if may_be_triangles and (end := _scan_triangles(text.array, text.position, vertex_count, corners)):
+        text.position = end
+        return ListRows(np.full(count, 3, np.int32), corners, numbers)
+    sizes, kept = np.zeros(count, np.int32), numbers if NUMBER in parts else None
     done, text.position, needed = _scan_list_rows(text.array, start, layout, vertex_count, sizes, corners, kept)
     if done < count and not text.remaining:
         raise ShapeError(f"the file is cut off after {done:,} of its {count:,} {what}")
@@ -59,6 +63,28 @@ def read_list_rows(text: Text, count: int, parts: Sequence[int], vertex_count: i
     if numbers.size:
         text.finish_numbers(numbers, required=0)
     return ListRows(sizes, corners[:needed], numbers)
+
+
+@kernel
+def _scan_triangles(text: np.ndarray, position: int, vertex_count: int, corners: np.ndarray) -> int:
+    """Fill `corners` from rows that are all just like `3 17 18 5`, and return the end of the last. Otherwise give 0."""
+    for row in range(len(corners) // 3):
+        if position == len(text) or byte_at(text, position) != _THREE:
+            return 0
+        position += 1
+        for corner in range(3):
+            if byte_at(text, position) != _SPACE:
+                return 0
+            index, position = scan_index(text, position + 1)
+            if not 0 <= index < vertex_count:
+                return 0
+            corners[uint64(3 * row + corner)] = index
+        while byte_at(text, position) != _LINE_FEED:
+            if byte_at(text, position) != _RETURN and byte_at(text, position) != _SPACE:
+                return 0
+            position += 1
+        position += 1
+    return position - 1
 
 
 @kernel

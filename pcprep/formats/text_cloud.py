@@ -32,6 +32,8 @@ _TOTALS = re.compile(rb'\n[ \t",;]*(?:grand total|totals?|sum|mean|average)\b[^\
 _SPLIT_NUMBERS = re.compile(rb"(?:-?\d++,\d[-,\d]*+\s++)*+[-,\d]*+")  # `1,5,2,25,3,75` may be 1.5, 2.25 and 3.75.
 _GLUED_HASH = re.compile(rb"#(?<![^\r\n\xbf]#)[^ #\r\n][^\r\n]{0,4096}")
 _NUMBER_OR_COLOUR = re.compile(r"#(?:\d+|[0-9a-fA-F]{6})")
+_BARE_POINT = re.compile(rb"-?\d{1,20}\.\d{1,20} -?\d{1,20}\.\d{1,20} -?\d{1,20}\.\d{1,20}\r?\n")
+_BARE_COLUMNS = Columns(range(3), 3, holes=True)
 _PTS_EXTRAS = {1: ["intensity"], 4: ["intensity", "r", "g", "b"]}  # By their number.
 _LAST_ROW_BYTES = 512
 _SAMPLE_BYTES = 1 << 16
@@ -61,6 +63,8 @@ def parse(
     text = Text(data)
     has_hash = b"#" in data
     _refuse_spreadsheet_rows(text, has_hash)
+    if not (given or has_hash) and _BARE_POINT.match(data):  # Settling this would take as long as a small file's scan.
+        return Shape(text.read_rest(_BARE_COLUMNS))
     preamble = read_preamble(text, given)
     if has_hash and (escaped := _escape_hash_names(text, preamble, given)):
         preamble = read_preamble(text := escaped, given)

@@ -17,7 +17,10 @@ def checked_faces(faces: np.ndarray, vertex_count: int) -> np.ndarray:
 
 
 def require_indices(indices: np.ndarray, vertex_count: int) -> None:
-    if indices.size and not (indices.dtype.kind in "iu" and 0 <= indices.min() <= indices.max() < vertex_count):
+    if indices.dtype == np.int32:  # A negative one is then too large, so one pass is enough.
+        indices = indices.view(np.uint32)
+    is_negative = indices.dtype.kind == "i" and indices.min(initial=0) < 0
+    if indices.size and (indices.dtype.kind not in "iu" or is_negative or indices.max() >= vertex_count):
         raise ShapeError(f"a face has an index outside 0 to {vertex_count - 1}")
 
 

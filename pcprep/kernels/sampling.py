@@ -61,15 +61,16 @@ def resample(shape: Shape, count: int, seed: int, *, estimate_normals: bool = Fa
         raise InputError(f"a sample needs at least 2 points, not {count}")
     if len(shape.points) == 0:
         raise ShapeError("the shape has no points")
-    source = np.require(shape.points, np.float64, ["C", "W"])
+    source = _for_kernels(shape.points)
     strays = 0
     if shape.faces is None:
         chosen, strays = _choose_points(source, count, seed)
-        cloud = shape.take(chosen)
-        points, origin, unit = _localize(np.require(cloud.points, np.float64, ["C", "W"]), 0)
-        attributes = cloud.attributes
+        is_whole = len(chosen) == len(source)
+        cloud = shape if is_whole else shape.take(chosen)
+        points, origin, unit = _localize(source if is_whole else _for_kernels(cloud.points), 0)
+        attributes = dict(cloud.attributes)
         if attributes.pop("normals", None) is not None:
-            normals = unit_normals(source, np.require(shape.normals, np.float64, ["C", "W"]), chosen)
+            normals = unit_normals(source, _for_kernels(shape.attributes["normals"]), chosen)
             attributes |= {} if normals is None else {"normals": normals}
     else:
         faces = checked_faces(shape.faces, len(source))
@@ -87,6 +88,19 @@ def resample(shape: Shape, count: int, seed: int, *, estimate_normals: bool = Fa
         name: (one - center) / scale for name, one in attributes.items() if field_of(name, one).kind == "position"
     }
     return Sample(Shape(stored, attributes=attributes), center, scale, is_estimated, strays)
+
+
+def in_frame(points: np.ndarray, center: np.ndarray, scale: float) -> np.ndarray:
+    """Return `(points - center) / scale` as float64. NumPy takes several times as long over rows of three."""
+    moved = _scale_and_shift(_for_kernels(points), 1.0, np.array(center, np.float64))
+    moved /= scale
+    return moved
+
+
+def _for_kernels(array: np.ndarray) -> np.ndarray:
+    """`array` as float64, C-contiguous and writable. Numba would compile a kernel again for any other kind."""
+    array = np.ascontiguousarray(array, np.float64)
+    return array if array.flags.writeable else array.copy()
 
 
 def _random_bits(count: int, seed: int) -> np.ndarray:

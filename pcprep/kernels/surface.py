@@ -22,6 +22,7 @@ _TINY = 1e-100
 _ALL_BITS = uint64(2**64 - 1)
 
 type Interval = tuple[float, float]
+type Run = tuple[int, int]  # The first and the last cell along an axis.
 type Edge = tuple[float, float, float, float, float]
 
 
@@ -64,6 +65,8 @@ def _mark_mesh(vertices: np.ndarray, faces: np.ndarray, grid: int, bits: np.ndar
                 for y in range(y_first, y_last + 1):
                     _mark_run(bits, (x * grid + y) * grid, (z_first, z_last))
             continue
+        if _is_all_marked(bits, grid, (x_first, x_last), (y_first, y_last), (z_first, z_last)):
+            continue
 
         xy, xz, yz = _outline(xs, ys), _outline(xs, zs), _outline(ys, zs)
         size = max(x_span[1] - x_span[0], y_span[1] - y_span[0], z_span[1] - z_span[0]) + 1
@@ -103,7 +106,7 @@ def _span(values: Vector) -> Interval:
 
 
 @inlined
-def _cells(interval: Interval, grid: int) -> tuple[int, int]:
+def _cells(interval: Interval, grid: int) -> Run:
     """The first and last cells along an axis that an interval touches."""
     margin = MARGIN / 2 * grid
     return cell_at(interval[0] - margin, grid), cell_at(interval[1] + margin, grid)
@@ -170,7 +173,19 @@ def _plane(a: Vector, b: Vector, c: Vector, size: float) -> Vector:
 
 
 @inlined
-def _mark_run(bits: np.ndarray, column: int, run: tuple[int, int]) -> None:
+def _is_all_marked(bits: np.ndarray, grid: int, xs: Run, ys: Run, zs: Run) -> bool:
+    """Whether a box of cells is known to be marked already, as a triangle's neighbours often leave it."""
+    for x in range(xs[0], xs[1] + 1):
+        for y in range(ys[0], ys[1] + 1):
+            first, last = (x * grid + y) * grid + zs[0], (x * grid + y) * grid + zs[1]
+            mask = (_ALL_BITS << uint64(first & 63)) & (_ALL_BITS >> uint64(63 - (last & 63)))
+            if first >> 6 != last >> 6 or bits[uint64(first >> 6)] & mask != mask:
+                return False
+    return True
+
+
+@inlined
+def _mark_run(bits: np.ndarray, column: int, run: Run) -> None:
     """Set the bits from `column + run[0]` to `column + run[1]`, both included."""
     first, last = column + run[0], column + run[1]
     if first > last:

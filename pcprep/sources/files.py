@@ -34,6 +34,7 @@ _BESIDE_SHAPES = (".txt", ".json", ".h5")
 _HIDDEN = (".", "__MACOSX")
 _THREADED_BYTES = 32 << 10  # Over smaller files, threads spend more on handing over the GIL than they gain.
 _FILES_PER_TASK = 16
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _HASH_BLOCK_BYTES = 1 << 18
 _WITH_BUFFERS = tuple(suffix + packing for suffix in HAS_COMPANIONS for packing in ("", ".gz"))
 _GZIP_START = b"\x1f\x8b"
@@ -269,7 +270,7 @@ def _hashed(stamps: list[tuple[str, int, int, int]], paths: dict[str, str]) -> d
 
 def _crc_of(path: str, size: int) -> int:
     """A file object, and a last read that finds nothing, would each cost as much as hashing a small file."""
-    descriptor, crc = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), 0
+    descriptor, crc = os.open(path, _READ_ONLY), 0
     try:
         while size > 0 and (block := os.read(descriptor, min(size, _HASH_BLOCK_BYTES))):
             crc, size = isal_zlib.crc32(block, crc), size - len(block)
@@ -319,9 +320,15 @@ def _member_file(name: str, member: zipfile.ZipInfo) -> File:
 
 
 def _read_on_disk(folder: Path, file: File) -> bytes:
-    """A `Path` and a buffered stream would cost more than reading a small file."""
-    with io.FileIO(os.path.join(folder, file.name)) as stream:  # noqa: PTH118
-        return stream.readall()
+    """Return a file's bytes, or one more than were listed. A file object would cost more than reading a small file."""
+    descriptor = os.open(f"{folder}/{file.name}", _READ_ONLY)
+    try:
+        data = os.read(descriptor, file.size + 1)
+        while len(data) < file.size and (more := os.read(descriptor, file.size + 1 - len(data))):
+            data += more
+    finally:
+        os.close(descriptor)
+    return data
 
 
 def _read_member(path: Path, file: File) -> bytes:

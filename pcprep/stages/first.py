@@ -39,7 +39,7 @@ def _stored_attributes(cloud: Shape) -> Iterator[tuple[Field, "np.ndarray", str]
         if one.kind != "class":
             yield one if one.name == stored else replace(one, name=stored), array, f"with:{stored}"
         elif array.max() < MAX_CLASSES:
-            yield one, array.astype(np.int64).clip(-1), f"with:{stored}"
+            yield one, np.maximum(array.astype(np.int64, copy=False), -1), f"with:{stored}"
         else:
             *_, raw = stored_names((*cloud.attributes, f"{name} raw")).values()
             yield Field(raw, dtype="float64", width=one.width), array, f"ids:{stored}"

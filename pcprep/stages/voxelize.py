@@ -63,6 +63,7 @@ class Voxelize(Stage):
     @classmethod
     def apply_each(cls, variants: Sequence[Self], items: "Items", context: Context) -> list["Items"]:
         """Read each shape once, for all grids and views."""
+        from pcprep.kernels.sampling import in_frame
         from pcprep.kernels.views import voxel_views
         from pcprep.shape import Shape
 
@@ -76,7 +77,7 @@ class Voxelize(Stage):
             cloud = surface = items.shape(row)
             scale = float(items.arrays[SCALE.name][row])
             if needs_triangles and (shape := context.shape(owner)).faces is not None:
-                surface = Shape((shape.points - items.arrays[CENTER.name][row]) / scale, shape.faces)
+                surface = Shape(in_frame(shape.points, items.arrays[CENTER.name][row], scale), shape.faces)
             for one in variants:
                 try:
                     views[one].append(voxel_views(surface if one.reads_source else cloud, cloud, scale, **vars(one)))

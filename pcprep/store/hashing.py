@@ -24,9 +24,11 @@ def checksum(array: np.ndarray) -> str:
 
 def padded_checksum(rows: np.ndarray, counts: np.ndarray, length: int) -> str:
     """The `checksum` that clouds would have with each repeated to `length` rows, without making that array."""
-    running, row_bytes = xxh3_128(), rows[:1].nbytes
+    running, row_bytes, content = xxh3_128(), rows[:1].nbytes, rows.reshape(-1).view(np.uint8).data
     for end, count in zip(counts.cumsum().tolist(), counts.tolist(), strict=True):
-        cloud = rows[end - count : end].tobytes() * (1 + _LEAST_UPDATE // (count * row_bytes))
+        cloud = content[(end - count) * row_bytes : end * row_bytes]
+        if len(cloud) < _LEAST_UPDATE:
+            cloud = memoryview(bytes(cloud) * (1 + _LEAST_UPDATE // len(cloud)))
         whole, rest = divmod(length * row_bytes, len(cloud))
         for part in [cloud] * whole + [cloud[:rest]]:
             running.update(part)

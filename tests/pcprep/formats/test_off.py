@@ -60,6 +60,14 @@ def test_vertices_with_normals_and_no_faces_are_a_cloud(keyword, extra):
     assert shape.normals.tolist() == [[0, 0, -1]] * 3
 
 
+@pytest.mark.parametrize("last", ["3 0 1 2", "3 0 1 2 ", "3 0  1 2", "3 0 1 2 # end", "03 0 1 2", "4 0 1 2 2"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_last_face_that_is_written_otherwise_changes_none_before_it(last, line_end):
+    faces = np.random.default_rng(0).integers(1200, size=(50, 3)).tolist()
+    rows = ["OFF", "1200 51 0", *["0 0 0"] * 1200, *(f"3 {a} {b} {c}" for a, b, c in faces), last, ""]
+    assert off(line_end.join(rows)).faces.tolist()[:51] == [*faces, [0, 1, 2]]
+
+
 def test_quads_and_pentagons_are_triangulated():
     shape = off("OFF\n5 3 0\n0 0 0\n2 0 0\n2 2 0\n1 3 0\n0 2 0\n4 0 1 2 4\n3 4 2 3\n5 0 1 2 3 4 9 9 9\n")
     assert shape.faces.tolist() == [[0, 1, 2], [0, 2, 4], [4, 2, 3], [0, 1, 2], [0, 2, 3], [0, 3, 4]]
