@@ -31,7 +31,7 @@ def pool(
     slots, members = _members(points, cells, grid)
     pooled = {}
     for name, array in attributes.items():
-        reduce = _mean if array.dtype.kind == "f" else _majority
+        reduce = _mean if array.dtype.kind == "f" else majority
         columns = [reduce(slots, column.take(members), len(cells)) for column in array.reshape(len(array), -1).T]
         pooled[name] = np.stack(columns, 1).astype(array.dtype).reshape(len(cells), *array.shape[1:])
     return pooled
@@ -78,7 +78,8 @@ def _mean(slots: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
         return np.bincount(slots[known], values[known], size) / np.bincount(slots[known], minlength=size)
 
 
-def _majority(slots: np.ndarray, classes: np.ndarray, size: int) -> np.ndarray:
+def majority(slots: np.ndarray, classes: np.ndarray, size: int) -> np.ndarray:
+    """Return the commonest class in each of `size` slots: the lowest of a tie, and -1 where none has a vote."""
     ballots, votes = np.unique((slots << 32 | classes)[classes >= 0], return_counts=True)
     best = np.zeros(size, np.int64)  # The votes in the high half, and in the low half more for a lower class.
     np.maximum.at(best, ballots >> 32, votes << 32 | _LOW_HALF - (ballots & _LOW_HALF))

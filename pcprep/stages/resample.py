@@ -94,14 +94,18 @@ class Resample(FirstStage):
 def whole_cloud(shape: Shape, center: "np.ndarray", scale: float) -> Shape:
     """Return every point or vertex of an upright shape as float32, in the frame of its sample, with its `segment`.
 
-    Where the labels are those of faces, a vertex has the highest among its faces, or -1 if it is in none.
+    Where the labels are those of faces, a vertex has the commonest among its faces, the lowest of a tie, or else -1.
     """
+    from pcprep.kernels.sampling import in_frame
+
     labels = shape.attributes.get(SEGMENT.name)
     if shape.faces is not None and SEGMENT.name in shape.face_attributes:
-        labels = np.full(len(shape.points), -1)
-        np.maximum.at(labels, shape.faces, shape.face_attributes[SEGMENT.name][:, None].astype(np.int64))
+        from pcprep.kernels.pooling import majority
+
+        corners, votes = shape.faces.astype(np.int64).ravel(), shape.face_attributes[SEGMENT.name].repeat(3)
+        labels = majority(corners, votes.astype(np.int64), len(shape.points)) if votes.max() < MAX_CLASSES else None
     attributes = {}
     if labels is not None and labels.max() < MAX_CLASSES:
         attributes[SEGMENT.name] = labels.astype(np.int64).clip(-1).astype(SEGMENT.dtype)
-    points = ((shape.points - center) / scale).clip(-FARTHEST, FARTHEST).astype(POINTS.dtype)
+    points = in_frame(shape.points, center, scale).clip(-FARTHEST, FARTHEST).astype(POINTS.dtype)
     return Shape(points, attributes=attributes, dropped=shape.dropped, rows=shape.rows)

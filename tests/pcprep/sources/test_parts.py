@@ -215,6 +215,13 @@ def test_the_originals_of_meshes_are_their_vertices_in_the_order_of_the_shards(m
     assert [one.attributes["segment"].tolist() for one in originals] == [[int(name)] * 8 for name in originals.ids]
 
 
+def test_a_vertex_has_the_commonest_label_of_its_faces():
+    mesh = lines(["OFF", "6 4 0", "0 0 0", "1 0 0", "1 1 0", "0 1 0", "0 0 1", "1 1 1"])
+    mesh += lines(["3 0 1 2", "3 0 2 3", "3 0 3 4", "3 0 4 1"])
+    [original] = pcprep.open_originals(imported({"a/a.off": mesh, "a/a.seg": lines([2, 2, 7, -1])}).resample(32))
+    assert original.attributes["segment"].tolist() == [2, 2, 2, 2, 7, -1]
+
+
 def test_originals_say_when_the_source_is_gone_or_has_changed():
     output = imported(own_objects()).fps(16)
     originals = pcprep.open_originals(output, "test")
