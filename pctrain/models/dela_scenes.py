@@ -1,7 +1,7 @@
 """DeLA for scenes: a U-Net of edge maxima on a pyramid of grids.
 
 Nothing is pooled over the whole cloud, and no coordinate is an input, so a point's logits depend only on what is near
-it. Most points are at the first level, which is narrow and shallow. Features are (1, S, C): all clouds' rows in one.
+it. Most points are at the first level, which is narrow and shallow. Features are flat rows, (S, C), of all clouds.
 """
 
 from collections.abc import Hashable, Sequence
@@ -11,12 +11,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from pcprep.simd import LANES
 from pctrain.models.architecture import SCENE_UNIT, Inputs
-from pctrain.models.layers import PointLinear
-from pctrain.models.pyramid import SHAPE_WIDTH, pyramid
+from pctrain.models.pyramid import SHAPE_WIDTH, Grid, pyramid
 from pctrain.ops import edge_max
-from pctrain.ops.batch_norm import norm_and_rectify
+
+GEOMETRY_WIDTH = 32
 
 
 @dataclass(frozen=True)
@@ -41,53 +40,42 @@ SIZES = {
 }
 
 
-class Layer(nn.Module):
-    """Batch norm, ReLU and a product. The sum that residual branches add to is never normalized itself."""
-
-    def __init__(self, channels: int, width: int) -> None:
-        super().__init__()
-        self.norm, self.linear = nn.BatchNorm1d(channels), PointLinear(channels, width, bias=False)
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return self.linear(norm_and_rectify(rows, self.norm))
-
-
 class Edge(nn.Module):
     """A residual edge maximum."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.layer = Layer(width, width)
+        self.layer = _layer(width, width)
 
     def forward(self, features: Tensor, neighbors: Tensor) -> Tensor:
-        rows = self.layer(features)
-        return features + edge_max(rows, rows, neighbors)
+        rows = self.layer(features)[None]
+        return features + edge_max(rows, rows, neighbors[None]).squeeze(0)
 
 
 class Level(nn.Module):
-    """Gives each point features: from its neighborhood's shape and its neighbors', and from the level `below`.
+    """Gives each point features: from its neighborhood's shape, from its neighbors, and from the level `below`.
 
     The first level has no level below, and takes the points' own `channels` instead.
     """
 
     def __init__(self, channels: int, below: int, width: int, depth: int) -> None:
         super().__init__()
-        self.padding = -(SHAPE_WIDTH + channels) % LANES  # The CPU's fast product takes whole vectors.
         self.norm = nn.BatchNorm1d(SHAPE_WIDTH, affine=False)
-        self.first = PointLinear(SHAPE_WIDTH + channels + self.padding, LANES, bias=False)
-        self.second = Layer(LANES, width)
-        self.down = Layer(below, width) if below else None
+        self.first = nn.Linear(SHAPE_WIDTH + channels, GEOMETRY_WIDTH, bias=False)
+        self.second = _layer(GEOMETRY_WIDTH, width)
+        self.down = _layer(below, width) if below else None
         self.edges = nn.ModuleList(Edge(width) for _ in range(depth))
-        self.mlp = nn.Sequential(Layer(width, width), Layer(width, width)) if below else None
+        self.mlp = nn.Sequential(_layer(width, width), _layer(width, width)) if below else None
 
-    def forward(self, shapes: Tensor, neighbors: Tensor, below: Tensor, children: Tensor) -> Tensor:
-        """(S, SHAPE_WIDTH), (1, S, K) indices, (1, N, C) and (1, S, K) indices into those -> (1, S, width)."""
-        own = [self.norm(shapes), *([] if self.down else [below[0]]), shapes.new_zeros(len(shapes), self.padding)]
-        features = self.second(self.first(torch.cat(own, 1)[None]))
+    def forward(self, below: Tensor, grid: Grid[Tensor]) -> Tensor:
+        """(N, C), the rows of the level below or else the points' channels -> (S, width)."""
+        shapes = self.norm(grid.shapes)
+        features = self.second(self.first(shapes if self.down else torch.cat([shapes, below], 1)))
         if self.down:
-            features = features + self.down(edge_max(below, below.new_zeros(1, len(shapes), below.shape[2]), children))
+            zeros = below.new_zeros(1, len(shapes), below.shape[1])
+            features = features + self.down(edge_max(below[None], zeros, grid.children[None]).squeeze(0))
         for edge in self.edges:
-            features = edge(features, neighbors)
+            features = edge(features, grid.neighbors)
         return features + self.mlp(features) if self.mlp else features
 
 
@@ -104,27 +92,30 @@ class SceneDeLA(nn.Module):
             Level(0 if below else inputs.channels - 3, below, width, depth)
             for below, width, depth in zip([0, *widths], widths, size.depths, strict=False)
         )
-        self.ups = nn.ModuleList(Layer(above, width) for width, above in pairwise(widths))
-        self.mlps = nn.ModuleList(Layer(width, width) for width in widths[:-1])
+        self.ups = nn.ModuleList(_layer(above, width) for width, above in pairwise(widths))
+        self.mlps = nn.ModuleList(_layer(width, width) for width in widths[:-1])
         self.blend = Edge(widths[1])  # Blurs the borders of the coarser cells.
-        self.norm, self.labeler = nn.BatchNorm1d(widths[0]), nn.Linear(widths[0], num_classes)
+        self.labeler = _layer(widths[0], num_classes, bias=True)
 
     def input_columns(self, channels: Sequence[Hashable]) -> dict[str, list[Hashable]]:
         """Label the columns of the layer that reads the features, so that a run with others can start from this."""
-        labels = [*range(SHAPE_WIDTH), *channels[3:]]
-        return {"levels.0.first": [*labels, *range(-1, -1 - -len(labels) % LANES, -1)]}
+        return {"levels.0.first": [*range(SHAPE_WIDTH), *channels[3:]]}
 
     def forward(self, cloud: Tensor) -> Tensor:
         points = (cloud[..., :3].detach().float() * SCENE_UNIT).cpu().numpy()
         grids = [
-            [torch.from_numpy(array).to(cloud.device) for array in grid]
+            Grid(*(torch.from_numpy(array).to(cloud.device) for array in grid))
             for grid in pyramid(points, self.size.sides, self.size.neighbors)
         ]
-        features, skips = cloud[..., 3:].flatten(0, 1)[None], []
-        for level, (shapes, neighbors, _, children) in zip(self.levels, grids, strict=True):
-            skips.append(features := level(shapes, neighbors[None], features, children[None]))
+        features, skips = cloud[..., 3:].flatten(0, 1), []
+        for level, grid in zip(self.levels, grids, strict=True):
+            skips.append(features := level(features, grid))
         for number in reversed(range(len(self.ups))):
-            (_, neighbors, _, _), (_, _, parents, _) = grids[number : number + 2]
-            features = skips[number] + self.ups[number](features)[0].index_select(0, parents)
-            features = self.mlps[number](self.blend(features, neighbors[None]) if number == 1 else features)
-        return self.labeler(norm_and_rectify(features, self.norm)).view(*cloud.shape[:2], -1)
+            features = skips[number] + self.ups[number](features).index_select(0, grids[number + 1].parents)
+            features = self.mlps[number](self.blend(features, grids[1].neighbors) if number == 1 else features)
+        return self.labeler(features).unflatten(0, cloud.shape[:2])
+
+
+def _layer(channels: int, width: int, *, bias: bool = False) -> nn.Sequential:
+    """Return batch norm, ReLU and a product. So the sum that residual branches add to is never normalized itself."""
+    return nn.Sequential(nn.BatchNorm1d(channels), nn.ReLU(inplace=True), nn.Linear(channels, width, bias))

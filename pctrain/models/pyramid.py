@@ -19,7 +19,7 @@ _MOST_CHILDREN = 12  # A surface has about 9 in a cell of three times their side
 _HASH = uint64(0x9E3779B97F4A7C15)
 
 
-class Grid(NamedTuple):
+class Grid[Array](NamedTuple):
     """One level of S points: the input, or the centroids of the level below in each occupied cell.
 
     Attributes:
@@ -29,13 +29,13 @@ class Grid(NamedTuple):
         children: (S, _MOST_CHILDREN), the first of the points below in each cell. A cell of fewer repeats one.
     """
 
-    shapes: np.ndarray
-    neighbors: np.ndarray
-    parents: np.ndarray
-    children: np.ndarray
+    shapes: Array
+    neighbors: Array
+    parents: Array
+    children: Array
 
 
-def pyramid(clouds: np.ndarray, sides: Sequence[int], k: int) -> list[Grid]:
+def pyramid(clouds: np.ndarray, sides: Sequence[int], k: int) -> list[Grid[np.ndarray]]:
     """Return the levels of (B, N, 3) float32 clouds, each with one cloud's rows after another's.
 
     Args:
@@ -52,7 +52,7 @@ def pyramid(clouds: np.ndarray, sides: Sequence[int], k: int) -> list[Grid]:
     return levels
 
 
-def _levels(points: np.ndarray, sides: Sequence[int], k: int) -> list[Grid]:
+def _levels(points: np.ndarray, sides: Sequence[int], k: int) -> list[Grid[np.ndarray]]:
     levels, counts = [], np.ones(len(points), float32)
     parents, children = np.empty(0, np.int64), np.empty((0, _MOST_CHILDREN), np.int64)
     for number, side in enumerate(sides):
