@@ -26,6 +26,7 @@ ON_THE_CPU = {
     "training": "PointNet++ and VoxNet",
     "models": "PointNet, multi-scale PointNet++, DGCNN and a segmenter",
     "sparse": "Sparse convolution",
+    "latency": "Classifying one cloud",
 }
 TITLES = ON_THE_CPU | {
     "minutes": "Minutes on ModelNet40",
