@@ -87,7 +87,8 @@ class Network(nn.Module):
         return self
 
     def _infer(self, function: Callable[..., Tensor], batch: Batch) -> Tensor:
-        self.model.eval()
+        if any(module.training for module in self.model.modules()):  # `eval` takes five times as long as this.
+            self.model.eval()
         inputs = self._inputs(batch)
         with torch.no_grad(), self.machine.autocast(), self.machine.exact_convolutions():
             return self._tensor(function(*inputs)).float()

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +27,7 @@ from pctrain.tasks import TASKS
 from pctrain.tasks.class_scores import Scores
 from pctrain.tasks.part_scores import PartScores
 from pctrain.tasks.scene_scores import SceneScores
-from pctrain.tasks.task import require_finite
+from pctrain.tasks.task import Task, require_finite
 
 if TYPE_CHECKING:
     from pctrain.export.publish import Exported
@@ -68,11 +69,11 @@ class TrainedRun(Run):
         Raises:
             PredictionError: Some shapes cannot be used. It has the answers for all the others.
         """
-        task, predictor = TASKS[self.task].of(self, self.network.machine.device), self._predictor(up, columns)
+        predictor = self._predictor(up, columns)
         if confidence and self.task != "scene":
             raise InputError("this run does not label scenes, so --confidence would have no effect")
         predictor.confidence = confidence
-        answers = task.predict(self.network, predictor, shapes, category, out)
+        answers = self._task.predict(self.network, predictor, shapes, category, out)
         predictor.require_no_failures(answers)
         return answers
 
@@ -130,6 +131,11 @@ class TrainedRun(Run):
         on_cpu.calibrated(deepcopy(self.network.calibration))
         exporting = Exporting(**divide(settings, Exporting)[0])
         return publish(self, on_cpu, replace(self, network=on_cpu).predict, Path(out), exporting)
+
+    @cached_property
+    def _task(self) -> Task:
+        """Kept between calls, since a segmenter's reads its finder from the disk."""
+        return TASKS[self.task].of(self, self.network.machine.device)
 
     def _require_classifier(self, method: str) -> None:
         if self.task != "classify":
