@@ -34,6 +34,8 @@ _FLAGS = (
     "train-on-val",
     "scene",
     "freeze",
+    "novelty",
+    "takes-category",
     "meshes",
 )
 

@@ -144,6 +144,7 @@ class Exporting(Settings):
     """What an exported file takes and gives."""
 
     up: Up | None = setting(None, "The up axis of the points that the file will get.  [default: as in training]")
+    novelty: bool = setting(False, "Classifying: also give the novelty, which is above 1 for an unfamiliar shape.")
     takes_category: bool = setting(False, "Segmenting: take the category as an input, in place of finding it.")
 
 

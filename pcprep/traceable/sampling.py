@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pcprep.engine.lineage import Lineage
 from pcprep.errors import InputError
-from pcprep.fields import POINTS, SCALE, Field, Up
+from pcprep.fields import COUNT, POINTS, SCALE, Field, Up
 from pcprep.kernels import sampling
 from pcprep.kernels.frame import z_up
 from pcprep.shape import Shape
@@ -28,15 +28,13 @@ class Prepared:
     """One cloud's sample.
 
     Attributes:
-        arrays: `scale`, and `npoint` rows of `points` and of each attribute. A short cloud's rows repeat.
-        count: How many of those rows are no repeats.
+        arrays: `scale`, `count`, and `npoint` rows of `points` and of each attribute. Past `count`, those repeat.
         cloud: (N, 3) float32, every point in the sample's frame, with zeros for those that are not kept.
         is_kept: (N,) booleans, false for a hole, and for what was removed with the floor.
         is_usable: False where `Lineage.prepare` would refuse the cloud. All else then means nothing.
     """
 
     arrays: dict[str, Tensor]
-    count: Tensor
     cloud: Tensor
     is_kept: Tensor
     is_usable: Tensor
@@ -63,7 +61,8 @@ def prepare(lineage: Lineage, points: Tensor, attributes: Mapping[Field, Tensor]
     stored, center, scale = _fit_unit_sphere(upright.index_select(0, rows))
     count, is_usable = length(rows), scale > 0
     picks = farthest_point_sample(stored, npoint) if Fps.name in lineage.settings else torch.arange(npoint) % count
-    rows, arrays = rows.index_select(0, picks), {POINTS.name: stored.index_select(0, picks), SCALE.name: scale}
+    rows = rows.index_select(0, picks)
+    arrays = {POINTS.name: stored.index_select(0, picks), COUNT.name: count.clamp(max=npoint), SCALE.name: scale}
     for field, given in attributes.items():
         values = _with_spare_row(given)
         if field.name == "normals":
@@ -74,7 +73,7 @@ def prepare(lineage: Lineage, points: Tensor, attributes: Mapping[Field, Tensor]
         taken = taken.double() @ turn if field.is_vector else taken
         arrays[field.name] = (taken - center) / scale if field.kind == "position" else taken
     cloud = ((upright[:-1] - center) / scale).clamp(-FARTHEST, FARTHEST).float()
-    return Prepared(arrays, count.clamp(max=npoint), cloud.where(is_kept[:, None], 0), is_kept, is_usable)
+    return Prepared(arrays, cloud.where(is_kept[:, None], 0), is_kept, is_usable)
 
 
 def _with_spare_row(rows: Tensor) -> Tensor:

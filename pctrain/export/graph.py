@@ -12,7 +12,7 @@ from pcprep import Field, InputError, Lineage, ShapeError, Up, traceable
 from pctrain.data.tables import Batch
 from pctrain.export.operators import FpsInputs, PlainOperators
 from pctrain.features import DERIVED
-from pctrain.network import Network
+from pctrain.network import CATEGORY, Network
 from pctrain.ops.interpolate import interpolate
 from pctrain.predict import lineage_for_users
 from pctrain.run import Run
@@ -85,12 +85,20 @@ class ClassifierGraph(Graph):
         if settings.takes_category:
             raise InputError("this run classifies whole shapes, so --takes-category would have no effect")
         self.outputs["probabilities"] = f"({len(run.classes)},) float32, in the order of `classes`"
+        if settings.novelty:
+            self.outputs["novelty"] = "() float32, above 1 if the cloud is unlike the training shapes"
 
     def answer(self, prepared: traceable.Prepared, batch: Batch, *others: Tensor) -> list[Tensor]:
-        return [self.network.probabilities(self.network.logits(batch)[0])]
+        network = self.network
+        results = network.logits_and_novelty(batch) if "novelty" in self.outputs else [network.logits(batch)]
+        logits, *novelty = (one[0] for one in results if one is not None)
+        return [network.probabilities(logits), *novelty]
 
     def disagreement(self, outputs: list[np.ndarray], expected: Any) -> str | None:
-        difference = np.abs(outputs[0] - [expected.probabilities[name] for name in self.run.classes]).max()
+        shares, *novelty = outputs
+        difference = np.abs(shares - [expected.probabilities[name] for name in self.run.classes]).max()
+        if novelty and not np.isclose(novelty[0], expected.novelty, TOLERANCE, TOLERANCE):
+            return f"the novelty is {novelty[0]:.2f}, and not {expected.novelty:.2f}"
         return None if difference <= TOLERANCE else f"a probability differs by {difference:.1%}"
 
 
@@ -113,16 +121,19 @@ class SegmenterGraph(Graph):
             category = finder.category_logits(self.finder, batch["points"]).argmax(1)
         else:
             category = others[0].view(1) if others else torch.zeros(1, dtype=torch.int64)
-        logits = self.network.logits(self.task.telling(batch, category))[0]
-        is_own = torch.arange(self.npoint)[:, None] < prepared.count  # The rest is padding.
+        batch = self.task.telling(batch, category)
+        logits = self.network.logits(batch)[0]
+        is_own = torch.arange(self.npoint)[:, None] < batch["count"]  # The rest is padding.
         logits = interpolate(logits, batch["points"][0].where(is_own, _NOWHERE), prepared.cloud)
-        shares = logits.where(self.task.allowed.index_select(0, category), -torch.inf).softmax(1)
+        is_allowed = batch[CATEGORY] @ self.task.allowed.float() > 0  # No part is, for an index that is out of range.
+        shares = logits.where(is_allowed, -torch.inf).softmax(1)
         return [shares * prepared.is_kept[:, None]]
 
     def disagreement(self, outputs: list[np.ndarray], expected: Any) -> str | None:
         shares, numbers = outputs[0], self.task.numbers[self.run.known_parts]
         of_label = (shares * (expected.labels[:, None] == numbers)).sum(1)
-        differing = 1 - (of_label >= shares.max(1) - TOLERANCE).mean()
+        is_alike = (of_label >= shares.max(1) - TOLERANCE) & (shares.any(1) == (expected.labels >= 0))
+        differing = 1 - is_alike.mean()
         return None if differing <= TOLERANCE else f"{differing:.1%} of the points get another part"
 
 
@@ -132,6 +143,8 @@ def graph_of(run: Run, network: Network, settings: Exporting) -> Graph:
         raise InputError(f"{run.architecture} takes voxels, whose grids only pcprep can make. Export a point model")
     if run.task not in _GRAPHS:
         raise InputError(f"{run.folder} labels scenes, which only pcprep can cut into blocks. Use `predict`")
+    if settings.novelty and not (network.calibration and network.calibration.knows_novelty):
+        raise InputError(f"{run.folder} cannot tell novelty: only a calibrated classifier can. Leave out --novelty")
     return _GRAPHS[run.task](run, network, settings).eval().requires_grad_(False)
 
 

@@ -61,7 +61,7 @@ def test_a_cloud_gets_the_sample_that_its_lineage_gives(kind, later):
         np.testing.assert_array_equal(prepared.arrays["points"], items.padded("points", 48)[0])
         np.testing.assert_allclose(prepared.arrays["scale"], items.arrays["scale"][0], rtol=1e-12)
         np.testing.assert_array_equal(prepared.cloud[prepared.is_kept], whole.points)
-        assert prepared.count == min(items.counts[0], 48)
+        assert prepared.arrays["count"] == min(items.counts[0], 48)
         assert prepared.is_usable
 
 

@@ -124,10 +124,20 @@ def test_a_models_own_fps_is_skipped_only_on_the_sample_itself(classifier, name,
     np.testing.assert_allclose(module(torch.from_numpy(points)), probabilities(run, points), atol=1e-5)
 
 
+def test_only_a_calibrated_classifier_gives_its_novelty(classifier, segmenter):
+    for points in points_of(20), points_of(300):
+        shares, novelty = graph(classifier, novelty=True)(torch.from_numpy(points))
+        np.testing.assert_allclose(shares, probabilities(classifier, points), atol=1e-6)
+        np.testing.assert_allclose(novelty, classifier.predict(points)[0].novelty, rtol=1e-4)
+    with pytest.raises(InputError, match="cannot tell novelty"):
+        graph(segmenter, novelty=True)
+
+
 def test_the_category_can_be_an_input(segmenter):
     module, points = graph(segmenter, takes_category=True), points_of(90)
     metadata = module.description()
     assert list(metadata["inputs"]) == ["points", "category"]
+    assert module(torch.from_numpy(points), torch.tensor(-1)).isnan().all()
     for number, category in enumerate(metadata["categories"]):
         labels = np.take(metadata["numbers"], module(torch.from_numpy(points), torch.tensor(number)).argmax(1))
         np.testing.assert_array_equal(labels, segmenter.predict(points, category=category)[0].labels)
@@ -151,6 +161,7 @@ def test_the_up_axis_is_that_of_training(classifier, formats, up):
         ({}, "model.pt", {}, "must end in .onnx or .pt2"),
         ({}, "model.pt2", {"takes_category": True}, "--takes-category would have no effect"),
         ({}, "model.pt2", {"up": "w"}, "up must be one of"),
+        ({"task": "scene"}, "model.pt2", {}, "labels scenes"),
         ({"takes": "voxels", "architecture": "voxnet"}, "model.pt2", {}, "voxnet takes voxels"),
     ],
 )
