@@ -9,7 +9,8 @@ from benchmarks.harness import Row
 from pctrain.cli import shorten_openmp_spin
 
 ON_THE_CPU = {
-    "prepare": "Preparing",
+    "prepare": "Preparing meshes",
+    "text_clouds": "Preparing text clouds",
     "parts": "Preparing ShapeNetPart",
     "awkward": "Awkward datasets",
     "scale": "Scale",

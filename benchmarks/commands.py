@@ -38,10 +38,10 @@ def pcprep(cache: Path, *commands: Command) -> Cost:
     return Cost(sum(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
 
 
-def as_recipe(folder: Path, cache: Path) -> float:
+def as_recipe(folder: Path, cache: Path, mode: str = "occupancy") -> float:
     """The seconds of the whole job as one command, which starts up once and reads the points once."""
     recipe = folder.with_suffix(".toml")
-    recipe.write_text(f'source.path = "{folder.name}"\nfps.npoint = 1024\nvoxelize.mode = "occupancy"\n')
+    recipe.write_text(f'source.path = "{folder.name}"\nfps.npoint = 1024\nvoxelize.mode = "{mode}"\n')
     shutil.rmtree(cache, ignore_errors=True)
     return pcprep(cache, ["run", recipe]).seconds
 

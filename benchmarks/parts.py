@@ -20,12 +20,12 @@ def run(data: Path, rounds: int = 2) -> Iterator[Row]:
     """Yield nothing if `data` lacks the folder."""
     if not (source := data / "shapenetpart").is_dir():
         return
-    for file in source.glob("*/*/*"):
-        file.read_bytes()
     with TemporaryDirectory() as scratch:
         out, ours, theirs = Path(scratch) / "out", [], []
         for _ in range(rounds):
+            _into_page_cache(source)
             theirs.append(peer("parts_job.py", source, out))
+            _into_page_cache(source)
             ours.append(pcprep(out, ["import", source], _FPS))
             shapes, rerun = len(open_output(out / "shapenetpart" / "fps-2048")), pcprep(out, _FPS).seconds
             shutil.rmtree(out)
@@ -33,3 +33,9 @@ def run(data: Path, rounds: int = 2) -> Iterator[Row]:
     yield Row(task, "s", best.seconds, "np.loadtxt, fpsample and h5py under joblib", min(theirs))
     yield Row("Peak memory in preparing them", "MB", best.megabytes)
     yield Row(f"A rerun with nothing to do, {2 * shapes:,} files", "s", rerun)
+
+
+def _into_page_cache(source: Path) -> None:
+    """Read every file. A virtual machine may drop idle pages while the other side runs."""
+    for file in source.glob("*/*/*"):
+        file.read_bytes()

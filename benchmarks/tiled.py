@@ -42,5 +42,7 @@ class Tiling:
         path.parent.mkdir(parents=True, exist_ok=True)
         with laspy.open(path, "w", header=self.header) as writer:
             for start in range(0, self.count, _STEP):
-                writer.write_points(self.records(np.arange(start, min(start + _STEP, self.count)) * stride % self.count))
+                writer.write_points(
+                    self.records(np.arange(start, min(start + _STEP, self.count)) * stride % self.count)
+                )
         return path
