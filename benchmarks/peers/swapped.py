@@ -19,7 +19,7 @@ def zarr_api() -> None:
         for name, array in arrays.items():
             group.create_array(name, data=array, chunks=array.shape, config={"write_empty_chunks": True}, **layout)
 
-    def read(path, specs):
+    def read(path, specs, room):
         import zarr
 
         return {name: zarr.open_array(path / name, mode="r", zarr_format=3)[...] for name in specs}

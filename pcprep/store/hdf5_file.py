@@ -35,7 +35,7 @@ def write(path: Path, arrays: Mapping[str, np.ndarray], deflated: Mapping[str, b
     path.write_bytes(image)
 
 
-def read(path: Place, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
+def read(path: Place, specs: Mapping[str, ArraySpec], room: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     import h5py
 
     # HDF5 reads in many small steps, and a store takes as long over each as over the whole file.
@@ -45,7 +45,7 @@ def read(path: Place, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
             dataset = h5py.h5d.open(file.id, name.encode())  # An `h5py.Dataset` takes longer to make than to read.
             if (dataset.shape, dataset.dtype) != (tuple(spec["shape"]), spec["dtype"]):
                 raise ValueError(f"{name} has another shape or type")
-            arrays[name] = np.empty(spec["shape"], spec["dtype"])
+            arrays[name] = room[name] if name in room else np.empty(spec["shape"], spec["dtype"])
             dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, arrays[name])
         return arrays
 

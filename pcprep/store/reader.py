@@ -1,8 +1,10 @@
 """Reading one split of an output."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, lru_cache
-from itertools import pairwise
+from itertools import accumulate, count, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from pcprep.store.sparse import Selection, dense_voxels
 
 # Indexing keeps this much of the shards that it has read, since a checksum covers a whole array.
 _KEPT_BYTES = 512 << 20
+_THREADS = 4  # For a whole split. They are a plain pool, since joblib takes longer to import than most splits to read.
 
 
 def open_shards(path: Location, split: str = "train") -> "Shards":
@@ -114,12 +117,15 @@ class Shards:
 
     def read_items(self, index: int, names: Iterable[str] | None = None) -> Items:
         """Return one shard's arrays, or those named, without padding. Each is checked against its checksum."""
-        shard, names = self._shards[index], tuple(names or self.schema)
+        return self._read_items(index, tuple(names or self.schema))
+
+    def _read_items(self, index: int, names: tuple[str, ...], room: Arrays | None = None) -> Items:
+        shard = self._shards[index]
         if names not in self._schemas:
             self.require(names)
             self._schemas[names] = self.schema.only(names)
         try:
-            return read_items(self.manifest.place_of(shard, self.path), shard, self._schemas[names])
+            return read_items(self.manifest.place_of(shard, self.path), shard, self._schemas[names], room)
         except DamagedError:
             now = find_manifest(self.path)
             if now and shard.file not in {one.file for one in now.all_shards}:
@@ -147,6 +153,8 @@ class Shards:
         shards, rows = self.shard_index[indices], self.row_index[indices]
         if shards.ndim == 0:
             return self._one(self._kept_arrays(int(shards)), int(rows))
+        if isinstance(indices, slice) and indices.indices(len(self)) == (0, len(self), 1) and self.schema.grid is None:
+            return self._all_clouds()
         # Keeping the shards of a whole split would only double the memory that it takes.
         read = self.read_shard if shards.size >= len(self) else self._kept_arrays
         result: Arrays = {}
@@ -167,6 +175,22 @@ class Shards:
     @cached_property
     def _kept_items(self) -> Callable[[int], Items]:
         return lru_cache(max(1, _KEPT_BYTES // int(self.stored_bytes(self.schema).max())))(self.read_items)
+
+    def _all_clouds(self) -> Arrays:
+        """Return `self[:]`. Shards are read on a few threads, straight into the result where they need no padding."""
+        result = {
+            name: np.empty((len(self), *[self.schema.npoint or 0] * (one.per == "point"), *one.row_shape), one.dtype)
+            for name, one in self.schema.fields.items()
+        }
+
+        def fill(index: int, span: tuple[int, int]) -> None:
+            room = {name: array[slice(*span)] for name, array in result.items()}
+            for name, array in self._read_items(index, tuple(room), room).batched().items():
+                room[name][...] = array  # NumPy copies nothing if these are the same memory.
+
+        with ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1)) as pool:
+            list(pool.map(fill, count(), pairwise(accumulate(self.shard_sizes, initial=0))))
+        return result
 
     def _one(self, arrays: Arrays, row: int) -> Arrays:
         """Return a copy of one shape of a shard."""

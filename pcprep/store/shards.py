@@ -63,11 +63,11 @@ def write_shard(path: Path, arrays: Arrays, deflate: Collection[str] = ()) -> di
     return {name: len(content) for name, content in deflated.items()}
 
 
-def read_items(path: Place, shard: Shard, schema: Schema) -> Items:
+def read_items(path: Place, shard: Shard, schema: Schema, room: Arrays | None = None) -> Items:
     """The fields of `schema`, as items that are their own owners. Clouds come with their counts."""
     per_point = schema.per("point")
     names = [*schema, COUNT.name] if per_point else schema
-    arrays = read_shard(path, {name: shard.arrays[name] for name in names})
+    arrays = read_shard(path, {name: shard.arrays[name] for name in names}, room)
     for field in per_point:
         array, counts = arrays[field.name], arrays[COUNT.name]
         if array.ndim > 1 + len(field.row_shape):
@@ -78,19 +78,28 @@ def read_items(path: Place, shard: Shard, schema: Schema) -> Items:
     return Items(np.arange(len(shard.ids)), schema, arrays, shard.notes)
 
 
-def read_shard(path: Place, specs: Mapping[str, ArraySpec]) -> Arrays:
-    """The arrays that `specs` describe, which need not be all that the shard holds."""
+def read_shard(path: Place, specs: Mapping[str, ArraySpec], room: Arrays | None = None) -> Arrays:
+    """The arrays that `specs` describe, which need not be all that the shard holds.
+
+    Args:
+        room: C-contiguous arrays, by name. One of the stored shape and type may be read into, which spares a copy.
+    """
+    room = {
+        name: array
+        for name, array in (room or {}).items()
+        if (list(array.shape), array.dtype) == (specs[name]["shape"], specs[name]["dtype"])
+    }
     for pause in () if isinstance(path, Path) else REREAD_AFTER_S:
         try:
-            return _read_once(path, specs)
+            return _read_once(path, specs, room)
         except DamagedError:
             time.sleep(pause)
-    return _read_once(path, specs)
+    return _read_once(path, specs, room)
 
 
-def _read_once(path: Place, specs: Mapping[str, ArraySpec]) -> Arrays:
+def _read_once(path: Place, specs: Mapping[str, ArraySpec], room: Arrays) -> Arrays:
     try:
-        arrays: Arrays = _BY_SUFFIX[path.suffix].read(path, specs)
+        arrays: Arrays = _BY_SUFFIX[path.suffix].read(path, specs, room)
     except FileNotFoundError:
         raise damaged(path, "a file is missing") from None
     except PermissionError:

@@ -12,6 +12,7 @@ import os
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +34,9 @@ def write(path: Path, arrays: Mapping[str, np.ndarray], deflated: Mapping[str, b
         (path / _chunk(name, array.ndim)).write_bytes(deflated.get(name, array.data))
 
 
-def read(path: Place, specs: Mapping[str, ArraySpec]) -> dict[str, np.ndarray]:
-    group, *contents = _read_files(path, [*_documents(specs), *_chunks(specs)])
+def read(path: Place, specs: Mapping[str, ArraySpec], room: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    files = dict.fromkeys(_documents(specs)) | dict(zip(_chunks(specs), map(room.get, specs), strict=True))
+    group, *contents = _read_files(path, files)
     if json.loads(group.tobytes())["node_type"] != "group":
         raise ValueError("it is not a group")
     parts = zip(specs.items(), contents[: len(specs)], contents[len(specs) :], strict=True)
@@ -48,20 +50,23 @@ def is_present(group: str, specs: Mapping[str, ArraySpec], size_of: SizeOf) -> b
     return has_documents and all(size > 0 if "deflated" in spec else size == bytes_of([spec]) for size, spec in sizes)
 
 
-def _read_files(folder: Place, names: list[str]) -> list[np.ndarray]:
+def _read_files(folder: Place, names: Mapping[str, np.ndarray | None]) -> list[np.ndarray]:
     """Return the bytes of each file, as a writable uint8 array. An object store is asked for all of them at once."""
     if isinstance(folder, Path):
-        return [_read_file(f"{folder}/{name}") for name in names]
+        return [_read_file(f"{folder}/{name}", room) for name, room in names.items()]
     # A plain pool, since joblib's takes longer to start and to stop than a near store takes to answer.
     with ThreadPoolExecutor(len(names)) as pool:
         return list(pool.map(lambda name: np.frombuffer((folder / name).read_bytes(), np.uint8).copy(), names))
 
 
-def _read_file(file: str) -> np.ndarray:
-    """Return a file's bytes. Most files are tiny, and a `Path` or `np.fromfile` costs more than reading one."""
-    with open(file, "rb") as stream:  # noqa: PTH123
-        content = np.empty(os.fstat(stream.fileno()).st_size, np.uint8)
-        return content[: stream.readinto(content.data)]
+def _read_file(file: str, room: np.ndarray | None) -> np.ndarray:
+    """Return a file's bytes, in `room` if they just fill it. A `Path` or a buffer would cost more than a tiny file."""
+    with FileIO(file) as stream:
+        size, done = os.fstat(stream.fileno()).st_size, 0
+        content = np.empty(size, np.uint8) if room is None or room.nbytes != size else room.reshape(-1).view(np.uint8)
+        while done < size and (more := stream.readinto(content.data[done:])):
+            done += more
+        return content[:done]
 
 
 def _array(name: str, spec: ArraySpec, metadata: dict[str, Any], chunk: np.ndarray) -> np.ndarray:

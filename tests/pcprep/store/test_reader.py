@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from torch.utils.data import DataLoader
 
-from pcprep import PcprepError, open_shards
-from tests.datasets import flip_a_byte, shard_paths
+from pcprep import PcprepError, from_arrays, open_shards
+from tests.datasets import cloud, flip_a_byte, shard_paths
 
 
 def data_of(shard):
@@ -34,6 +34,16 @@ def test_indexing_is_numpys(prepared, output, indices):
     everything = shards[:]
     for name, array in shards[indices].items():
         np.testing.assert_array_equal(array, everything[name][indices], strict=True)
+
+
+@pytest.mark.usefixtures("small_shards")
+@pytest.mark.parametrize("format", ["zarr", "hdf5"])
+def test_a_whole_split_with_a_short_cloud_is_its_shapes_one_by_one(tmp_path, format):
+    clouds = [cloud(seed, count=10 if seed == 3 else 40) for seed in range(20)]
+    shards = from_arrays(clouds, [0] * 20, cache=tmp_path, splits="train").resample(32, format=format).open()
+    assert len(shards.shard_sizes) > 1
+    for name, array in shards[:].items():
+        np.testing.assert_array_equal(array, np.stack([one[name] for one in shards]), strict=True)
 
 
 def test_a_split_describes_itself(prepared):
