@@ -7,7 +7,6 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from pcprep import DamagedError
 from pctrain.checkpoint import read_tensors, serialize
@@ -17,7 +16,7 @@ from pctrain.run import CALIBRATION, Run
 
 NEAREST_REFERENCES = 4
 _PATCHES, _PATCH_POINTS = 64, 12
-_FAR_AWAY = 1e6
+_FAR_AWAY, _TINY = 1e6, 1e-24
 
 
 class Calibration(nn.Module):
@@ -77,7 +76,7 @@ class Calibration(nn.Module):
 
 
 def unit(embeddings: Tensor) -> Tensor:
-    return functional.normalize(embeddings, dim=1)
+    return embeddings * embeddings.square().sum(1, keepdim=True).clamp(min=_TINY).rsqrt()
 
 
 def distance(cosines: Tensor) -> Tensor:
@@ -102,6 +101,6 @@ def bulk(points: Tensor, count: Tensor | None = None) -> Tensor:
     centers = points[clouds, torch.arange(_PATCHES, device=device) * count // _PATCHES]  # (B, S, 3)
     patches = points[clouds[..., None], knn(points, centers, min(_PATCH_POINTS, length))]  # (B, S, K, 3)
     patches = patches - patches.mean(2, keepdim=True)
-    patches = functional.normalize(patches.flatten(2), dim=2).view_as(patches)  # So that each trace is 1.
-    xx, xy, xz, _, yy, yz, _, _, zz = (patches.mT @ patches).flatten(2).unbind(2)
-    return 27 * (xx * (yy * zz - yz * yz) - xy * (xy * zz - yz * xz) + xz * (xy * yz - yy * xz)).mean(1)
+    traces = patches.square().sum((2, 3), keepdim=True).clamp(min=_TINY)
+    first, second, third = (patches.mT @ patches / traces).unbind(2)  # The rows of each C / trace(C).
+    return 27 * (torch.linalg.cross(first, second) * third).sum(2).mean(1)

@@ -60,7 +60,6 @@ class _Outcome:
         stages = {stage: own for stage, own in run.data.recipe.items() if stage != "source"}
         settings |= {f"{stage}.{name}": value for stage, own in stages.items() for name, value in own.items()}
         chain = {"stages": list(stages)} if run.takes == "points" else {}  # The input's name tells that of voxels.
-        settings |= {"from": run.start.run if run.start else None}
         return settings | chain | {"from": run.start and run.start.run, "precision": run.precision}
 
     def repeats(self, other: "_Outcome") -> bool:
