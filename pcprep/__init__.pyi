@@ -31,6 +31,7 @@ from .formats import write as write
 from .items import Items as Items
 from .kernels.ball_query import ball_query as ball_query
 from .kernels.fps import farthest_point_sample as farthest_point_sample
+from .kernels.grid_sample import grid_sample as grid_sample
 from .kernels.knn import knn as knn
 from .kernels.plane_fit import estimate_normals as estimate_normals
 from .kernels.voxels import voxelize as voxelize
@@ -42,7 +43,6 @@ from .parameters import Reading as Reading
 from .parameters import Work as Work
 from .recipe import Recipe as Recipe
 from .recipe import load_recipe as load_recipe
-from .scenes.grid_sample import grid_sample as grid_sample
 from .scenes.scene import Block as Block
 from .scenes.scene import Scene as Scene
 from .scenes.scene import open_scene as open_scene

@@ -16,7 +16,7 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core.cgutils import get_or_insert_function, global_constant
+from numba.core.cgutils import get_or_insert_function, global_constant, voidptr_t
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 32
@@ -117,6 +117,20 @@ def store(typing, array, row, vector):
         builder.store(args[2], _row_pointer(context, builder, array, *args[:2]), align=4)
 
     return types.void(array, types.intp, Vector(array.dtype)), generate
+
+
+@intrinsic
+def prefetch(typing, items, place):
+    """Start to bring `items[place]` into the nearest cache, to be written."""
+
+    def generate(context, builder, signature, args):
+        data = context.make_array(items)(context, builder, args[0]).data
+        pointer, word = builder.bitcast(builder.gep(data, [args[1]]), voidptr_t), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+        builder.call(function, [pointer, word(1), word(3), word(1)])
+
+    return types.void(items, place), generate
 
 
 def _store_from(context, builder, array_type, array, place, lanes):
@@ -242,7 +256,7 @@ def _as_bits(typing, condition):
 
 
 @intrinsic
-def _count_bits(typing, bits):
+def count_bits(typing, bits):
     return bits(bits), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
@@ -253,7 +267,7 @@ def _lowest_bit(typing, bits):
 
 @inlined
 def count_true_lanes(condition):
-    return _count_bits(_as_bits(condition))
+    return count_bits(_as_bits(condition))
 
 
 @inlined
@@ -264,7 +278,7 @@ def append_true_lanes(items, length, condition, first):
     lane would be mispredicted.
     """
     bits = _as_bits(condition)
-    new_length = length + _count_bits(bits)
+    new_length = length + count_bits(bits)
     while True:
         for _ in range(4):
             items[numba.uintp(length)] = first + _lowest_bit(bits)

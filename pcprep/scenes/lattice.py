@@ -12,8 +12,8 @@ import numpy as np
 
 from pcprep.errors import ShapeError
 from pcprep.kernels.batches import read_only
+from pcprep.kernels.grid_sample import cheapest_of_each
 from pcprep.kernels.jit import kernel
-from pcprep.scenes.grid_sample import cheapest_of_each
 
 BUCKET = 256
 """The side, in cells, of the squares by which a scene is kept and fetched."""
@@ -52,19 +52,6 @@ class Lattice(NamedTuple):
         columns, costs = np.empty((4, len(steps)), np.int64), np.empty(len(steps), np.int64)
         _locate(steps, self.per_cell, columns, costs)
         return cheapest_of_each(columns, costs)
-
-
-def lowest_corner(points: np.ndarray) -> np.ndarray:
-    """Return the least x, y and z of (N, 3) points. NumPy takes ten times as long along that axis."""
-    return _lowest_corner(read_only(np.ascontiguousarray(points)))
-
-
-@kernel
-def _lowest_corner(points: np.ndarray) -> np.ndarray:
-    west = south = bottom = np.inf
-    for row in range(len(points)):
-        west, south, bottom = min(west, points[row, 0]), min(south, points[row, 1]), min(bottom, points[row, 2])
-    return np.array([west, south, bottom])
 
 
 @kernel

@@ -14,7 +14,7 @@ from pcprep.fields import SEGMENT, Up
 from pcprep.formats import las
 from pcprep.formats.attributes import is_wanted
 from pcprep.kernels.frame import z_up
-from pcprep.scenes.lattice import lowest_corner
+from pcprep.kernels.grid_sample import bounds_of
 from pcprep.shape import Shape
 from pcprep.sources.files import require_as_listed
 from pcprep.sources.member import Member
@@ -30,7 +30,7 @@ class Chunks(NamedTuple):
     corner: np.ndarray | None = None  # What is probably the least x, y and z.
 
     def lowest_corner(self) -> np.ndarray:
-        return np.min([lowest_corner(chunk.points) for chunk in self.read()], axis=0)
+        return np.min([bounds_of(chunk.points)[0] for chunk in self.read()], axis=0)
 
 
 def chunks_of_shape(shape: Shape, wanted: Collection[str]) -> Chunks:
@@ -47,7 +47,7 @@ def chunks_of_shape(shape: Shape, wanted: Collection[str]) -> Chunks:
                 chunk = replace(chunk, rows=shape.rows[start:stop] - first, dropped=int(end - first) - (stop - start))
             yield chunk
 
-    return Chunks(read, len(shape.points) + shape.dropped, lowest_corner(shape.points))
+    return Chunks(read, len(shape.points) + shape.dropped, bounds_of(shape.points)[0])
 
 
 def chunks_of_survey(path: Path, attributes: Collection[str], up: Up) -> Chunks:

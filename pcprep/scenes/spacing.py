@@ -12,7 +12,8 @@ from itertools import chain
 import numpy as np
 
 from pcprep.errors import ShapeError
-from pcprep.scenes.lattice import ROUNDING, Lattice, lowest_corner
+from pcprep.kernels.grid_sample import bounds_of
+from pcprep.scenes.lattice import ROUNDING, Lattice
 from pcprep.scenes.reading import NO_POINTS, Chunks
 
 MOST_KEPT = 0.7
@@ -30,7 +31,7 @@ _SQUARE = 32  # Cells. Heights are measured within squares, so that a slope coun
 def cell_for(chunks: Chunks) -> float:
     """Return the finest round cell that keeps at most `MOST_KEPT` of the points, and has at most `MOST_LEVELS`."""
     points, decade = _patch(chunks)
-    corner = lowest_corner(points)
+    corner = bounds_of(points)[0]
 
     def occupied(cell: float) -> np.ndarray:
         lattice = Lattice.of(corner, cell)

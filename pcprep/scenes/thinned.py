@@ -17,8 +17,9 @@ import numpy as np
 from pcprep.errors import ShapeError
 from pcprep.fields import SEGMENT
 from pcprep.formats import las
+from pcprep.kernels.grid_sample import bounds_of
 from pcprep.progress import progress_bar
-from pcprep.scenes.lattice import BUCKET, Lattice, lowest_corner
+from pcprep.scenes.lattice import BUCKET, Lattice
 from pcprep.scenes.reading import NO_POINTS, Chunks
 from pcprep.scenes.spill import Spill
 from pcprep.shape import Shape
@@ -119,7 +120,7 @@ class Thinned:
         corner, failure = np.full(3, np.inf), None
 
         def attempt(chunk: Shape) -> tuple[np.ndarray, _Run | ShapeError | None]:
-            lowest = lowest_corner(chunk.points)
+            lowest = bounds_of(chunk.points)[0]
             try:
                 return lowest, self._run_of(chunk) if (lowest >= lattice.corner).all() else None
             except ShapeError as error:  # It may be the fault of a wrong corner.
