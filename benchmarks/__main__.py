@@ -19,6 +19,7 @@ ON_THE_CPU = {
     "pictures": "Pictures and export",
     "fps": "FPS and ball query",
     "neighbors": "kNN and interpolation",
+    "thinning": "Thinning on a grid",
     "meshes": "Meshes",
     "geometry": "Normals and voxels",
     "formats": "Formats",
@@ -33,6 +34,8 @@ TITLES = ON_THE_CPU | {
     "minutes": "Minutes on ModelNet40",
     "strays": "Stray points",
     "scans": "Simulated scans",
+    "scenes": "Blocks and prediction, on 10 million points",
+    "large_scenes": "Blocks and prediction, on 100 million points",
     "cuda": "CUDA",
 }
 
@@ -42,10 +45,10 @@ TITLES = ON_THE_CPU | {
 @click.argument("names", nargs=-1, type=click.Choice(list(TITLES)))
 @click.option("--rows-only", is_flag=True, hidden=True)
 def main(data: Path, names: tuple[str, ...], rows_only: bool) -> None:
-    """Print one Markdown table, with the parts in NAMES: by default all but minutes, strays, scans and cuda.
+    """Print one Markdown table, with the parts in NAMES: by default those up to sparse.
 
-    DATA holds the unpacked folders ModelNet10/ and modelnet40_normal_resampled/, and perhaps shapenetpart/. Keep
-    the machine quiet meanwhile.
+    DATA holds the unpacked folders ModelNet10/ and modelnet40_normal_resampled/, and perhaps shapenetpart/ and
+    scenes/. Keep the machine quiet meanwhile.
     """
     if not (data / "ModelNet10").is_dir():
         raise click.UsageError(f"{data} has no folder ModelNet10")

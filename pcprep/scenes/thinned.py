@@ -259,4 +259,5 @@ def _histogram(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if values.dtype not in (np.uint8, np.uint16):
         return np.unique(values[values == values], return_counts=True)
     counts = np.bincount(values)
-    return (found := np.flatnonzero(counts)), counts[found]
+    found = np.flatnonzero(counts)
+    return found.astype(values.dtype), counts[found].astype(np.int32)  # Each run keeps them to the end.

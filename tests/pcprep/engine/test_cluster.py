@@ -19,6 +19,7 @@ from benchmarks.loopback import LoopbackCluster
 from pcprep import Dataset
 from pcprep.engine import cluster as client_side
 from tests.datasets import box_off, digests, flip_a_byte, mesh_files, write_folder, write_zip
+from tests.surveys import save, survey
 
 pytest.importorskip("distributed")
 
@@ -74,6 +75,17 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def test_blocks_have_the_same_digest_as_without_a_cluster(cli, on_cluster):
+    for seed, name in enumerate(["train/a.laz", "train/b.las", "test/c.las"]):
+        save(survey(600, seed=seed), f"tiles/{name}")
+    cli("import tiles")
+    on_cluster("blocks --npoint 300")
+    made = digests(Path("cache/tiles"))
+    cli("clean")
+    cli("blocks --npoint 300")
+    assert digests(Path("cache/tiles")) == made != {}
 
 
 def test_a_recipe_gives_the_local_digests(on_cluster, cluster, prepared, monkeypatch):
