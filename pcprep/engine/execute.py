@@ -34,6 +34,8 @@ def _after(first: Stage, context: Context) -> Context:
 
 
 def _used_by(stages: list[Stage], items: Items) -> Items:
+    if not len(items):  # All were rejected, and there are no arrays.
+        return items
     names = [name for name in items.schema if any(stage.uses(items.schema[name]) for stage in stages)]
     return Items(items.owners, items.schema.only(names), {name: items.arrays[name] for name in names}, items.notes)
 

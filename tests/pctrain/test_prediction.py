@@ -65,6 +65,11 @@ def test_a_run_from_other_versions_of_the_stages_or_readers_does_not_predict(cli
         edited(lambda data: data["versions"].update({name: 99})).predict("shapes")
 
 
+def test_a_cloud_of_one_point_is_named_with_its_cause(cli):
+    with pytest.raises(pctrain.PredictionError, match="shape 0: all points are at the same position"):
+        trained(cli, mesh_files()).predict(np.ones((5, 3)))
+
+
 def test_columns_for_nothing_but_meshes_are_refused(cli):
     with pytest.raises(PcprepError, match="--columns would have no effect"):
         trained(cli, mesh_files()).predict("shapes", columns="x,y,z")
