@@ -1,6 +1,6 @@
 """Measure a trained classifier's `Calibration` on some training shapes and, if there are any, validation shapes.
 
-Nothing is held out for this, and the test split is never read. docs/trust.md has the measurements behind the constants.
+Nothing is held out for this, and the test split is never read. docs/trust.md has the method and its limits.
 """
 
 import math
