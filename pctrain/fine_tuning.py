@@ -87,9 +87,8 @@ class FirstRun:
     def load_into(self, model: nn.Module, run: Run) -> Start:
         """Give a new run's model all the weights that it can take, and return the record of that."""
         first, keys = self.run, list(model.state_dict())
-        is_same_job = (first.task, first.classes, first.parts) == (run.task, run.classes, run.parts)
         channels = _channels(first), _channels(run)
-        done = transfer(self.weights, model, channels, run.logit_count, with_head=is_same_job)
+        done = transfer(self.weights, model, channels, run.logit_count, with_head=_answers(first) == _answers(run))
         sizes = {key: one.numel() for key, one in model.named_parameters()}
         if not (done.taken - done.head) & sizes.keys():
             theirs, ours = (some_of(outermost(one, one), 5) for one in (sorted(self.weights), sorted(keys)))
@@ -122,6 +121,12 @@ def _channels(run: Run) -> list[Hashable]:
     """Return a label for each channel of a run's input."""
     geometry = ["x", "y", "z"] if run.takes == "points" else ["cell"]
     return [*geometry, *((one.name, one.width, channel) for one in run.features for channel in range(one.width))]
+
+
+def _answers(run: Run) -> tuple[object, ...]:
+    """Return all that decides what a run's logits stand for."""
+    parts = {name: [run.data.schema["segment"].classes[part] for part in own] for name, own in run.parts.items()}
+    return run.task, run.classes, run.parts, parts
 
 
 def _are_alike(old: Feature, new: Feature) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 import pcprep
 from pcprep import Blocks, Fps, InputError, Output, Recipe, Shape, Shards, Voxelize
-from pcprep.toolkit import Location, place_of, printable, some_of
+from pcprep.toolkit import Location, for_caller, place_of, printable, some_of
 from pctrain.data.order import hold_out, hold_out_groups
 from pctrain.features import choose_features
 from pctrain.models import Takes
@@ -58,6 +58,9 @@ def compatible_output(run: Run, shards: Location) -> Output:
         raise InputError(f"{output.path} does not fit {run.folder}: {difference}")
     if run.removes_floor and output.digest != run.data.digest:
         refuse_floors(output, f"{run.folder} expects none")
+    if not run.data.path and (up := run.data.recipe["source"]["up"]) != output.lineage.recipe["source"]["up"]:
+        cause = f"the weights were imported for files with {up.upper()} up, and these had another up axis"
+        log.warning(for_caller(f"{cause}, so they may face another way. ModelNet's meshes need --meshes on import"))
     return output
 
 

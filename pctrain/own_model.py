@@ -89,7 +89,7 @@ def module_for(run: Run, model: Model | None) -> nn.Module:
         if run.is_custom:
             raise InputError(
                 printable(f"{run.folder} trained {run.architecture}, a module of your own, and holds no code. ")
-                + "Name it, as file.py:Class, with --model"
+                + printable(f"Name it with --model, as {run.model_source or 'file.py:Class'}")
             )
         return new_model(run, architecture_of(run.architecture))
     architecture = architecture_for(model)
@@ -165,13 +165,15 @@ def _class_in(source: str) -> type:
 
 @cache
 def _imported(path: Path, content: bytes) -> ModuleType:
-    """Run a file as a module, once for each content. As in a script, it can import the files beside it."""
+    """Run a file as a module, once for each content. It can import from its folder and the current one."""
     spec: Any = importlib.util.spec_from_file_location(f"own_model_{path.stem}", path)
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.parent))
+    folders = [str(path.parent), str(Path.cwd())]
+    sys.path[:0] = folders
     try:
         with _blaming(f"{path.name} cannot be imported"):
             exec(compile(content, path, "exec"), vars(module))
     finally:
-        sys.path.remove(str(path.parent))
+        for folder in folders:
+            sys.path.remove(folder)
     return module

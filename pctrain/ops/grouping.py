@@ -75,15 +75,18 @@ def _can_fuse(inputs: Tensors, neighbors: Tensor, norms: Norms, slope: float) ->
     if len(norms) == 1:
         return norms[0].weight.dtype == torch.float32 and neighbors.numel() > 1
     per_point, training = inputs[0], [norm.training for norm in norms]
-    learned = [*inputs, *(one for norm in norms for one in (norm.weight, norm.bias))]
-    needs_gradient = torch.is_grad_enabled() and any(one.requires_grad for one in learned)
     return (
         sweeps.serve(per_point)
         and per_point.dtype == torch.float32
         and slope == 0
         and neighbors.numel() > 1
-        and (all(training) or not (any(training) or needs_gradient))
+        and (all(training) or not (any(training) or _needs_gradient(inputs, norms)))
     )
+
+
+def _needs_gradient(inputs: Tensors, norms: Norms) -> bool:
+    parameters = [one for norm in norms for one in (norm.weight, norm.bias)]
+    return torch.is_grad_enabled() and any(one.requires_grad for one in [*inputs, *parameters] if one is not None)
 
 
 def _single_layer(per_point: Tensor, per_center: Tensor, neighbors: Tensor, norm: Norm, slope: float) -> Tensor:

@@ -13,6 +13,7 @@ from torch import nn
 import pcprep
 import pctrain
 from pcprep import PcprepError
+from pctrain.fine_tuning import FirstRun
 from pctrain.models import MODELS, Inputs
 from pctrain.transfer import transfer
 from tests.pctrain.own_modules import Mean
@@ -157,6 +158,13 @@ def test_a_module_of_ones_own_gets_all_but_its_last_layer(boxes, few, cli):
     assert new.model[0].linears[0].weight[:, 3].any()  # So the new feature is learned.
     with pytest.raises(PcprepError, match="holds no code"):
         pctrain.fit(None, few, from_run=old)
+
+
+@pytest.mark.parametrize(("batch_size", "epochs"), [(32, 100), (2, 50)])
+def test_a_few_shapes_get_more_epochs_and_a_lower_rate(first, few, batch_size, epochs):
+    usual = pctrain.Training(epochs=30, learning_rate=0.003, batch_size=batch_size)
+    defaults = FirstRun.open(first).defaults(usual, set(), "classify", few)
+    assert (defaults["epochs"], defaults["learning_rate"]) == (epochs, pytest.approx(0.001))
 
 
 def test_what_cannot_be_taken_is_refused_before_a_run_is_made(first, few, boxes, cli):

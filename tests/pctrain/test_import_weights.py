@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 from torch.nn import functional
 
 import pcprep
 import pctrain
 from pcprep import PcprepError
+from pctrain.cli import main
 
 # For each level and scale: the radius, the most neighbors, and the widths.
 SINGLE = [[(0.2, 32, [64, 64, 128])], [(0.4, 64, [128, 128, 256])]]
@@ -138,6 +140,8 @@ def test_it_is_scored_on_given_shards_and_trained_on_by_the_commands(cli):
     assert "--from" in cli("pctrain fit --resume run", fails=True)
     assert "on 2 shapes, some of which may have been trained on" in cli("pctrain eval run --shards cache")
     assert "may have been trained on" in cli("pctrain fit --from run --epochs 1 --freeze")
+    cli("pctrain import-weights bare.pth --classes names.txt --npoint 16 --out mirrored --meshes")
+    assert "may face another way" in CliRunner().invoke(main, "eval mirrored --shards cache").output
     assert "pointnet2" in cli("pctrain compare run runs/pointnet2-1")
 
 
