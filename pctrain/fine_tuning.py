@@ -65,7 +65,7 @@ class FirstRun:
         enough = 1 if task == "scene" else enough  # An epoch of crops always has as many steps.
         defaults: dict[str, Any] = {
             "epochs": max(math.ceil(usual.epochs * SHARE_OF_EPOCHS), enough),
-            "learning_rate": usual.learning_rate * (1 if usual.freeze else SHARE_OF_RATE),
+            "learning_rate": usual.learning_rate * (1 if usual.freeze or task != first.task else SHARE_OF_RATE),
         }
         if stated.isdisjoint(("features", "normals")):
             defaults["features"] = [one.name for one in first.features if one.name in offered_features(output.schema)]

@@ -88,8 +88,8 @@ def fit(
     output = training_output(takes, shards, recipe)
     task = session.ranks.on_first(task_for, stated_task, architecture, output)
     training = request.settled(task, output)
-    if task == "scene" and execution.precision == "auto":
-        execution = replace(execution, precision=architecture.scene_precision)
+    if execution.precision == "auto" and (precision := TASKS[task].precision(architecture)) != "auto":
+        execution = replace(execution, precision=precision)
         session = replace(session, machine=Machine.choose(execution, training=True))
     if training.train_on_val and "val" not in output.splits:
         raise InputError(f"{output.path} has no val split, so --train-on-val would have no effect. Leave that out")

@@ -132,7 +132,7 @@ class Run(Record):
         facts = [
             self.architecture,
             f"{len(self.classes)} classes",
-            f"epoch {len(self.history())}/{self.training.epochs}",
+            f"epoch {len(self.history())}/{self.training.epochs}" if self.data.path else "imported",
         ]
         if result := self.result():
             facts.append(f"test {SCORES[self.task][self.score_name]} {result[self.score_name]:.1%}")

@@ -141,8 +141,10 @@ class DeLA(Architecture):
     def build_segmenter(self, num_classes: int, inputs: Inputs) -> "nn.Module":
         from pctrain.models.dela import SEGMENTER_SIZES, SIZES, DeLASegmenter
 
-        sizes = SIZES if inputs.backbone == "classify" else SEGMENTER_SIZES
-        return DeLASegmenter(num_classes, inputs, sizes[self.size])
+        size = SEGMENTER_SIZES[self.size]
+        if inputs.backbone == "classify":  # No weight depends on the number of centers, and parts need more of them.
+            size = replace(backbone := SIZES[self.size], centers=size.centers[: len(backbone.centers)])
+        return DeLASegmenter(num_classes, inputs, size)
 
     def build_scene_segmenter(self, num_classes: int, inputs: Inputs) -> "nn.Module":
         from pctrain.models.dela_scenes import SIZES, SceneDeLA

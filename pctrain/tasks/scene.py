@@ -5,7 +5,7 @@ It is what `--task segment` means for an output of `blocks`. The model learns fr
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from pcprep.toolkit import printable
 from pctrain.data.crops import HEIGHT, RETURNS
 from pctrain.data.tables import Batch
 from pctrain.features import choose_features
+from pctrain.models import Architecture
 from pctrain.network import CATEGORY, Network
 from pctrain.predict import Predictor
 from pctrain.run import Feature, PathLike, Run
@@ -59,6 +60,10 @@ class Scene(Task):
         if "segment" not in output.schema or not output.schema["segment"].classes:
             remarks = "".join(f" ({one})" for one in output.remarks if "segment" in one)
             raise InputError(f"{output.path} cannot be segmented: its points have no labels{remarks}")
+
+    @classmethod
+    def precision(cls, model: type[Architecture]) -> Literal["auto", "fp32"]:
+        return model.scene_precision
 
     @classmethod
     def recorded(cls, output: Output) -> dict[str, Any]:

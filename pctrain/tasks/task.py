@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -52,6 +52,11 @@ class Task(ABC):
     def is_default_for(cls, model: type[Architecture], output: Output) -> bool:
         """Whether a user who names no task means this one."""
         return False
+
+    @classmethod
+    def precision(cls, model: type[Architecture]) -> Literal["auto", "fp32"]:
+        """Return what `--precision auto` trains a model in."""
+        return "auto"
 
     @classmethod
     def recorded(cls, output: Output) -> dict[str, Any]:
