@@ -29,7 +29,8 @@ class Embeddings:
         return json.dumps([{"file": file, "embedding": _numbers(vector)} for file, vector in self.rows])
 
     def as_csv(self) -> str:
-        return csv_text([{"file": file} | dict(enumerate(_numbers(vector))) for file, vector in self.rows])
+        header = ["file", *(f"e{number}" for number in range(self.vectors.shape[1]))]
+        return csv_text([dict(zip(header, [file, *_numbers(vector)], strict=True)) for file, vector in self.rows])
 
     def save(self, path: Path) -> None:
         """Write the format of the path's suffix, whole or not at all."""

@@ -46,11 +46,13 @@ def transfer(
     columns, constants = _declared_columns(model, channels)
     for layer, keys in _layers(state.keys() - constants).items():
         old = {key: weights[key] for key in keys if key in weights and (with_head or key not in head)}
-        labels = channels[0] != channels[1] and len(old) == len(keys) and columns.get(layer, channels)
-        if labels and (carried := _with_columns(old, state, f"{layer}.weight", *labels)):
+        before, now = columns.get(layer) or channels
+        if len(old) < len(keys):
+            new.update(keys)
+        elif before != now and (carried := _with_columns(old, state, f"{layer}.weight", before, now)):
             taken |= carried
             adapted.update(keys)
-        elif len(old) == len(keys) and all(old[key].shape == state[key].shape for key in keys):
+        elif all(old[key].shape == state[key].shape for key in keys):
             taken |= old
         else:
             new.update(keys)
