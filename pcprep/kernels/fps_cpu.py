@@ -11,7 +11,7 @@ the few dozen farthest points keeps its distance, the next pick is among them. A
 nearest pick. For a box, it is that of its farthest point. It holds the floats' bits as int32, which order as the floats
 do. LLVM would make a float minimum and its store into a masked store, which the next load has to wait for.
 
-A counter starts as `np.intp(1)` where numba would otherwise compile its callees once more, for the literal 1.
+A counter goes through `np.intp` where numba would otherwise compile its callees once more, for its literal value.
 """
 
 from typing import Any
@@ -61,7 +61,7 @@ def sample_clouds(clouds: np.ndarray, counts: np.ndarray, orders: np.ndarray, st
         distance, nodes = _before_any_pick(len(low), len(high), len(points)), np.empty(len(low) + LANES, np.int32)
         branches = np.empty((2, _ROOM * len(high) + LANES), np.int32)
 
-        picks[0], applied, done = start, 0, np.intp(1)
+        picks[0], applied, done = start, 0, int(np.intp(1))
         depth = (1 << 28) / len(points)  # How far below the farthest point a shortlist reaches, in float32 steps.
         while done < len(picks):
             _apply_picks(points, picks[applied:done], low, high, distance, branches, leaves)
@@ -102,7 +102,7 @@ def _list_farthest(
     ties on a lattice, only the first in that order are kept.
     """
     found, keys, labels, order = scratch[0], scratch[1], scratch[2], scratch[3]
-    nodes[0], visited, listed, length, tie_limit = 0, 0, np.intp(1), np.intp(0), _NO_POINT
+    nodes[0], visited, listed, length, tie_limit = 0, 0, int(np.intp(1)), int(np.intp(0)), _NO_POINT
     while True:
         while visited < listed and length <= _LONGEST:
             node, visited = nodes[uintp(visited)], visited + 1
@@ -118,7 +118,7 @@ def _list_farthest(
             shortlist[entry] = found[uintp(order[entry])]
         if visited == listed:
             return length
-        length = np.intp(_LONGEST - LANES)
+        length = int(np.intp(_LONGEST - LANES))
         least, tie_limit = distance[shortlist[length]], index[shortlist[length]]
         for entry in range(length):
             found[entry] = shortlist[entry]
