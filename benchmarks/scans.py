@@ -1,6 +1,7 @@
 """`dela`, trained on ModelNet10's meshes, on simulated single views of the test meshes, and the removal of a floor.
 
 The views are those of benchmarks/depth_camera.py. `predict` gets them as they are, with their floors and stray points.
+It also needs the folder modelnet40-points/ in DATA.
 """
 
 from collections.abc import Iterator
@@ -30,6 +31,9 @@ def run(data: Path) -> Iterator[Row]:
     truths = np.repeat([file.parts[-3] for file in files], VIEWS_A_MESH)
     found = np.mean([one is not view for one, view in zip(cleaned, views, strict=True)])
     yield Row(f"{len(views):,} simulated views whose floor is found", "%", 100 * found)
+    clouds = [pcprep.read(file) for file in (data / "modelnet40-points").glob("*/test/*.npy")]
+    mistaken = np.mean([pcprep.remove_floor(cloud) is not cloud for cloud in clouds])
+    yield Row(f"{len(clouds):,} clouds of modelnet40-points, which have none, where one is", "%", 100 * mistaken)
     yield _speed(spread(views, TIMED_VIEWS))
 
     def accuracy(trained: pctrain.TrainedRun, shapes: list[Shape]) -> float:

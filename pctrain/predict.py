@@ -172,7 +172,7 @@ class Predictor:
                 bar.update(len(numbers))
         for axis, count in axes.items():
             log.info("%s is taken to be up in %s", axis.upper(), counted(count, "shape"))
-        if self.run.removes_floor:
+        if self.run.removes_floor and any(files):
             log.info("floor removed from %d of %s", floors, counted(len(shapes), "shape"))
 
     def _attempt(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
