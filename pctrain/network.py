@@ -38,6 +38,7 @@ class Network(nn.Module):
         self.encode: Callable[[Batch], Any] = getattr(encoder or Encoder([], None, machine.device), takes)
         self.calibration: Calibration | None = None
         self._linears = [module for module in model.modules() if isinstance(module, nn.Linear)]
+        self._head_serves = False  # Once it has, the linear layers get no hooks, which are slow for a single cloud.
 
     @classmethod
     def of(cls, run: Run, model: nn.Module, machine: Machine) -> "Network":
@@ -64,9 +65,10 @@ class Network(nn.Module):
         A model that has neither, with one row for each shape, gives None.
         """
         heads = [head] if isinstance(head := getattr(self.model, "head", None), nn.Sequential) else []
-        with _inputs_of(heads) as of_head, _inputs_of(self._linears) as others:
+        with _inputs_of(heads) as of_head, _inputs_of([] if self._head_serves else self._linears) as others:
             logits = self.logits(batch)
         usable = [rows for rows in others[-1:] + of_head if rows.ndim == 2 and len(rows) == len(logits)]
+        self._head_serves = bool(usable and of_head) and usable[-1] is of_head[-1]
         return logits, usable[-1].float() if usable else None
 
     def logits_and_novelty(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
