@@ -3,7 +3,7 @@
 The clouds are samples of one real mesh, in random order. The weights, from one short epoch, have no effect on the time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +15,8 @@ import pctrain
 from benchmarks.duel import prepared
 from benchmarks.harness import Row, race
 
-SIZES = (1024, 10_000)
+MODELS, SIZES = ("dela", "pointnet2"), (1024, 10_000)
+CALLS = 8  # In a row, as in a service. Each model would otherwise start from the other's caches.
 
 
 def run(data: Path) -> Iterator[Row]:
@@ -25,7 +26,7 @@ def run(data: Path) -> Iterator[Row]:
     with prepared(data, ["fps", "--npoint", "1024"], shapes=20) as dataset:
         points = pcprep.open_shards(dataset / "points-10000")[0]["points"]
         sides = {}
-        for model in "dela", "pointnet2":
+        for model in MODELS:
             trained = pctrain.fit(model, dataset / "fps-1024", out=dataset / model, epochs=1, test=False, quiet=True)
             trained = pctrain.load(trained, device="cpu")
             session = onnxruntime.InferenceSession(trained.export(dataset / f"{model}.onnx").path, options)
@@ -33,5 +34,11 @@ def run(data: Path) -> Iterator[Row]:
                 sides[f"`predict(array)`, {size:,} points", model] = partial(trained.predict, points[:size])
                 sides[f"onnxruntime, {size:,} points", model] = partial(session.run, None, {"points": points[:size]})
         for task in sorted({task for task, _ in sides}):
-            seconds = race({model: sides[task, model] for model in ("dela", "pointnet2")}, rounds=30)
-            yield Row(f"`dela`, {task}", "ms", 1e3 * seconds["dela"], "pointnet2", 1e3 * seconds["pointnet2"])
+            seconds = race({model: partial(_in_a_row, sides[task, model]) for model in MODELS})
+            ours, theirs = (1e3 * seconds[model] / CALLS for model in MODELS)
+            yield Row(f"`dela`, {task}", "ms", ours, "pointnet2", theirs)
+
+
+def _in_a_row(call: Callable[[], object]) -> None:
+    for _ in range(CALLS):
+        call()
