@@ -97,6 +97,7 @@ class Blocks(FirstStage):
 
     def remarks(self, notes: Mapping[str, int]) -> list[str]:
         found = [f"{notes.get('kept', 0):,} of {counted(notes.get('points', 0), 'point')} kept"]
+        found.append(f"up to {counted(notes.get('most_points', 0), 'point')} a block")
         if dropped := notes.get("dropped"):
             found.append(f"{counted(dropped, 'hole or withheld point', 'holes or withheld points')} left out")
         if unlabelled := notes.get("unlabelled"):

@@ -85,7 +85,7 @@ def _inflated(name: str, chunk: np.ndarray, size: int) -> np.ndarray:
     inflater = isal_zlib.decompressobj(WINDOW_BITS)
     try:
         content = inflater.decompress(chunk.data, size + 1)
-    except isal_zlib.error as error:
+    except isal_zlib.error as error:  # type: ignore[misc]
         raise ValueError(f"{name} cannot be inflated: {error}") from None
     if not inflater.eof:
         raise ValueError(f"{name} has the wrong length")
@@ -122,6 +122,7 @@ def _array_metadata(array: np.ndarray, is_deflated: bool) -> str:
 @cache
 def _template(dtype: str, is_deflated: bool) -> dict[str, Any]:
     import zarr
+    from zarr.codecs import GzipCodec
 
     documents: dict[str, Any] = {}
     zarr.create_array(
@@ -129,7 +130,7 @@ def _template(dtype: str, is_deflated: bool) -> dict[str, Any]:
         shape=(1,),
         dtype=dtype,
         filters=None,
-        compressors=zarr.codecs.GzipCodec(level=1) if is_deflated else None,
+        compressors=GzipCodec(level=1) if is_deflated else None,
         chunk_key_encoding={"name": "default", "separator": "."},
         zarr_format=3,
     )

@@ -47,6 +47,8 @@ def test_shards_hold_the_blocks_that_a_new_file_gets_with_the_names_of_their_cla
         for name, array in (block.attributes | {"points": block.points, "own": block.own}).items():
             assert_array_equal(stored[name], array)
         assert_array_equal(stored["center"], block.center)
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 1 << 20)
+    assert_array_equal(output.lineage.prepare("tiles/test/c.las").arrays["center"], shards[:]["center"])
     assert output.schema["segment"].classes[2::4] == ("ground", "building")
     assert shards.notes["class:6"] == sum((one.attributes["segment"][one.own] == 6).sum() for one in blocks)
     assert output.digest == "7bd97463d2f6e57cef810ac57ad73683"
