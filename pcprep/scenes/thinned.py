@@ -28,6 +28,7 @@ from pcprep.threads import run_ahead
 STEPS = "="  # The field of a point's record that has its coordinates. No attribute has this name.
 ANSWER = np.dtype([("label", np.uint16), ("confidence", np.float16)])
 MAX_BUCKETS = 1 << 17
+_FEW_BUCKETS, _LEAST_IN_A_BUCKET = 4096, 25
 THREADS = 2
 """For one scene. More would only hold more chunks, since lazrs keeps the GIL while it decodes."""
 _INDEX = np.dtype(np.int32)
@@ -186,6 +187,8 @@ class Thinned:
         table = table[np.lexsort((table[:, 1], table[:, 0]))]
         starts = np.flatnonzero(np.diff(table[:, :2], axis=0, prepend=-1).any(axis=1))
         _require_few(len(starts))
+        if len(starts) > max(_FEW_BUCKETS, self._firsts[-1] // _LEAST_IN_A_BUCKET):  # They would take all the time.
+            raise ShapeError("its points are over 50 cells apart. Choose a larger --cell, or check the file's units")
         # For each bucket, a row for each piece: its run, and its start and its length there.
         self.buckets, self._pieces = table[starts, :2], np.split(table[:, 2:], starts[1:])
 

@@ -158,6 +158,8 @@ def test_mistakes_are_named(tmp_path, monkeypatch):
     (cut := tmp_path / "cut.laz").write_bytes(save(made, cut).read_bytes()[:-500])
     with pytest.raises(ShapeError, match=r"cut\.laz: the file is cut off"):
         pcprep.open_scene(cut, 1)
+    with pytest.raises(ShapeError, match="over 50 cells apart"):
+        pcprep.open_scene(np.random.default_rng(0).random((5000, 3)), 1e-6)
     monkeypatch.setattr(thinned, "MAX_BUCKETS", 100)
     with pytest.raises(ShapeError, match=r"a\.las: .* larger --cell"):
         pcprep.open_scene(save(made, tmp_path / "a.las"), 0.001)
