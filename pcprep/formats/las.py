@@ -41,7 +41,7 @@ _NAME_OF = {"X": "_", "Y": "_", "Z": "_", "withheld": "_", "classification": "se
 _USUAL_RATIO = 30  # Real surveys compress less than this.
 _FLAGS_BYTE = 15
 _UNCHUNKED = b"\1\0"
-CHUNK_POINTS = 1 << 20
+CHUNK_POINTS = 1 << 19
 _RECORDS_AT_ONCE = 64  # So many are ORed side by side, so that the loop is vectorized.
 # The threads of lazrs do not survive a fork, and a child that asked for them would wait for ever.
 PROCESS_WITH_THREADS = os.getpid()

@@ -144,7 +144,7 @@ def _by_counting_bits(words: np.ndarray, bits: int, cells: int, costs: np.ndarra
         key = uint64(words[row]) >> shift
         marks[key // uint64(64)] |= one << key % uint64(64)
     for mark in range(len(marks)):
-        before[mark], count = count, count + np.int64(count_bits(marks[mark]))
+        before[mark], count = count, count + np.int64(count_bits(marks[mark]))  # type: ignore[assignment]
     kept = np.full(count, np.iinfo(np.int64).max)
     for row in range(len(words)):
         key = uint64(words[row]) >> shift

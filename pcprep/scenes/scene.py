@@ -167,7 +167,7 @@ class Scene:
                 bar.update(done)
 
     def results(self) -> Iterator[Result]:
-        """Yield the answers for all raw points in their file's order, about a million at a time."""
+        """Yield the answers for all raw points in their file's order, half a million at a time."""
         return map(self._result, range(len(self._thinned.run_sizes)))
 
     def write(self, folder: PathLike, numbers: Sequence[int] | None = None, confidence: bool = False) -> Path:
