@@ -11,7 +11,7 @@ from pcprep import InputError, Output
 from pcprep.toolkit import printable, some_of
 from pctrain.checkpoint import read_weights
 from pctrain.features import offered_features
-from pctrain.models import Architecture
+from pctrain.models import Architecture, architecture_of
 from pctrain.own_model import Own
 from pctrain.run import Feature, PathLike, Run, Start
 from pctrain.seen import shapes_to_inherit
@@ -38,12 +38,12 @@ class FirstRun:
         return cls(run, read_weights(run), shapes_to_inherit(run))
 
     @property
-    def model(self) -> str:
-        """Its model's name, for a user who names none."""
+    def architecture(self) -> type[Architecture]:
+        """Its model, for a user who names none. It must be registered: a name in a record never imports a file."""
         if self.run.is_custom:
             cause = f"{self.run.folder} trained {self.run.architecture}, a module of your own, and holds no code"
             raise InputError(printable(f"{cause}. Name it, as file.py:Class, for the model to train"))
-        return self.run.architecture
+        return architecture_of(self.run.architecture)
 
     def model_settings(self, model: type[Architecture]) -> dict[str, Any]:
         """Return those that `model` takes over. A user's module has none, and is matched by its layers' names alone."""

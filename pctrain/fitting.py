@@ -74,7 +74,7 @@ def fit(
     recipe = recipe if recipe is None or isinstance(recipe, Recipe) else load_recipe(recipe)
     how = {key: settings.pop(key) for key in defaults_of(Execution) if key in settings}
     first = None if from_run is None else FirstRun.open(from_run)
-    architecture = architecture_for(first.model if first and model is None else model)
+    architecture = first.architecture if first and model is None else architecture_for(model)
     name, is_custom = architecture.name, issubclass(architecture, Own)
     if takes == "points":
         takes = architecture.takes

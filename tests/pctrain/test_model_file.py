@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -110,8 +111,11 @@ def test_a_run_does_not_import_the_file_that_it_names(net, boxes, cli):
     cli(f"pctrain fit '{net}:Net' --shards '{boxes}' --epochs 1 --out run")
     Path("imported").unlink()
     Path(net).write_text(NET + "\n")  # So that it would be run again.
-    for command in "eval run", "predict run imported.off", "fit --resume run":
+    for command in "eval run", "predict run imported.off", "fit --resume run", "fit --from run":
         assert "holds no code" in cli(f"pctrain {command}", fails=True)
+    replace(pctrain.Run.open("run"), architecture=f"{net}:Net", is_custom=False).save()
+    for command in "eval run", "fit --resume run", "fit --from run":
+        assert "there is no model" in cli(f"pctrain {command}", fails=True)
     assert not Path("imported").exists()
 
 
