@@ -112,7 +112,7 @@ class DeLA(Architecture):
     @property
     def scan_defaults(self) -> dict[str, Any]:
         """An epoch shows each shape from one side only, so it takes more of them."""
-        return {"epochs": max(self.defaults["epochs"], 120)}
+        return {"epochs": max(self.defaults["epochs"], 200)}
 
     @property
     def segment_defaults(self) -> dict[str, Any]:

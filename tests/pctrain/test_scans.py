@@ -95,6 +95,6 @@ def test_a_segmenter_leaves_the_floor_unlabelled(objects, cli):
         run.evaluate(corrupt=True)
 
 
-@pytest.mark.parametrize(("given", "epochs"), [({}, 120), ({"epochs": 5}, 5), ({"size": "large"}, 600)])
+@pytest.mark.parametrize(("given", "epochs"), [({}, 200), ({"epochs": 5}, 5), ({"size": "large"}, 600)])
 def test_dela_trains_for_longer_unless_it_is_told_otherwise(given, epochs):
     assert training_for(MODELS["dela"], "points", Training(scan=True), Training(), given, "classify").epochs == epochs
