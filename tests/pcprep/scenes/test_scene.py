@@ -166,3 +166,12 @@ def test_mistakes_are_named(tmp_path, monkeypatch):
     made.withheld[:] = True
     with pytest.raises(ShapeError, match=r"a\.las: it has no points"):
         pcprep.open_scene(save(made, tmp_path / "a.las"), 1)
+
+
+@pytest.mark.parametrize("stray", [[0, 0, 0], [*FAR[:2], -1e7]])
+def test_a_far_stray_point_costs_the_others_no_precision(stray):
+    points = np.vstack([np.random.default_rng(0).integers(0, 3000, (300, 3)) / 100 + FAR, stray])
+    blocks = blocks_of(Shape(points, attributes={"row": np.arange(301)}), attributes=["row"])
+    assert sorted(len(block.points) for block in blocks) == [1, 300]
+    for block in blocks:
+        assert_allclose(block.points + block.center, points[block.attributes["row"].astype(int)], 0, 1e-4)
