@@ -19,6 +19,7 @@ from .errors import MissingSourceError as MissingSourceError
 from .errors import PcprepError as PcprepError
 from .errors import ShapeError as ShapeError
 from .export.labelled import labelled_name as labelled_name
+from .export.labelled import labelled_path as labelled_path
 from .export.labelled import write_labelled as write_labelled
 from .fields import Field as Field
 from .fields import Schema as Schema

@@ -5,6 +5,7 @@ Importing it loads neither NumPy nor numba.
 
 from pcprep.advice import for_caller
 from pcprep.extras import optional
+from pcprep.formats.labelled_copies import is_labelled_copy
 from pcprep.kernels.devices import backend_for, device_fault, require_device
 from pcprep.options import Group, options_from, set_up_process
 from pcprep.progress import counted, printable, progress_bar, some_of
@@ -29,6 +30,7 @@ __all__ = [
     "for_caller",
     "from_table",
     "holding",
+    "is_labelled_copy",
     "load_record",
     "optional",
     "options_from",

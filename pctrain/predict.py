@@ -17,7 +17,7 @@ from torch import Tensor
 
 import pcprep
 from pcprep import InputError, Items, Lineage, PcprepError, Reading, Shape, ShapeError
-from pcprep.toolkit import counted, for_caller, printable, run_in_threads, usable_cores
+from pcprep.toolkit import counted, for_caller, is_labelled_copy, printable, run_in_threads, usable_cores
 from pctrain.data import batches_of
 from pctrain.data.tables import Batch
 from pctrain.features import fields_of
@@ -83,6 +83,8 @@ class Predictor:
         self._require_columns_used(scenes)
 
         def answer(file: str | None, one: Any) -> Answer:
+            if file and out is not None:
+                pcprep.labelled_path(file, out)  # Refused now, and not after minutes of labelling.
             with self.run.data.lineage.open_scene(one, reading.up, reading.columns, attributes, out) as scene:
                 return function(file, scene)
 
@@ -92,7 +94,7 @@ class Predictor:
 
     def _listed_for(self, given: Iterable[Any], out: PathLike | None) -> list[Any]:
         """Return the single shapes, with any folder `out` ready for their labelled copies."""
-        shapes = list(self._flattened(given))
+        shapes = list(self._flattened(given, out))
         if out is not None:
             _require_own_copies(shapes, Path(out))
             Path(out).mkdir(parents=True, exist_ok=True)
@@ -195,17 +197,21 @@ class Predictor:
     def _lineage(self) -> Lineage:
         return lineage_for_users(self.run)
 
-    def _flattened(self, given: Iterable[Any]) -> Iterator[Any]:
-        """Yield single shapes: the files of a folder, the members of a list, and the clouds of a (B, N, 3) array."""
+    def _flattened(self, given: Iterable[Any], out: PathLike | None = None) -> Iterator[Any]:
+        """Yield single shapes: the files of a folder, the members of a list, and the clouds of a (B, N, 3) array.
+
+        If `out` lies inside a folder, the labelled copies that an earlier call has left there are not among its files.
+        """
         for one in given:
             if _is_path(one):
                 files, failures = pcprep.find_files([one])
                 self.failures |= failures
-                yield from files
+                copies = Path(out).resolve() if out and Path(one).resolve() in Path(out).resolve().parents else None
+                yield from (file for file in files if not (copies and _is_copy_in(copies, file)))
             elif getattr(one, "ndim", 0) == 3:
                 yield from one
             elif isinstance(one, list | tuple | Iterator) and not _is_list_of_points(one):
-                yield from self._flattened(one)
+                yield from self._flattened(one, out)
             else:
                 yield one
 
@@ -239,6 +245,10 @@ def _require_own_copies(shapes: list[Any], out: Path) -> None:
         if (other := sources.setdefault(target.name.casefold(), file)).resolve() != file.resolve():
             cause = f"{other} and {file} would both be written to {target}"
             raise InputError(printable(f"{cause}. Predict them apart, each with its own --out"))
+
+
+def _is_copy_in(folder: Path, file: Path) -> bool:
+    return file.parent.resolve() == folder and is_labelled_copy(file)
 
 
 def _is_path(given: Any) -> bool:

@@ -4,9 +4,8 @@ import gzip
 import io
 import os
 import re
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -19,14 +18,13 @@ from pcprep.errors import InputError, ShapeError
 from pcprep.export.labels import CONFIDENCE, Labels
 from pcprep.formats import ply, ply_writer
 from pcprep.formats.attributes import sources_of
+from pcprep.formats.labelled_copies import COPY_FORMATS, SIGNATURE, is_labelled_copy
 from pcprep.formats.names import plain_name
 from pcprep.formats.ply_header import read_header
 from pcprep.report.coloring import Coloring
 from pcprep.shape import Shape
 from pcprep.store.atomic import UNFINISHED, replacing
 
-_SIGNATURE = "labelled by pcprep"  # A PLY's first comment, and the generating software of a LAS.
-_KEPT_FORMATS = (".ply", *formats.SURVEYS)
 _CHANNELS = ("red", "green", "blue")
 _TEXT_ROW = re.compile(rb"(?<![^\r\n])[ \t]*[^\s#][^\r\n#]*")
 
@@ -34,7 +32,7 @@ _TEXT_ROW = re.compile(rb"(?<![^\r\n])[ \t]*[^\s#][^\r\n#]*")
 def labelled_name(source: str | os.PathLike[str]) -> str:
     """Return the name of a file's labelled copy: its own, with `.ply` in place of a format that cannot be kept."""
     name = Path(source).name
-    return name if formats.suffix_of(name) in _KEPT_FORMATS else f"{formats.stem_of(name)}.ply"
+    return name if formats.suffix_of(name) in COPY_FORMATS else f"{formats.stem_of(name)}.ply"
 
 
 def write_labelled(
@@ -61,20 +59,20 @@ def write_labelled(
     return write_copy(Path(source), labels, Path(folder), columns)
 
 
-def target_of(source: Path, folder: Path) -> Path:
+def labelled_path(source: str | os.PathLike[str], folder: str | os.PathLike[str]) -> Path:
     """Return the path of a file's labelled copy in a folder, or raise if that would replace a file of the user's."""
-    target = folder / labelled_name(source)
+    target = Path(folder, labelled_name(source))
     if target.exists() and target.samefile(source):
         raise InputError(f"{source} would be replaced by its labelled copy. Choose another folder")
-    if target.exists() and not _is_signed(target):
+    if target.exists() and not is_labelled_copy(target):
         raise InputError(f"{target} exists, and is not an earlier labelled copy. Move it, or choose another folder")
     return target
 
 
 def write_copy(source: Path, labels: Labels, folder: Path, columns: str | None = None) -> Path:
     """Do what `write_labelled` does, with labels that are fetched as they are needed. LAS and LAZ are streamed."""
-    target, suffix = target_of(source, folder), formats.suffix_of(source.name)
-    if suffix not in _KEPT_FORMATS:
+    target, suffix = labelled_path(source, folder), formats.suffix_of(source.name)
+    if suffix not in COPY_FORMATS:
         data = _as_ply(formats.read(source, columns))
     is_gzipped = target.name.lower().endswith(".gz")
     try:
@@ -84,9 +82,9 @@ def write_copy(source: Path, labels: Labels, folder: Path, columns: str | None =
                 from pcprep.export.labelled_las import copy_survey
 
                 with formats.open_survey(source) as survey:
-                    copy_survey(survey, labels, copy, _SIGNATURE)
+                    copy_survey(survey, labels, copy, SIGNATURE)
             else:
-                data = formats.content_of(source.read_bytes(), source.name) if suffix in _KEPT_FORMATS else data
+                data = formats.content_of(source.read_bytes(), source.name) if suffix in COPY_FORMATS else data
                 copy.write(_labelled_ply(data, labels))
             if isinstance(copy, io.BytesIO):
                 file.write(gzip.compress(copy.getbuffer(), 1))
@@ -104,13 +102,6 @@ def _replacing(target: Path) -> Iterator[BinaryIO]:
         leftover.unlink(missing_ok=True)
     with replacing(target, f"-{mark}") as private, private.open("wb") as file:
         yield file
-
-
-def _is_signed(path: Path) -> bool:
-    is_gzipped = path.name.lower().endswith(".gz")
-    with suppress(OSError, EOFError, zlib.error), gzip.open(path) if is_gzipped else path.open("rb") as file:
-        return _SIGNATURE.encode() in file.read(1024)
-    return False
 
 
 def _as_ply(shape: Shape) -> bytes:
@@ -161,8 +152,8 @@ def _with_properties(header: bytes, added: dict[str, str]) -> bytes:
     lines, is_vertex, last = header.splitlines(keepends=True), False, 0
     for place, line in enumerate(lines):
         match line.split():
-            case [b"format", *_] if _SIGNATURE.encode() not in header[:1024]:
-                lines[place] += f"comment {_SIGNATURE}".encode() + _ending_of(line)
+            case [b"format", *_] if SIGNATURE.encode() not in header[:1024]:
+                lines[place] += f"comment {SIGNATURE}".encode() + _ending_of(line)
             case [b"element", name, count]:
                 is_vertex = name == b"vertex" and int(count) > 0
             case [b"property", *_, name] if is_vertex:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -80,13 +79,6 @@ class Legend:
     def number(self, index: int) -> int:
         """Return the number that stands for a class in a file: the first of its own."""
         return self.classes[self.name(index)][0] if self.classes else index
-
-    def among(self, numbers: Iterable[int]) -> Legend:
-        """Return an open legend closed to the classes that these numbers are. A closed one is returned as it is."""
-        if self.classes:
-            return self
-        present = sorted({int(number) for number in numbers if number >= self.is_asprs})
-        return Legend({self.name(number): (number,) for number in present}, self.is_asprs)
 
 
 def read_legend(path: Path) -> Legend:

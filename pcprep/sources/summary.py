@@ -86,7 +86,7 @@ def _legend_table(legend: Legend) -> str:
 
 
 def _scenes_in_doubt(source: Source) -> str:
-    """Point out that one folder of surveys, such as a zip's wrapper, was taken for a class."""
+    """Point out that the only folder of surveys was taken for a class."""
     if source.is_scenes or len(source.classes) > 1 or not set(source.formats) <= set(SURVEYS):
         return ""
     return f"The folder {source.classes[0]} is taken as a class of objects. If it holds scenes, add --layout scenes"

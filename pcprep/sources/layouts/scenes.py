@@ -1,16 +1,21 @@
 """Scenes with a class for each point, one to a file: in split folders, or in none."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import replace
+from itertools import chain
 
 from pcprep.errors import InputError, ShapeError
 from pcprep.fields import SEGMENT
 from pcprep.formats import SURVEYS, stem_of, suffix_of, takes_columns
+from pcprep.formats.labelled_copies import COPY_FORMATS, is_labelled_copy
 from pcprep.parameters import Reading
 from pcprep.sources.files import read_shape
 from pcprep.sources.layouts.base import SCENE, Contents, Entry, Layout, split_in
-from pcprep.sources.layouts.folders import PLAIN, ClassFolders
+from pcprep.sources.layouts.folders import CLASS_FIRST, PLAIN, ClassFolders
 from pcprep.sources.legend import Legend
 from pcprep.sources.tree import Tree
+
+_FILES_TRIED = 5  # For labels. The smallest of a survey's tiles may well be a sliver that nobody has labelled.
 
 
 class Scenes(Layout):
@@ -21,15 +26,20 @@ class Scenes(Layout):
         """Take labelled files that lie in no class folders."""
         if tree.is_one_file:
             return True
-        if best := ClassFolders(tree).best:
-            # One folder beside more tiles than it holds, as of predictions, is not the only class of a dataset.
-            beside = [path for path in tree.shapes.get(best.top, ()) if suffix_of(path) in SURVEYS]
-            inside = [path for folder in best.roles for path in tree.shapes.get(folder, ())]
-            return best.pattern == PLAIN and len(best.classes) == 1 and len(beside) >= len(inside)
-        return bool(tree.shapes) and not _why_unlabelled(tree, list(_split_of_files(tree)))
+        if (best := ClassFolders(tree).best) and len(best.classes) > 1:
+            return False
+        if (best := ClassFolders(tree := _without_predictions(tree)).best) is None:
+            return bool(tree.shapes) and not _why_unlabelled(tree, list(_split_of_files(tree)))
+        if best.pattern == CLASS_FIRST:
+            return False
+        # One folder is no class of objects if it is an archive's wrapper of tiles, or if more tiles lie outside it.
+        inside = {path for folder in best.roles for path in tree.shapes.get(folder, ())}
+        surveys = {path for paths in tree.shapes.values() for path in paths if suffix_of(path) in SURVEYS}
+        is_wrapper = best.pattern == PLAIN and not best.top and tree.container.is_file() and inside <= surveys
+        return is_wrapper or len(surveys - inside) >= len(inside)
 
     def read(self, tree: Tree, reading: Reading) -> Contents:
-        splits = _split_of_files(tree)
+        splits = _split_of_files(_without_predictions(tree))
         if not splits:
             raise InputError("no scenes were found. Expected <split>/<file> or <file>, with a class for each point")
         if (reading.layout or reading.segments or tree.is_one_file) and (cause := _why_unlabelled(tree, list(splits))):
@@ -54,6 +64,18 @@ class Scenes(Layout):
         )
 
 
+def _without_predictions(tree: Tree) -> Tree:
+    """Return a folder's tree less the copies that `predict` has made of its other files. Their classes are no truth."""
+    namesakes = defaultdict(list)
+    for path in chain(*tree.shapes.values()) if tree.container.is_dir() else ():
+        namesakes[stem_of(path)].append(path)
+    copies = set()
+    for paths in (paths for paths in namesakes.values() if len(paths) > 1):
+        found = [one for one in paths if suffix_of(one) in COPY_FORMATS and is_labelled_copy(tree.container / one)]
+        copies.update(found if len(found) < len(paths) else ())
+    return replace(tree, files={path: file for path, file in tree.files.items() if path not in copies})
+
+
 def _split_of_files(tree: Tree) -> dict[str, str | None]:
     """Return the split of each scene's file, or None for all if no folder names one.
 
@@ -67,10 +89,18 @@ def _split_of_files(tree: Tree) -> dict[str, str | None]:
 
 
 def _why_unlabelled(tree: Tree, paths: list[str]) -> str | None:
-    """Return why the smallest of these files is no labelled scene, if it is not. LAS always has classes."""
+    """Return why the smallest of these files is no labelled scene, unless one of the smallest is. LAS always is."""
     if any(suffix_of(path) in SURVEYS for path in paths) or tree.segs_beside(paths):
         return None
-    path = min(paths, key=lambda path: tree.files[path].size)
+    first = None
+    for path in sorted(paths, key=lambda path: (not (size := tree.files[path].size), size))[:_FILES_TRIED]:
+        if (cause := _why_no_labels(tree, path)) is None:
+            return None
+        first = first or cause
+    return first
+
+
+def _why_no_labels(tree: Tree, path: str) -> str | None:
     try:
         if SEGMENT.name in read_shape(tree.container, tree.files[path], tree.columns, [SEGMENT.name]).attributes:
             return None

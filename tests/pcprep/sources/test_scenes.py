@@ -114,7 +114,6 @@ def test_a_legend_agrees_with_a_plain_look_up():
         numbers = random.integers(-20, 256, 500).astype(dtype)
         assert legend.indices(numbers).tolist() == [index_of.get(number, -1) for number in numbers]
     assert Legend().indices(np.array([0, 3, -5])).tolist() == [0, 3, -1]
-    assert Legend(is_asprs=True).among([6, 0, 2]).classes == {"ground": (2,), "building": (6,)}
 
 
 def test_las_beside_another_format_needs_a_map(cli):
@@ -136,6 +135,31 @@ def test_predictions_inside_the_folder_are_not_trained_on(cli):
         tile(f"tiles/{name}")
     assert "Passed over 1 file: classified/a.las" in cli("import tiles")
     assert splits_of("tiles") == {"a": "train", "b": "train"}
+
+
+@pytest.mark.parametrize("out", ["test/classified", "classified/test", "classified"])
+def test_labelled_copies_of_the_tiles_are_passed_over_wherever_they_lie(cli, out):
+    tile("tiles/train/a.las")
+    tile("tiles/test/b.las")
+    pcprep.write_labelled("tiles/test/b.las", np.full(60, 5), f"tiles/{out}")
+    assert f"Passed over 1 file: {out}/b.las" in cli("import tiles")
+    assert splits_of("tiles") == {"a": "train", "b": "test"}
+
+
+def test_a_zip_of_a_folder_of_tiles_is_the_same_source_as_the_folder(cli):
+    tile("tiles/a.las")
+    tile("tiles/b.las")
+    shutil.make_archive("packed", "zip", ".", "tiles")
+    assert "2 scenes" in cli("import packed.zip")
+    cli("import tiles")
+    assert source_of("packed").digest == source_of("tiles").digest
+
+
+def test_an_empty_or_unlabelled_sliver_does_not_hide_the_labels_of_the_other_tiles(cli):
+    tile("tiles/a.ply")
+    pcprep.write("tiles/sliver.ply", Shape(np.eye(3)))
+    Path("tiles/empty.ply").touch()
+    assert "3 scenes" in cli("import tiles")
 
 
 @pytest.mark.parametrize("seed", range(4))
