@@ -97,7 +97,10 @@ def score_unseen(run: Run, network: Network, place: Location | None, testing: Te
     """Return the scores on a split of the run's own data, or of that at `place`, less shapes that it was trained on."""
     if run.takes != "points":
         refuse_rotated_voxels(testing.rotate)
-    shards = (own_output(run) if place is None else compatible_output(run, place)).open(testing.split)
+    output = own_output(run) if place is None else compatible_output(run, place)
+    if testing.split == "test" and "test" not in output.splits and "val" in output.splits:
+        raise InputError(f"{output.path} has no test split. To score its val split, add --split val")
+    shards = output.open(testing.split)
     if "+" in testing.split:
         raise InputError(f"--split takes one split, not {testing.split!r}")
     seen = trained_on(run, shards)

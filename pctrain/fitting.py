@@ -33,7 +33,7 @@ from pctrain.run import PIN, Metrics, PathLike, Run, new_folder
 from pctrain.seen import save_shapes, trained_on
 from pctrain.settings import Execution, Hardware, Testing, Training, defaults_of, training_for
 from pctrain.tasks import TASKS, task_for
-from pctrain.tasks.scene_scores import SceneTester
+from pctrain.tasks.scene_scores import SceneTester, is_unlabelled
 from pctrain.train import Trainer, train
 from pctrain.trained import TrainedRun
 from pctrain.training_data import Loaders, checked_against, measured
@@ -261,13 +261,17 @@ class _Session:
 
     def _test(self, run: Run, output: Output) -> Callable[[Network], Any] | None:
         """Return a function that scores the test shapes that no earlier run was trained on, if there are any."""
-        seen = self.ranks.on_first(trained_on, run, output.open("test")) if "test" in output.splits else None
-        if seen is None or seen.items.all():
-            cause = "the first run was trained on every test shape" if seen else "the data has no test split"
-            self._say(f"{cause}, so the run will end without a test")
-            return None
-        tester = self._tester(run, output.open("test"), ~seen.items)
-        return lambda network: replace(tester.score(network, quiet=self.quiet), left_out=seen.shapes)
+        if "test" not in output.splits:
+            cause = "the data has no test split"
+        elif is_unlabelled(shards := output.open("test")):
+            cause = "the test scenes have no labelled point"
+        elif (seen := self.ranks.on_first(trained_on, run, shards)).items.all():
+            cause = "the first run was trained on every test shape"
+        else:
+            tester = self._tester(run, shards, ~seen.items)
+            return lambda network: replace(tester.score(network, quiet=self.quiet), left_out=seen.shapes)
+        self._say(f"{cause}, so the run will end without a test")
+        return None
 
     def _validation(self, run: Run, network: Network, output: Output) -> Callable[[], Metrics] | None:
         """Return a function that measures the score on the val split or the held-out shapes, if there are any."""

@@ -151,7 +151,7 @@ def _choose_like(run: Run, shards: Location) -> Output:
 def _difference(run: Run, output: Output) -> str | None:
     if unknown := [name for name in output.classes if name not in run.classes]:
         return f"it has classes that the run does not know: {printable(some_of(unknown))}"
-    if (cell := output.lineage.cell) != (own := run.data.lineage.cell):
+    if (cell := output.lineage.cell) != (own := run.data.lineage.cell_in(output.lineage.unit)):
         if cell and own:
             return (
                 f"its cell is {cell:g}, and the run's is {own:g}. Make blocks like those: pcprep blocks --cell {own:g}"

@@ -5,6 +5,7 @@ A run records hashes as `<split>/<kind>`. It has the records of the run that it 
 
 import logging
 import os
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,7 @@ from pctrain.run import SHAPES, Run
 log = logging.getLogger(__name__)
 
 _EARLIER, _UNKNOWN = "from/", "unknown"
+_AREA = re.compile(r"[xy] .*")  # It follows the fingerprint in the origin of a part of a scene.
 
 
 @dataclass(frozen=True)
@@ -46,17 +48,19 @@ def trained_on(run: Run, tested: Shards, *, before: bool = False) -> Seen:
 
     Shapes are matched by their files' content if both sides have that, and otherwise by class and id. A shape that
     was in the same split of a run's own data stays, so a published split stays whole though it may hold copies.
+    Any other area of a scene's file counts as trained on if a part of that file was.
     """
     seen, is_train = np.zeros(len(tested), bool), tested.split == "train"
     is_own = tested.digest == run.data.digest and not (tested.split == "val" and run.training.train_on_val)
     if (is_train and not before) or (is_own and not run.start):
         return Seen(seen, 0)
     record, hashes, namesakes = _record_of(run), _hashes(tested), np.zeros_like(seen)
+    files = _hashes(tested, whole_files=True)
     for prefix in (
         _EARLIER * depth for depth in range(is_own or before, max(key.count(_EARLIER) for key in record) + 1)
     ):
         matches = {
-            kind: np.isin(own, record[f"{prefix}train/{kind}"])
+            kind: np.isin(files[kind], record[f"{prefix}train/{kind}"])
             & ~np.isin(own, [] if is_train else record.get(f"{prefix}{tested.split}/{kind}", []))
             for kind, own in hashes.items()
             if f"{prefix}train/{kind}" in record
@@ -88,15 +92,16 @@ def _hashes_by_split(run: Run, output: Output) -> dict[str, Tensor]:
     return {
         f"{split}/{kind}": torch.tensor(hashes[kept] if split == "train" else hashes)
         for split, shards in ({"train": trained} | others).items()
-        for kind, hashes in _hashes(shards).items()
+        for kind, hashes in _hashes(shards, whole_files=split == "train").items()
     }
 
 
-def _hashes(shards: Shards) -> dict[str, np.ndarray]:
+def _hashes(shards: Shards, *, whole_files: bool = False) -> dict[str, np.ndarray]:
     """Return an int64 for each item: under "ids" of its shape's class and id, under "origins" of its file, if known."""
     ids = [f"{shards.classes[label]}/{name}" for label, name in zip(shards.labels, shards.owners, strict=True)]
+    origins = [_AREA.sub("", origin) for origin in shards.origins] if whole_files else shards.origins
     return {
         kind: np.frombuffer(b"".join(xxh3_64_digest(os.fsencode(name)) for name in names), "<i8")
-        for kind, names in {"ids": ids, "origins": shards.origins}.items()
+        for kind, names in {"ids": ids, "origins": origins}.items()
         if len(names) == len(shards)
     }

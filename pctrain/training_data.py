@@ -17,6 +17,7 @@ from pctrain.ranks import Ranks
 from pctrain.run import Data, Feature, Run
 from pctrain.settings import Training, refuse_rotated_voxels
 from pctrain.tasks import TASKS
+from pctrain.tasks.scene_scores import is_unlabelled
 from pctrain.train import SMALLEST_BATCH
 
 
@@ -109,7 +110,8 @@ def checked_against(output: Output, training: Training, held_out: list[str] | No
         refuse_rotated_voxels(training.rotate)
     if training.scan:
         refuse_floors(output, "a run of --scan removes those of the shapes that it predicts")
-    if training.val_fraction is None and (training.train_on_val or "val" not in output.splits):
+    has_val = "val" in output.splits and not is_unlabelled(output.open("val"))
+    if training.val_fraction is None and (training.train_on_val or not has_val):
         training = replace(training, val_fraction=0.0)
     kept, held = train_and_held_out(output.open(training.split), training, held_out)
     if len(kept) < 2 and not output.lineage.cell:

@@ -6,6 +6,9 @@ import laspy
 import numpy as np
 
 FAR = np.array([770_500.0, 6_277_500.0, 40.0])
+DEGREES = 'GEOGCS["NAD83",UNIT["degree",0.0174532925199433]]'
+METRES = f'PROJCS["UTM",{DEGREES},UNIT["metre",1,AUTHORITY["EPSG","9001"]]]'
+FEET = f'PROJCS["Oregon",{DEGREES},UNIT["foot",0.3048]]'
 
 
 def survey(count=3000, size=(150, 90, 3), seed=0, point_format=7, version=None):
@@ -20,6 +23,11 @@ def survey(count=3000, size=(150, 90, 3), seed=0, point_format=7, version=None):
     made.synthetic, made.user_data = random.random(count) < 0.5, random.integers(0, 256, count)
     if "red" in made.point_format.dimension_names:
         made.red, made.green, made.blue = random.integers(0, 65536, (3, count))
+    return made
+
+
+def with_wkt(made, text):
+    made.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(text))
     return made
 
 

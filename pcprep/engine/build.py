@@ -14,6 +14,7 @@ from pcprep.cache import RECIPE
 from pcprep.engine.devices import thread_count
 from pcprep.engine.lineage import Lineage
 from pcprep.engine.plan import Node, nodes_for, shards_by_task, tasks_for, tasks_of
+from pcprep.engine.scene_task import common_unit
 from pcprep.engine.sweep import sweep
 from pcprep.engine.task import Finished, Task
 from pcprep.errors import InputError, PcprepError
@@ -159,7 +160,8 @@ def _publish(node: Node, parent: Manifest | None, tasks: list[Task], results: Se
     elif parent:
         lineage = Lineage.of(parent).then(node.stage)
     else:
-        lineage = node.lineage.declaring([*schema.fields.values(), *partial]).settled_on(node.settled)
+        unit = common_unit(receipt.shard for receipt, _ in results)
+        lineage = node.lineage.declaring([*schema.fields.values(), *partial]).settled_on(node.settled, unit)
     manifest = Manifest(
         stage=node.stage.name,
         digest=digest_of(node.source.classes, shards),

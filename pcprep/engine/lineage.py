@@ -14,6 +14,7 @@ from pcprep.fields import ATTRIBUTES, CENTER, SCALE, SEGMENT, Field, Schema, Up,
 from pcprep.formats.memory import as_shape
 from pcprep.items import Items
 from pcprep.lazy import np
+from pcprep.scenes.defaults import converted
 from pcprep.settings import from_table
 from pcprep.shape import Shape
 from pcprep.sources.legend import Legend
@@ -81,11 +82,21 @@ class Lineage:
         """For blocks, the side of a cell: as it was given, or as it was chosen from the source."""
         return self.recipe.get(Blocks.name, {}).get("cell") or self.recipe.get("source", {}).get("cell")
 
-    def settled_on(self, stage: Stage) -> "Lineage":
-        """Return it with a record of the cell that `stage` has, if that was left to the source."""
-        if not isinstance(stage, Blocks) or self.cell:
+    @property
+    def unit(self) -> float | None:
+        """For blocks, the metres in a unit of the source, if its files state that."""
+        return self.recipe.get("source", {}).get("unit")
+
+    def cell_in(self, unit: float | None) -> float | None:
+        """Return `cell` in another unit, which is given in metres."""
+        return self.cell and converted(self.cell, self.unit, unit)
+
+    def settled_on(self, stage: Stage, unit: float | None) -> "Lineage":
+        """Return it with what blocks have taken from their source: any unit, and the cell if that was not given."""
+        if not isinstance(stage, Blocks):
             return self
-        return replace(self, recipe=self.recipe | {"source": self.recipe["source"] | {"cell": stage.cell}})
+        found = ({} if self.cell else {"cell": stage.cell}) | ({"unit": unit} if unit else {})
+        return replace(self, recipe=self.recipe | {"source": self.recipe["source"] | found})
 
     def naming_parts(self, schema: Schema) -> Schema:
         """Return a schema in which the published parts, or the legend's classes, are those of `segment`."""
@@ -185,7 +196,9 @@ class Lineage:
             raise InputError("only the lineage of blocks can open a scene")
         attributes = cast(Blocks, self.chain[0]).kept_attributes if attributes is None else attributes
         up, columns = up or self.up_of(given), columns or self.columns_of(given)
-        return open_scene(given, self.cell, up=up, columns=columns, attributes=attributes, scratch=scratch)
+        return open_scene(
+            given, self.cell, up=up, columns=columns, attributes=attributes, scratch=scratch, unit=self.unit
+        )
 
     def _require_reproducible(self) -> None:
         if reason := self.why_irreproducible():

@@ -1,7 +1,7 @@
 """The unit of work for blocks: one scene of any size, whose blocks go into as many shards as they fill."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -133,6 +133,22 @@ def choose_cell(source: Source) -> float:
     cell = median_high(cells)
     log.info("Chose a cell of %g from the density of %s", cell, counted(len(cells), "training scene"))
     return cell
+
+
+def common_unit(shards: Iterable[Shard]) -> float | None:
+    """Return the unit, in metres, that some scenes' files state. Raise if they differ, since one cell serves all."""
+    scene_in = {
+        float(note.removeprefix("unit:")): shard.owners[0]
+        for shard in shards
+        for note in shard.notes
+        if note.startswith("unit:")
+    }
+    if len(scene_in) > 1:
+        from pcprep.formats.las_units import unit_name
+
+        found = " and ".join(f"{scene} is in {unit_name(unit)}" for unit, scene in scene_in.items())
+        raise InputError(printable(f"{found}, so no cell suits all. Convert them to one unit, or import them apart"))
+    return next(iter(scene_in), None)
 
 
 def _by_shard(blocks: Iterator["Block"]) -> Iterator[tuple[int, list["Block"]]]:

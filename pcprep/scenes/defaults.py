@@ -10,6 +10,11 @@ SMALLEST_CELL, LARGEST_CELL = 1e-9, 1e9
 RETURNS = ("return_number", "number_of_returns")
 
 
+def converted(cell: float, unit: float | None, other: float | None) -> float:
+    """Return a cell in another unit, to four digits. Units are in metres, and if either is unknown the cell stays."""
+    return float(f"{cell * unit / other:.4g}") if unit and other and unit != other else cell
+
+
 def usual_attributes() -> tuple[str, ...]:
-    """Return those that tell of the surface that a point is on. A survey's times and angles tell of the flight."""
+    """Return the attributes that blocks keep by default: those of the surface, and not of the flight, as times are."""
     return (*ATTRIBUTES, *RETURNS, "nir")

@@ -13,6 +13,7 @@ from pcprep import formats
 from pcprep.fields import SEGMENT, Up
 from pcprep.formats import las
 from pcprep.formats.attributes import is_wanted
+from pcprep.formats.las_units import unit_of
 from pcprep.kernels.frame import z_up
 from pcprep.kernels.grid_sample import bounds_of
 from pcprep.shape import Shape
@@ -28,6 +29,7 @@ class Chunks(NamedTuple):
     read: Callable[[], Iterator[Shape]]
     points: int  # In the file.
     corner: np.ndarray | None = None  # What is probably the least x, y and z.
+    unit: float | None = None  # In metres, if the file states it.
 
     def lowest_corner(self) -> np.ndarray:
         return np.min([bounds_of(chunk.points)[0] for chunk in self.read()], axis=0)
@@ -56,7 +58,7 @@ def chunks_of_survey(path: Path, attributes: Collection[str], up: Up) -> Chunks:
             yield from map(partial(z_up, up=up), survey.chunks(attributes))
 
     with formats.open_survey(path) as survey:
-        return Chunks(read, survey.count, survey.corner if up == "z" else None)
+        return Chunks(read, survey.count, survey.corner if up == "z" else None, unit_of(survey.header))
 
 
 def chunks_of_member(
@@ -74,4 +76,6 @@ def chunks_of_member(
     require_as_listed(container, member.file)
     whole = chunks_of_survey(path, attributes, "z")
     corner = whole.corner if member.up == "z" and member.area is None else None
-    return Chunks(lambda: (replace(member.prepared(one), rows=None) for one in whole.read()), whole.points, corner)
+    return whole._replace(
+        read=lambda: (replace(member.prepared(one), rows=None) for one in whole.read()), corner=corner
+    )

@@ -1,5 +1,6 @@
 """A scene as a model meets it: blocks go out, labels come back, and every raw point gets its cell's."""
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -16,18 +17,21 @@ from pcprep import formats
 from pcprep.errors import InputError, ShapeError
 from pcprep.fields import MAX_CLASSES, POINTS, Up, field_of
 from pcprep.formats import las
+from pcprep.formats.las_units import unit_name
 from pcprep.formats.memory import as_shape
 from pcprep.kernels.batches import as_integer
 from pcprep.kernels.frame import z_up
-from pcprep.progress import counted, progress_bar
+from pcprep.progress import counted, printable, progress_bar
 from pcprep.scenes import cutting
-from pcprep.scenes.defaults import LARGEST_CELL, MARGIN, NPOINT, SMALLEST_CELL, usual_attributes
+from pcprep.scenes.defaults import LARGEST_CELL, MARGIN, NPOINT, SMALLEST_CELL, converted, usual_attributes
 from pcprep.scenes.lattice import BUCKET
 from pcprep.scenes.reading import Chunks, chunks_of_shape, chunks_of_survey
 from pcprep.scenes.spill import spill_folder
 from pcprep.scenes.thinned import ANSWER, STEPS, Thinned, concatenated
 from pcprep.shape import Shape
 from pcprep.threads import run_ahead, usable_cores
+
+log = logging.getLogger(__name__)
 
 type PathLike = str | os.PathLike[str]
 
@@ -77,6 +81,8 @@ class Scene:
 
     Attributes:
         id: Its id in a dataset, or its file's path, or else nothing.
+        cell: In its own units.
+        unit: The metres in one of those, if its file states that.
         count: Its raw points, with any holes and withheld ones.
         thinned: How many of them are kept.
         attributes: The names of those that its blocks have. One that is all zeros in the file is left out.
@@ -85,7 +91,7 @@ class Scene:
     def __init__(
         self, chunks: Chunks, cell: float, scratch: PathLike | None, id: str = "", columns: str | None = None
     ) -> None:
-        self.id, self.cell, self._columns = id, cell, columns
+        self.id, self.cell, self.unit, self._columns = id, cell, chunks.unit, columns
         self.path: Path | None = None
         self._thinned = Thinned(chunks, cell, spill_folder(scratch))
         self.count, self.thinned = sum(self._thinned.run_sizes), int(self._thinned.counts.sum())
@@ -246,6 +252,7 @@ def open_scene(
     columns: str | None = None,
     attributes: Collection[str] | None = None,
     scratch: PathLike | None = None,
+    unit: float | None = None,
 ) -> Scene:
     """Read and thin a scene of any size, as the `blocks` stage does. Close it, or use it in a `with` statement.
 
@@ -255,6 +262,7 @@ def open_scene(
         up, columns: As for `import_dataset`.
         attributes: Those that blocks are to have, if the scene does. By default, those that the stage keeps.
         scratch: A folder on a disk, for temporary files that have no name. By default, `TMPDIR` or /var/tmp.
+        unit: The metres in a unit of `cell`. A LAS or LAZ file that states another gets a cell of the same real size.
 
     Raises:
         ShapeError: It cannot be read. The message names a file.
@@ -270,8 +278,10 @@ def open_scene(
     shape = Shape(np.empty((0, 3))) if is_survey else z_up(formats.read(path, columns, wanted), up)
     try:
         chunks = chunks_of_survey(path, wanted, up) if is_survey else chunks_of_shape(shape, wanted)
-        scene = Scene(chunks, cell, scratch, str(given), columns)
+        scene = Scene(chunks, converted(cell, unit, chunks.unit), scratch, str(given), columns)
     except ShapeError as error:
         raise ShapeError(f"{given}: {error}") from None
+    if scene.unit and scene.cell != cell:
+        log.info("%s is in %s, so its cell is %g", printable(scene.id), unit_name(scene.unit), scene.cell)
     scene.path = path
     return scene

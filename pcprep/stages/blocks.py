@@ -111,5 +111,5 @@ def deflated_fields(schema: Schema) -> list[str]:
 
 
 def notes_on(scene: "Scene") -> "Notes":
-    blank = {f"blank:{name}": 1 for name in scene.blank}
-    return {"scenes": 1, "points": scene.count, "kept": scene.thinned, "dropped": scene.dropped} | blank
+    counts = {"scenes": 1, "points": scene.count, "kept": scene.thinned, "dropped": scene.dropped}
+    return counts | {f"blank:{name}": 1 for name in scene.blank} | ({f"unit:{scene.unit}": 1} if scene.unit else {})

@@ -30,10 +30,8 @@ USUAL_FEATURES = ("normals", "colors", "intensity", "nir", *RETURNS)
 RARITY_POWER = 0.3
 """A class's weight in the cross-entropy is this power of its rarity."""
 
-_FEWEST_POINTS, _LEAST_SHARE = (
-    100,
-    2e-4,
-)  # A class under both is a few stray points, from which only errors are learned.
+# A class under both is a few stray points, from which only errors are learned.
+_FEWEST_POINTS, _LEAST_SHARE = 100, 2e-4
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,8 @@ class SceneTester:
         for name, default in defaults_of(Testing).items():
             if name not in ("split", "batch_size", "memory_budget") and getattr(testing, name) != default:
                 raise InputError(f"--{name} is for shapes. A scene is scored as `predict` labels it, so leave that out")
+        if is_unlabelled(shards):
+            raise _nothing_to_score(shards)
         self.run, self.shards, self.ranks = run, shards, ranks
         self.indices = np.arange(len(shards))[slice(None) if subset is None else subset]
         self.ids = list(dict.fromkeys(shards.owners[index] for index in self.indices))
@@ -125,7 +127,7 @@ class SceneTester:
             pairs = (truth * len(known) + labels)[(truth >= 0) & (labels >= 0)]
             counts += np.bincount(pairs, minlength=counts.size).reshape(counts.shape)
         if not (counts := np.sum(ranks.all_gather(counts), 0)).any():
-            raise InputError(f"the {shards.split} scenes of {shards.path} have no labelled point to score")
+            raise _nothing_to_score(shards)
         present = np.flatnonzero(counts.any(1))
         classes = list(dict.fromkeys([*known, *(true.classes[label] for label in present)]))
         confusion = np.zeros((len(classes), len(classes)), np.int64)
@@ -147,6 +149,15 @@ class SceneTester:
         indices = np.array_split(self.indices, self.ranks.count)[self.ranks.rank]
         for block, own in stored_blocks(self.shards, indices, names):
             yield block["segment"][own], labeller.probabilities(block, own)[own].argmax(1)
+
+
+def is_unlabelled(shards: Shards) -> bool:
+    """Whether a split holds scenes, and none of them has a labelled point."""
+    return "scenes" in (notes := shards.notes) and notes.get("unlabelled") == notes["scenes"]
+
+
+def _nothing_to_score(shards: Shards) -> InputError:
+    return InputError(f"the {shards.split} scenes of {shards.path} have no labelled point to score")
 
 
 def _of_files(scenes: Iterator["pcprep.Scene"], labeller: Labeller) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -20,6 +20,7 @@ from pctrain.models.architecture import SCENE_UNIT
 from pctrain.models.pyramid import pyramid
 from pctrain.tasks.scene import Scene
 from pctrain.tasks.scene_scores import SceneScores
+from tests.surveys import FEET, METRES, with_wkt
 
 GROUND, TREE, ROOF = 2, 5, 6
 QUICK = {"epochs": 2, "npoint": 256, "batch_size": 2, "quiet": True, "device": "cpu"}
@@ -35,14 +36,14 @@ def tile(seed, size=3000, side=30):
     return points, classes, classes * 100 + random.integers(300, size=size)
 
 
-def save(path, points, classes, intensity, offset=(0, 0, 0)):
+def save(path, points, classes, intensity, offset=(0, 0, 0), wkt=METRES):
     path.parent.mkdir(parents=True, exist_ok=True)
     header = laspy.LasHeader(point_format=6)
     header.scales, header.offsets = [0.01] * 3, offset
     las = laspy.LasData(header)
     las.X, las.Y, las.Z = np.rint(points * 100).astype(np.int32).T
     las.classification, las.intensity, las.gps_time = classes, intensity, np.arange(len(points))
-    las.write(path)
+    with_wkt(las, wkt).write(path)
     return path
 
 
@@ -129,6 +130,48 @@ def test_another_sensors_intensity_changes_nothing_and_none_at_all_little(run, t
     assert np.array_equal(usual.labels, brighter.labels)
     assert min(np.mean(blind.labels == classes), np.mean(np.asarray(array) == classes)) > 0.9
     assert "0.las has no intensity" in caplog.text
+
+
+def test_a_tile_in_feet_is_labelled_and_scored_as_in_metres(run, tmp_path):
+    points, *rest = tile(13)
+    feet = save(tmp_path / "tiles/test/feet.las", points / 0.3048, *rest, wkt=FEET)
+    usual, converted = run.predict(save(tmp_path / "metres.las", points, *rest), feet)
+    assert np.abs(usual.confidence - converted.confidence).mean() < 0.01
+    with pytest.raises(InputError, match=r"--cell 1\.64"):
+        run.evaluate(blocks_of(tmp_path))
+    assert run.evaluate(pcprep.open_dataset(tmp_path / "cache").blocks(1.64)).miou > 0.8
+
+
+def test_predicting_again_into_a_folder_among_the_tiles_replaces_only_its_own_copies(run, tmp_path, monkeypatch):
+    file, out = save(tmp_path / "A.LAS", *tile(14, size=200)), tmp_path / "classified"
+    for _ in range(2):
+        assert [answer.out for answer in run.predict(tmp_path, out=out)] == [out / "A.LAS"]
+    shutil.copy(file, out)
+    monkeypatch.delattr(pcprep.Lineage, "open_scene")  # The refusal must come before the work.
+    with pytest.raises(pctrain.PredictionError, match="not an earlier labelled copy"):
+        run.predict(file, out=out)
+
+
+def test_splits_with_no_labelled_point_neither_validate_nor_test(tmp_path):
+    points, classes, intensity = tile(15, size=300)
+    for name, own in {"train/a": classes, "val/b": classes * 0, "test/c": classes * 0}.items():
+        save(tmp_path / f"tiles/{name}.las", points, own, intensity)
+    run = pctrain.fit("dela", blocks_of(tmp_path), out=tmp_path / "run", **QUICK)
+    assert "val_miou" not in run.history()[-1]
+    with pytest.raises(InputError, match="no labelled point to score"):
+        run.evaluate()
+
+
+def test_an_area_of_a_file_is_not_scored_if_the_run_was_trained_there(run, folder, tmp_path):
+    def areas(seed):
+        file, cache = folder / "tiles/train/b.las", tmp_path / str(seed)
+        return pcprep.import_dataset(file, cache=cache, test_fraction=0.3, seed=seed).blocks(0.5)
+
+    west = pctrain.fit("dela", areas(0), out=tmp_path / "run", test=False, **QUICK)
+    assert west.evaluate(pcprep.open_dataset(tmp_path / "0").blocks(0.5, npoint=500)).left_out == 0
+    for trained in run, west:
+        with pytest.raises(InputError, match="was trained on every"):
+            trained.evaluate(areas(1))
 
 
 def test_no_seam_shows_between_blocks(run, monkeypatch):

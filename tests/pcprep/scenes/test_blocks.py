@@ -15,7 +15,7 @@ from pcprep.formats import VERSIONS, limits
 from pcprep.scenes import spacing
 from pcprep.scenes.reading import chunks_of_shape
 from tests.datasets import flip_a_byte, shard_paths
-from tests.surveys import FAR, save, survey
+from tests.surveys import FAR, FEET, METRES, save, survey, with_wkt
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
 BLOCKS = "blocks --cell 0.5 --npoint 400"
@@ -134,3 +134,10 @@ def test_the_cell_follows_the_spacing_outdoors_and_the_height_indoors_in_any_uni
     assert_allclose(cell_of(ground / 0.3048) * 0.3048, 0.25, 0.2)
     wall = random.random((12_000, 3)) * [0.5, 0.001, 3]
     assert (cell_of(wall), cell_of(wall * 1000)) == (0.04, 40)
+
+
+def test_tiles_in_feet_beside_tiles_in_metres_are_refused(cli):
+    for name, text in {"a": METRES, "b": FEET}.items():
+        save(with_wkt(survey(50), text), f"tiles/{name}.las")
+    cli("import tiles")
+    assert "b is in feet" in cli("blocks --cell 1", fails=True)
