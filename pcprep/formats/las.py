@@ -113,6 +113,24 @@ class LasStream:
                 fill(records.reshape(-1))
             yield records
 
+    def require_all_counted(self) -> None:
+        """Raise if the file plainly has more points than its header counts. A copy would lose the others."""
+        header = self.header
+        with blaming_the_file("LAS"):
+            if header.are_points_compressed:
+                has_more = self.count < sum(self._checked_chunks(self._laszip_settings)[:-1])
+            else:
+                start = header.offset_to_point_data + self.count * self._size
+                places = header.start_of_first_evlr, header.start_of_waveform_data_packet_record, self.length
+                rest = min((place for place in places if place >= start), default=start) - start
+                has_more = rest > 0 and rest % self._size == 0 and any(self.bytes_at(start, self._size))
+        if has_more:
+            raise ShapeError(f"the counts are wrong: it holds more points than the {self.count:,} of its header")
+
+    @property
+    def _laszip_settings(self) -> bytes:
+        return bytes(self.header.vlrs[self.header.vlrs.index("LasZipVlr")].record_data)
+
     def _require_room(self) -> None:
         require_room(self.count, "points", self._size, self.length - self.header.offset_to_point_data)
 
@@ -131,8 +149,7 @@ class LasStream:
 
     def _decompressor(self, sources: Sources | None) -> tuple[Callable[[np.ndarray], object], int]:
         """Return a function that fills an array with the next records, and how many it is best asked for."""
-        header = self.header
-        settings = header.vlrs[header.vlrs.index("LasZipVlr")].record_data
+        header, settings = self.header, self._laszip_settings
         chunks = self._checked_chunks(settings)
         threads = len(chunks) > 1 and max(chunks) <= CHUNK_POINTS and may_use_threads()
         layers = lazrs.SELECTIVE_DECOMPRESS_ALL if sources is None else _XYZ_AND_FLAGS

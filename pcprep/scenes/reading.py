@@ -58,6 +58,7 @@ def chunks_of_survey(path: Path, attributes: Collection[str], up: Up) -> Chunks:
             yield from map(partial(z_up, up=up), survey.chunks(attributes))
 
     with formats.open_survey(path) as survey:
+        survey.require_all_counted()
         return Chunks(read, survey.count, survey.corner if up == "z" else None, unit_of(survey.header))
 
 

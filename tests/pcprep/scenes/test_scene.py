@@ -175,3 +175,12 @@ def test_a_far_stray_point_costs_the_others_no_precision(stray):
     assert sorted(len(block.points) for block in blocks) == [1, 300]
     for block in blocks:
         assert_allclose(block.points + block.center, points[block.attributes["row"].astype(int)], 0, 1e-4)
+
+
+@pytest.mark.parametrize(("name", "count"), [("a.las", 900), ("a.laz", 51_000)])
+def test_a_header_that_counts_too_few_points_is_refused(tmp_path, name, count):
+    data = bytearray(save(survey(count), tmp_path / name).read_bytes())
+    struct.pack_into("<Q", data, 247, 500)
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(ShapeError, match="more points than the 500 of its header"):
+        pcprep.open_scene(tmp_path / name, 1)
