@@ -131,7 +131,7 @@ class Run(Record):
     def __repr__(self) -> str:
         facts = [
             self.architecture,
-            f"{len(self.classes)} classes",
+            f"{self.logit_count if self.task == 'scene' else len(self.classes)} classes",
             f"epoch {len(self.history())}/{self.training.epochs}" if self.data.path else "imported",
         ]
         if result := self.result():

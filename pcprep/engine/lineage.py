@@ -1,9 +1,11 @@
 """How an output was made, from which one more file or array can be prepared in the same way, with no cache."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from pcprep.scenes.scene import Scene
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
+_LAST_LABELS = re.compile(r",(segment|label|class|classification)(,_)*\Z")
 
 
 @dataclass(frozen=True, repr=False)
@@ -188,17 +191,25 @@ class Lineage:
         attributes: Collection[str] | None = None,
         scratch: str | os.PathLike[str] | None = None,
     ) -> "Scene":
-        """Return `pcprep.open_scene` of a file, a `Shape` or an array, read and thinned as the source was."""
+        """Return `pcprep.open_scene` of a file, a `Shape` or an array, read and thinned as the source was.
+
+        If the source's columns end with its classes, a file that has no labels may end before those.
+        """
         from pcprep.scenes.scene import open_scene
 
         self._require_reproducible()
         if self.cell is None:
             raise InputError("only the lineage of blocks can open a scene")
         attributes = cast(Blocks, self.chain[0]).kept_attributes if attributes is None else attributes
-        up, columns = up or self.up_of(given), columns or self.columns_of(given)
-        return open_scene(
-            given, self.cell, up=up, columns=columns, attributes=attributes, scratch=scratch, unit=self.unit
-        )
+        up, own = up or self.up_of(given), self.columns_of(given)
+        opened = partial(open_scene, given, self.cell, up=up, attributes=attributes, scratch=scratch, unit=self.unit)
+        try:
+            return opened(columns=columns or own)
+        except ShapeError:  # A file fits only as many names as it has columns, so at most one reading succeeds.
+            if own and not columns and (fewer := _LAST_LABELS.sub("", own)) != own:
+                with suppress(ShapeError):
+                    return opened(columns=fewer)
+            raise
 
     def _require_reproducible(self) -> None:
         if reason := self.why_irreproducible():

@@ -141,3 +141,14 @@ def test_tiles_in_feet_beside_tiles_in_metres_are_refused(cli):
         save(with_wkt(survey(50), text), f"tiles/{name}.las")
     cli("import tiles")
     assert "b is in feet" in cli("blocks --cell 1", fails=True)
+
+
+def test_a_new_text_file_may_lack_the_column_of_classes(cli):
+    Path("rows").mkdir()
+    for name, row in {"rows/a.xyz": "1 2 3 9 4 0", "bare.xyz": "1 2 3 9", "short.xyz": "1 2 3"}.items():
+        Path(name).write_text(row)
+    lineage = pcprep.import_dataset("rows", columns="x,y,z,intensity,segment,_").blocks(1).lineage
+    with lineage.open_scene("bare.xyz") as scene:
+        assert scene.attributes == ["intensity"]
+    with pytest.raises(pcprep.ShapeError, match="names 6 columns, and the file has 3"):
+        lineage.open_scene("short.xyz")
