@@ -71,7 +71,7 @@ def save_checkpoint(run: Run, model: nn.Module, optimizer: torch.optim.Optimizer
 
 def require_resumable(run: Run) -> None:
     """Raise if the run has no checkpoint, and starting again would lose its results or its first weights."""
-    if not run.data.path:
+    if run.is_imported:
         raise PcprepError(f"{run.folder} holds imported weights, and cannot be resumed. Start from them with --from")
     results = [run.folder / WEIGHTS, run.folder / METRICS]
     is_trained = run.start or any(path.exists() and path.stat().st_size for path in results)

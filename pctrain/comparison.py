@@ -10,9 +10,9 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from pcprep import InputError
-from pcprep.toolkit import printable, write_bytes
-from pctrain.display import Table, escaped, figure_for, save_figure
-from pctrain.run import RECORD, RESULT, SCORES, PathLike, Run, validation_score
+from pcprep.toolkit import counted, printable, write_bytes
+from pctrain.display import Table, escaped, figure_for, require_writable, save_figure
+from pctrain.run import SCORES, PathLike, Run, validation_score
 from pctrain.table_text import csv_text, latex_text
 
 _IN_OTHER_COLUMNS = ("task", "epochs", "npoint", "features", "normals")
@@ -38,7 +38,8 @@ class _Outcome:
 
     def __init__(self, run: Run) -> None:
         self.run, self.history, self.result = run, run.history(), run.result() or {}
-        self.dataset = PurePath(run.data.path).parent.name
+        self.dataset = "imported weights" if run.is_imported else PurePath(run.data.path).parent.name
+        self.target = run.task, run.classes, run.data.recipe["source"].get("legend")
         self.scores: dict[str, float] = {name: self.result[name] for name in SCORES[run.task] if self.result}
         if self.history and validation_score(self.history[-1]) is not None:
             self.scores["validation"] = validation_score(run.kept_epoch(self.history)) or 0.0
@@ -50,7 +51,7 @@ class _Outcome:
         data = f"{run.training.npoint} points" if run.takes == "points" else PurePath(run.data.path).name
         data += f" with {', '.join(one.name for one in run.features)}" * bool(run.features)
         facts = {"model": run.model_source or run.architecture, "input": data, "parameters": run.parameters}
-        return facts | {"epochs": len(self.history), "planned_epochs": run.training.epochs}
+        return facts | {"epochs": len(self.history), "planned_epochs": 0 if run.is_imported else run.training.epochs}
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -70,17 +71,17 @@ class _Outcome:
         return ours == theirs and self.run.training.seed != other.run.training.seed
 
     def is_comparable(self, other: "_Outcome") -> bool:
-        """Whether it has the task and the dataset of another, though perhaps as other points or as voxels.
+        """Whether it has the task, the labels and the test shapes of another, perhaps as other points or as voxels.
 
-        A dataset is known by its name and its classes. If one recipe gave other digests, or the test splits differ
-        in size, that name has stood for different shapes.
+        A dataset is known by its digest, or else by its name. If one recipe gave other digests, that name has stood
+        for different shapes.
         """
-        ours, theirs = self.run, other.run
-        if ours.task != theirs.task or ours.data.digest == theirs.data.digest:
-            return ours.task == theirs.task
-        is_made_alike = (ours.data.recipe, ours.data.versions) == (theirs.data.recipe, theirs.data.versions)
+        ours, theirs = self.run.data, other.run.data
         sizes = {one.result["samples"] for one in (self, other) if one.result}
-        return (self.dataset, ours.classes) == (other.dataset, theirs.classes) and not is_made_alike and len(sizes) < 2
+        if self.target != other.target or len(sizes) > 1:
+            return False
+        is_made_alike = (ours.recipe, ours.versions) == (theirs.recipe, theirs.versions)
+        return ours.digest == theirs.digest or (self.dataset == other.dataset and not is_made_alike)
 
 
 @dataclass(frozen=True)
@@ -96,14 +97,16 @@ class _Section:
     @property
     def title(self) -> str:
         first = self.rows[0][0]
-        return f"{first.dataset}: {first.run.task}"
+        left_out = max(one.result.get("left_out") or 0 for row in self.rows for one in row)
+        less = f", without {counted(left_out, 'test shape')} seen in training" * bool(left_out)
+        return f"{first.dataset}: {first.run.task}{less}"
 
     @cached_property
     def differing(self) -> list[str]:
         """The settings that have several values among the rows that have them. The seeds have their own column."""
         values: dict[str, list[Any]] = {}
         for first, *_ in self.rows:
-            for name, value in first.settings.items():
+            for name, value in self._settings_of(first).items():
                 values.setdefault(name, []).append(value)
         return [name for name, found in values.items() if name != "seed" and found.count(found[0]) < len(found)]
 
@@ -133,12 +136,22 @@ class _Section:
         ]
         return Table([*header, "shapes/s", "peak memory"], rows)
 
+    def _settings_of(self, one: _Outcome) -> dict[str, Any]:
+        """Return a run's settings, with those of its stages that its recipe leaves out because they are off."""
+        return {
+            name: False if value is True else None
+            for other, *_ in self.rows
+            for name, value in other.settings.items()
+            if "." in name and name.partition(".")[0] in one.run.data.recipe
+        } | one.settings
+
     def _record(self, row: list[_Outcome]) -> dict[str, Any]:
         first, epochs = row[0], [metrics for one in row for metrics in one.history]
         record = {"dataset": self.rows[0][0].dataset, "task": first.run.task, "digest": first.run.data.digest}
         record |= {"runs": [str(one.run.folder) for one in row], "seeds": [one.run.training.seed for one in row]}
         record |= first.facts
-        record["settings"] = {name: first.settings[name] for name in self.differing if name in first.settings}
+        settings = self._settings_of(first)
+        record["settings"] = {name: settings[name] for name in self.differing if name in settings}
         for name in first.scores:
             record[name], record[f"{name}_std"] = Spread.of([one.scores[name] for one in row])
         if epochs:
@@ -184,12 +197,7 @@ class Comparison:
             ".tex": self.latex,
             ".md": lambda: f"{self}\n",
         }
-        if path.suffix.lower() not in formats:
-            raise InputError(f"{path}: the name of a table must end in .csv, .json, .tex or .md")
-        if not path.parent.is_dir() or path.is_dir():
-            raise InputError(f"{path}: a table must be a file, in a folder that exists")
-        if path.name in (RECORD, RESULT) and (path.parent / RECORD).exists():
-            raise InputError(f"{path} is a run's own record. Choose another --out")
+        require_writable(path, "a table", list(formats))
         write_bytes(path, formats[path.suffix.lower()]().encode())
 
     def plot(self, path: PathLike | None = None) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 
 from pcprep import InputError
 from pcprep.toolkit import counted, optional, printable, replacing
-from pctrain.run import SCORES, Metrics, PathLike, Run, validation_score
+from pctrain.run import RECORD, RESULT, SCORES, Metrics, PathLike, Run, validation_score
 
 WORST_SHOWN = 10
 
@@ -110,11 +110,20 @@ def save_figure(figure: Any, path: PathLike | None) -> Any:
         path = Path(path)
         if (suffix := path.suffix[1:].lower()) not in figure.canvas.get_supported_filetypes():
             raise InputError(f"{path}: the name of a picture must end in .png, .svg or .pdf")
-        if not path.parent.is_dir() or path.is_dir():
-            raise InputError(f"{path}: a picture must be a file, in a folder that exists")
+        require_writable(path, "a picture")
         with replacing(path) as private:
             figure.savefig(private, format=suffix)
     return figure
+
+
+def require_writable(path: Path, what: str, suffixes: Sequence[str] = ()) -> None:
+    """Raise unless `what` can be saved at a path, which must have one of any `suffixes` and be no record of a run."""
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise InputError(f"{path}: the name of {what} must end in {', '.join(suffixes[:-1])} or {suffixes[-1]}")
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"{path}: {what} must be a file, in a folder that exists")
+    if path.name.lower() in (RECORD, RESULT) and (path.parent / RECORD).exists():
+        raise InputError(f"{path} is a run's own record. Choose another --out")
 
 
 def tensorboard_observer() -> Callable[[Run, Metrics], None]:

@@ -10,6 +10,7 @@ import numpy as np
 import pcprep
 from pcprep import InputError
 from pcprep.toolkit import replacing
+from pctrain.display import require_writable
 from pctrain.table_text import csv_text
 
 SUFFIXES = (".npz", ".npy", ".csv", ".json")
@@ -46,12 +47,9 @@ class Embeddings:
                     stream.write(self.as_json().encode())
 
 
-def require_writable(out: Path, inputs: Iterable[Path]) -> None:
+def check_destination(out: Path, inputs: Iterable[Path]) -> None:
     """Raise unless the vectors can be saved as `out`, and replace none of the shapes."""
-    if out.suffix.lower() not in SUFFIXES:
-        raise InputError(f"{out}: the name must end in one of {', '.join(SUFFIXES)}")
-    if out.is_dir() or not out.parent.is_dir():
-        raise InputError(f"{out}: --out must be a file, in a folder that exists")
+    require_writable(out, "a table of vectors", SUFFIXES)
     if out.exists() and any(map(out.samefile, pcprep.find_files(list(inputs))[0])):
         raise InputError(f"{out} is among the files to embed, and would be replaced. Choose another --out")
 

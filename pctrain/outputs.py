@@ -35,7 +35,7 @@ def own_output(run: Run, shards: Location | None = None) -> Output:
 
     It may be stale, or be an earlier version of the output that the run has pinned.
     """
-    if not run.data.path:
+    if run.is_imported:
         raise InputError(f"{run.folder} holds imported weights, and has no data of its own. Name some with --shards")
     place = run.data.path if shards is None else _choose_like(run, shards).path
     if output := pcprep.open_version(place, run.data.digest):
@@ -58,7 +58,7 @@ def compatible_output(run: Run, shards: Location) -> Output:
         raise InputError(f"{output.path} does not fit {run.folder}: {difference}")
     if run.removes_floor and output.digest != run.data.digest:
         refuse_floors(output, f"{run.folder} expects none")
-    if not run.data.path and (up := run.data.recipe["source"]["up"]) != output.lineage.recipe["source"]["up"]:
+    if run.is_imported and (up := run.data.recipe["source"]["up"]) != output.lineage.recipe["source"]["up"]:
         cause = f"the weights were imported for files with {up.upper()} up, and these had another up axis"
         log.warning(for_caller(f"{cause}, so they may face another way. ModelNet's meshes need --meshes on import"))
     return output
@@ -144,7 +144,7 @@ def _suitable(takes: Takes, output: Output) -> Output:
 def _choose_like(run: Run, shards: Location) -> Output:
     """Return the output under `shards`. Among several datasets and outputs, those named as the run's come first."""
     own, lineage = place_of(run.data.path), run.data.lineage
-    dataset = own.parent.name if run.data.path and (place_of(shards) / own.parent.name).is_dir() else None
+    dataset = own.parent.name if not run.is_imported and (place_of(shards) / own.parent.name).is_dir() else None
     return _suitable(run.takes, pcprep.open_output(shards, lineage.chain[-1] if lineage.is_known else None, dataset))
 
 

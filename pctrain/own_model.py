@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 import logging
 import re
+import shlex
 import sys
 import sysconfig
 import traceback
@@ -89,7 +90,7 @@ def module_for(run: Run, model: Model | None) -> nn.Module:
         if run.is_custom:
             raise InputError(
                 printable(f"{run.folder} trained {run.architecture}, a module of your own, and holds no code. ")
-                + printable(f"Name it with --model, as {run.model_source or 'file.py:Class'}")
+                + printable(f"Name it with --model, as {shlex.quote(run.model_source or 'file.py:Class')}")
             )
         return new_model(run, architecture_of(run.architecture))
     architecture = architecture_for(model)

@@ -132,11 +132,16 @@ class Run(Record):
         facts = [
             self.architecture,
             f"{self.logit_count if self.task == 'scene' else len(self.classes)} classes",
-            f"epoch {len(self.history())}/{self.training.epochs}" if self.data.path else "imported",
+            "imported" if self.is_imported else f"epoch {len(self.history())}/{self.training.epochs}",
         ]
         if result := self.result():
             facts.append(f"test {SCORES[self.task][self.score_name]} {result[self.score_name]:.1%}")
         return printable(f"<Run {self.folder}: {', '.join(facts)}>")
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether its weights were trained elsewhere, so that it has no data and no history."""
+        return not self.data.path
 
     @property
     def known_parts(self) -> list[int]:

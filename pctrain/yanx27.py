@@ -8,6 +8,7 @@ Their PointNet++ classifiers are the same functions as ours, but for three thing
 """
 
 import pickle
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib.metadata import version
@@ -19,7 +20,7 @@ import torch
 from torch import Tensor
 
 from pcprep import Fps, InputError, Lineage, Resample, Schema, Shape, Up
-from pcprep.toolkit import printable, some_of
+from pcprep.toolkit import UNREADABLE, printable, some_of
 from pctrain.checkpoint import serialize
 from pctrain.models import architecture_of
 from pctrain.network import new_model
@@ -114,7 +115,7 @@ def _read(path: Path) -> State:
     with path.open("rb") as file, torch.serialization.safe_globals(allowed):
         try:
             saved = torch.load(file, "cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, OSError):
+        except (pickle.UnpicklingError, struct.error, RuntimeError, EOFError, OSError, AssertionError, *UNREADABLE):
             raise InputError(
                 f"{path} is damaged, is no checkpoint of torch, or holds objects that could run code. "
                 "Save the model's `state_dict()` alone"

@@ -193,12 +193,12 @@ def compare(runs: tuple[Path, ...], group: bool, out: Path | None, plot: Path | 
 @_json
 def embed(run: Path, files: tuple[Path, ...], out: Path | None, as_json: bool, reading: Given, **rest: Any) -> None:
     """Give each shape's vector before a classifier's head, for search or clustering."""
-    from pctrain.embeddings import Embeddings, require_writable
+    from pctrain.embeddings import Embeddings, check_destination
 
     if out and as_json:
         raise click.UsageError("--json prints the vectors. To save them so, give --out a name that ends in .json")
     if out:
-        require_writable(out, files)
+        check_destination(out, files)
 
     def give(embeddings: Embeddings) -> None:
         if not out:

@@ -75,6 +75,12 @@ def test_only_the_settings_that_differ_are_shown():
     ]
 
 
+def test_a_stages_setting_is_shown_though_a_recipe_has_it_only_when_it_is_on():
+    floorless = replace(DATA, digest="d3", recipe=RECIPE | {"resample": {"points": 128, "remove_floor": True}})
+    table = rows(pctrain.compare(made_up("a"), made_up("b", data=floorless), made_up("c", data=VOXELS)))
+    assert [row["resample.remove_floor"] for row in table] == ["no", "yes", "-"]
+
+
 @pytest.mark.parametrize(
     ("other", "tables"),
     [
@@ -83,6 +89,9 @@ def test_only_the_settings_that_differ_are_shown():
         ({"data": replace(VOXELS, path="cache/chairs/voxels-8")}, 2),
         ({"data": replace(DATA, digest="imported again")}, 2),
         ({"data": VOXELS, "samples": 10}, 2),
+        ({"samples": 8}, 2),  # As when --from leaves out a shape that the first run saw.
+        ({"data": replace(DATA, digest="d3", recipe=RECIPE | {"source": {"legend": {"classes": []}}})}, 2),
+        ({"data": replace(DATA, path="", digest="")}, 2),
         ({"task": "segment"}, 2),
     ],
 )
