@@ -271,7 +271,7 @@ def _value_text(value: object) -> str:
         return " ".join(map(_value_text, value))
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return "none" if value is None else str(value)
+    return "none" if value is None else str(float(f"{value:.6g}") if isinstance(value, float) else value)
 
 
 def _scalar(value: object) -> object:

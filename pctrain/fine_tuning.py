@@ -90,7 +90,8 @@ class FirstRun:
         channels = _channels(first), _channels(run)
         done = transfer(self.weights, model, channels, run.logit_count, with_head=_answers(first) == _answers(run))
         sizes = {key: one.numel() for key, one in model.named_parameters()}
-        if not (done.taken - done.head) & sizes.keys():
+        backbone = sizes.keys() - done.head or sizes.keys()  # A small module may be all head.
+        if done.taken.isdisjoint(backbone):
             theirs, ours = (some_of(outermost(one, one), 5) for one in (sorted(self.weights), sorted(keys)))
             cause = f"no layer of {first.folder} has the name and the size of one in {run.architecture}'s backbone"
             raise InputError(printable(f"{cause}. That run has {theirs}, and this model {ours}"))

@@ -66,7 +66,7 @@ class Network(nn.Module):
         """
         heads = [head] if isinstance(head := getattr(self.model, "head", None), nn.Sequential) else []
         with _inputs_of(heads) as of_head, _inputs_of([] if self._head_serves else self._linears) as others:
-            logits = self.logits(batch)
+            logits = self._infer(self._uncompiled, batch)
         usable = [rows for rows in others[-1:] + of_head if rows.ndim == 2 and len(rows) == len(logits)]
         self._head_serves = bool(usable and of_head) and usable[-1] is of_head[-1]
         return logits, usable[-1].float() if usable else None
@@ -88,6 +88,11 @@ class Network(nn.Module):
         self.calibration = None if calibration is None else calibration.to(self.machine.device)
         return self
 
+    @property
+    def _uncompiled(self) -> nn.Module:
+        """The model, or the one that `torch.compile` has wrapped: a compiled graph ignores hooks that come later."""
+        return getattr(self.model, "_orig_mod", self.model)
+
     def _infer(self, function: Callable[..., Tensor], batch: Batch) -> Tensor:
         if any(module.training for module in self.model.modules()):  # `eval` takes five times as long as this.
             self.model.eval()
@@ -108,7 +113,7 @@ class Network(nn.Module):
 
     def _last_linear_input(self, inputs: Any) -> Tensor:
         with _inputs_of(self._linears) as taken:
-            self.model(inputs)
+            self._uncompiled(inputs)
         if not taken or taken[-1].ndim != 2:
             raise InputError(f"{type(self.model).__name__} does not end in a linear layer. Give it a method `embed`")
         return taken[-1]

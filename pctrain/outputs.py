@@ -65,12 +65,14 @@ def compatible_output(run: Run, shards: Location) -> Output:
 
 
 def refuse_floors(output: Output, why: str) -> None:
-    """Raise if an output was made with its floors, and many of its first shapes have one. Voxels cannot be told."""
+    """Raise if an output was made with its floors, and over a quarter of a sample have one. Voxels cannot be told."""
     if output.lineage.recipe.get("resample", {}).get("remove_floor"):
         return
     if not output.schema.grid:
-        items = output.open(output.splits[0]).read_items(0, ["points", "count"])
-        shapes = [Shape(items.shape(row).points.astype(np.float64)) for row in range(min(len(items), _FLOORS_SOUGHT))]
+        shards = output.open(output.splits[0])
+        sample = shards[np.linspace(0, len(shards) - 1, min(len(shards), _FLOORS_SOUGHT), dtype=int)]  # Of all classes.
+        clouds = zip(sample["points"].astype(np.float64), sample["count"], strict=True)
+        shapes = [Shape(points[:count]) for points, count in clouds]
         if sum(pcprep.remove_floor(shape) is not shape for shape in shapes) <= len(shapes) / 4:
             return
     raise InputError(

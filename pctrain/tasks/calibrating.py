@@ -19,6 +19,7 @@ from pctrain.features import fields_of
 from pctrain.network import Network
 from pctrain.outputs import train_and_held_out, validation_items
 from pctrain.run import Run
+from pctrain.seen import trained_on
 from pctrain.tasks.task import require_finite
 
 MOST_SHAPES = 1024
@@ -56,7 +57,7 @@ def calibrate(run: Run, network: Network, output: Output) -> Calibration:
     """Return the calibration of a network on its run's data, on the host. It is the same at every call."""
     shards = output.open(run.training.split)
     trained = _sample(run, network, shards, train_and_held_out(shards, run.training, run.held_out)[0])
-    held = _sample(run, network, *validation) if (validation := validation_items(run, output)) else None
+    held = _sample(run, network, *validation) if (validation := _unseen_validation(run, output)) else None
     judged = held if held and held.shapes >= ENOUGH_VALIDATION else trained
     calibration = Calibration(torch.tensor(_temperature(trained, held)))
     if judged.bulks is not None:
@@ -71,6 +72,15 @@ def calibrate(run: Run, network: Network, output: Output) -> Calibration:
             calibration.references = references
             calibration.distance_limit = _limit(distance(cosines), DISTANCE_ALARMS).clamp(min=_LEAST_DISTANCE_LIMIT)
     return calibration
+
+
+def _unseen_validation(run: Run, output: Output) -> tuple[Shards, np.ndarray] | None:
+    """Return `validation_items`, less those that an earlier run was trained on, which would pass for new shapes."""
+    if not (validation := validation_items(run, output)) or not run.start:
+        return validation
+    shards, items = validation
+    unseen = items[~trained_on(run, shards, before=True).items[items]]
+    return (shards, unseen) if len(unseen) else None
 
 
 def _sample(run: Run, network: Network, shards: Shards, items: np.ndarray) -> _Sample:
@@ -100,7 +110,7 @@ def _sample(run: Run, network: Network, shards: Shards, items: np.ndarray) -> _S
             embeddings += [unit(vectors)] if vectors is not None and vectors.shape[1] <= _WIDEST_EMBEDDING else []
             bulks += [bulk(batch["points"], batch.get("count"))] if "points" in batch else []
     order = torch.cat(indices).cpu().numpy()
-    measures = (torch.cat(parts).cpu() if parts else None for parts in (embeddings, bulks))
+    measures = (torch.cat(parts).cpu() if len(parts) == len(logits) else None for parts in (embeddings, bulks))
     return _Sample(order, torch.from_numpy(shards.labels[order]), require_finite(torch.cat(logits).cpu()), *measures)
 
 

@@ -45,7 +45,8 @@ class Segmentation:
     Attributes:
         file: None for a shape in memory.
         category: The one that was given or found.
-        labels: (N,) int32, the dataset's part number for each point or vertex in the file's order. A hole has -1.
+        labels: (N,) int32, the dataset's part number for each point or vertex in the file's order. A hole has -1,
+            and so has a removed floor.
         names: The name of each part of the category, by its number.
         out: The labelled copy of the file, if one was written.
     """

@@ -169,7 +169,9 @@ def test_another_checkpoint_is_refused_with_the_cause(change, message, cli):
     assert [path.name for path in Path().iterdir()] == ["other.pth"]
 
 
-@pytest.mark.parametrize("content", [b"", b"version https://git-lfs.github.com/spec/v1\n", b"<html>", b"\x80\2X\7", b"PK\3\4"])
+@pytest.mark.parametrize(
+    "content", [b"", b"version https://git-lfs.github.com/spec/v1\n", b"<html>", b"\x80\2X\7", b"PK\3\4"]
+)
 def test_a_file_that_is_no_checkpoint_gives_one_message(content, cli):
     Path("file.pth").write_bytes(content)
     assert "file.pth is damaged" in cli("pctrain import-weights file.pth --classes modelnet40", fails=True)

@@ -1,6 +1,7 @@
 """Training for scans, predicting on them, and `eval --corrupt`."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,10 @@ import pctrain.cli
 from pcprep import InputError
 from pctrain.corruption import CORRUPTIONS
 from pctrain.models import MODELS
+from pctrain.outputs import refuse_floors
 from pctrain.settings import Training, training_for
 from tests.datasets import npy, write_folder
-from tests.pcprep.test_floor import scan
+from tests.pcprep.test_floor import TABLE, filled, scan
 
 
 @pytest.fixture
@@ -55,6 +57,15 @@ def test_scans_that_still_have_their_floors_are_refused_with_the_cure(scans, box
     cli("resample --remove-floor")
     cli("fps --npoint 512")
     assert run.evaluate(scans).samples == 2
+
+
+@pytest.mark.parametrize("classes", [("floor", "none", "none", "none", "none"), ("none", "floor", "floor")])
+def test_floors_are_sought_in_all_classes(classes, tmp_path):
+    clouds = [scan()[::19] if kind == "floor" else filled(TABLE)[::9] for kind in classes for _ in range(32)]
+    labels = np.arange(len(classes)).repeat(32)
+    points = pcprep.from_arrays(clouds, labels, "mixed", tmp_path, ["train"] * len(clouds)).resample(600)
+    with pytest.raises(InputError, match="still have their floors") if classes[0] == "none" else nullcontext():
+        refuse_floors(points, "why")
 
 
 def test_eval_gives_a_seeded_accuracy_for_each_kind_of_damage(boxes, mlp, cli):

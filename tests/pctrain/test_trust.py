@@ -4,6 +4,7 @@ import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -104,6 +105,19 @@ def test_validation_shapes_correct_a_model_that_has_learned_random_labels_by_hea
     )
     assert checked.result()["temperature"] > 2 * blind.result()["temperature"]
     assert checked.result()["calibration_error"] < blind.result()["calibration_error"]
+
+
+def test_validation_shapes_that_the_first_run_was_trained_on_have_no_part_in_the_calibration(run, eggs, tmp_path):
+    with patch.object(calibrating, "_temperature", return_value=1.0) as fitted:
+        for name, first in ("tuned", run), ("new", None):
+            fit(eggs, tmp_path / name, from_run=first, val_fraction=0.2, epochs=1, test=False)
+    assert [call.args[1] is None for call in fitted.call_args_list] == [True, False]
+
+
+def test_a_compiled_model_is_calibrated_as_the_plain_one_is(eggs, tmp_path):
+    models = {"plain": Extents(), "compiled": torch.compile(Extents(), backend="eager")}
+    runs = [fit(eggs, tmp_path / name, model, epochs=1, test=False) for name, model in models.items()]
+    torch.testing.assert_close(*(one.network.calibration.state_dict() for one in runs))
 
 
 def test_noise_and_a_shape_of_another_kind_are_flagged_and_few_ordinary_shapes_are(run):
