@@ -13,7 +13,6 @@ from pcprep.kernels.queries import check_pair, checked_counts, lengths_on_device
 
 _SECONDS_A_QUERY = 2e-7
 _SECONDS_A_PRODUCT = 3e-11
-_MOST_IN_TRITON = 128  # Its kernel holds a query's neighbours in registers.
 
 
 def knn(
@@ -105,7 +104,7 @@ def _find_on_cpu(clouds: Any, counts: np.ndarray | None, queries: Any, k: int, j
 def _find_on_device(clouds: Any, counts: np.ndarray | None, queries: Any, k: int) -> Any:
     import torch
 
-    if backend_for(clouds) == "triton" and clouds.shape[2] == 3 and k <= _MOST_IN_TRITON:
+    if backend_for(clouds) == "triton":
         from pcprep.kernels.knn_triton import find_neighbors
     else:
         from pcprep.kernels.plain_torch import find_neighbors

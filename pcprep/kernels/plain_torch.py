@@ -1,5 +1,6 @@
 """FPS, ball query and kNN in ordinary torch operations, for MPS and for CUDA where Triton does not work."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import torch
@@ -42,16 +43,22 @@ def query_clouds(
 
 def find_neighbors(clouds: torch.Tensor, counts: torch.Tensor, queries: torch.Tensor, neighbors: torch.Tensor) -> None:
     """Fill neighbors (B, S, k) for clouds (B, N, C), counts (B,) and queries (B, S, C)."""
-    (batch, length, k), size = neighbors.shape, clouds.shape[1]
+    size, k = clouds.shape[1], neighbors.shape[2]
     index = torch.arange(size, device=clouds.device)
-    for part in _parts(batch, length * size):
+    for part, some, distances in distance_tables(clouds, queries):
         is_padding = _is_padding(counts[part], size)[:, None]  # (b, 1, N)
+        # Non-negative floats order like their bits. With the index below those, `topk` meets no tie.
+        bits = distances.view(torch.int32).masked_fill_(is_padding, 2**31 - 1)
+        nearest = bits.long().mul_(2**32).add_(index).topk(k, largest=False).indices
+        neighbors[part, some] = torch.where(is_padding[..., :k], nearest[..., :1], nearest)
+
+
+def distance_tables(clouds: torch.Tensor, queries: torch.Tensor) -> Iterator[tuple[slice, slice, torch.Tensor]]:
+    """Yield some whole clouds or some of one cloud's queries, with their (b, s, N) squared distances."""
+    (batch, length, _), size = queries.shape, clouds.shape[1]
+    for part in _parts(batch, length * size):
         for some in _parts(length, size):
-            distances = _all_distances(clouds[part], queries[part, some])  # (b, s, N)
-            # Non-negative floats order like their bits. With the index below those, `topk` meets no tie.
-            bits = distances.view(torch.int32).masked_fill_(is_padding, 2**31 - 1)
-            nearest = bits.long().mul_(2**32).add_(index).topk(k, largest=False).indices
-            neighbors[part, some] = torch.where(is_padding[..., :k], nearest[..., :1], nearest)
+            yield part, some, _all_distances(clouds[part], queries[part, some])
 
 
 def _all_distances(clouds: torch.Tensor, queries: torch.Tensor) -> torch.Tensor:

@@ -27,8 +27,9 @@ def triton_fault(device: torch.device) -> str | None:
         inputs = [clouds, counts, clouds[:, :5] * torch.arange(5, device="cpu")[:, None]]
         if _differs(ball_query_triton.query_clouds, plain_torch.query_clouds, device, inputs, (5, _NSAMPLE), 1.0):
             return "its ball query differs from the CPU's"
-        if _differs(knn_triton.find_neighbors, plain_torch.find_neighbors, device, inputs, (5, _K)):
-            return "its kNN differs from the CPU's"
+        for cloud in (clouds, counts), _clouds(knn_triton.MAX_ON_CHIP + 1):
+            if _differs(knn_triton.find_neighbors, plain_torch.find_neighbors, device, [*cloud, inputs[2]], (5, _K)):
+                return "its kNN differs from the CPU's"
     except Exception as error:  # noqa: BLE001  Triton runs compilers and drivers, which fail in ways of their own.
         lines = str(error).strip().splitlines() or [""]
         return f"{type(error).__name__}: {lines[0][:200].rstrip('.')}"

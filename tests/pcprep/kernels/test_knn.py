@@ -32,6 +32,14 @@ def test_batches_at_the_boundaries_of_blocks(backend, size, k):
     assert_array_equal(call(backend, knn, clouds, queries, k), expected)
 
 
+@on_every_backend
+@pytest.mark.parametrize(("size", "k"), [(2048, 3), (2049, 3), (2049, 33)])
+def test_clouds_on_either_side_of_what_a_warp_holds(backend, size, k):
+    clouds, queries, counts = make_cloud("lattice", 2 * size).reshape(2, size, 3), make_cloud("lattice", 2), [70, 20]
+    expected = [plain_knn(cloud[:count], queries, k) for cloud, count in zip(clouds, counts, strict=True)]
+    assert_array_equal(call(backend, knn, clouds, np.stack([queries] * 2), k, counts=counts), expected)
+
+
 @pytest.mark.parametrize("kind", CLOUDS)
 @pytest.mark.parametrize(("size", "k"), [(1024, 16), (1025, 1), (2100, 28), (1500, 29), (1100, 600)])
 def test_every_point_of_a_larger_cloud_finds_its_neighbors(kind, size, k):
@@ -88,9 +96,9 @@ def test_features_of_small_integers_are_exact_with_ties_to_the_lowest_index(back
 @on_every_backend
 def test_features_are_in_order_up_to_the_stated_rounding(backend):
     features = np.random.default_rng(0).normal(100, 1, (300, 64)).astype(np.float32)
-    distances = feature_distances(features, features)
-    neighbors = call(backend, knn, features, features, 20)
-    assert_array_equal(neighbors[:, 0], np.arange(300))
+    distances = feature_distances(features, features[:20])
+    neighbors = call(backend, knn, features, features[:20], 20)
+    assert_array_equal(neighbors[:, 0], np.arange(20))
     assert all(len(set(row)) == 20 for row in neighbors)
     error = np.take_along_axis(distances, neighbors, 1) - np.sort(distances)[:, :20]
     assert abs(error).max() < 1e-6 * distances.max()

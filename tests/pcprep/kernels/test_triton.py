@@ -26,6 +26,7 @@ POINTERS = {
     "clouds": "*fp32",
     "centers": "*fp32",
     "queries": "*fp32",
+    "table": "*fp32",
     "counts": "*i32",
     "nearest": "*i32",
     "picks": "*i64",
@@ -36,8 +37,10 @@ KERNELS = {
     "fps-largest": (fps_triton.sample_on_chip, fps_triton.on_chip_options(fps_triton.MAX_ON_CHIP)),
     "fps-tiled": (fps_triton.sample_tiled, fps_triton.TILED_OPTIONS),
     "ball-query": (ball_query_triton.query, ball_query_triton.OPTIONS),
-    "knn-smallest": (knn_triton.find, knn_triton.options(1)),
-    "knn-largest": (knn_triton.find, knn_triton.options(128)),
+    "knn-smallest": (knn_triton.find_by_scan, knn_triton.scan_options(1)),
+    "knn-largest": (knn_triton.find_by_scan, knn_triton.scan_options(128)),
+    "knn-on-chip": (knn_triton.find_on_chip, knn_triton.on_chip_options(knn_triton.MAX_ON_CHIP)),
+    "knn-in-table": (knn_triton.find_in_table, knn_triton.on_chip_options(knn_triton.MAX_ON_CHIP)),
 }
 
 
@@ -69,7 +72,12 @@ def test_the_interpreter_takes_over_cpu_tensors(monkeypatch):
     farthest_point_sample(torch.zeros(fps_triton.MAX_ON_CHIP + 1, 3), 1)
     ball_query(torch.zeros(1, 3), torch.zeros(1, 3), 1, 1)
     knn(torch.zeros(1, 3), torch.zeros(1, 3), 1)
-    assert launched == [fps_triton.sample_on_chip, fps_triton.sample_tiled, ball_query_triton.query, knn_triton.find]
+    assert launched == [
+        fps_triton.sample_on_chip,
+        fps_triton.sample_tiled,
+        ball_query_triton.query,
+        knn_triton.find_on_chip,
+    ]
 
 
 @pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") == "1", reason="the interpreter does not compile")
@@ -85,7 +93,7 @@ def test_kernels_compile_with_nothing_fused_and_nothing_spilled(name, capability
 
     # The assembler may fuse a plain `mul` and `add`, but not those that name their rounding.
     arithmetic = set(re.findall(r"\b(?:add|sub|mul|mad|fma)\.\S*f32", compiled.asm["ptx"]))
-    assert arithmetic == {"add.rn.f32", "sub.rn.f32", "mul.rn.f32"}
+    assert arithmetic == (set() if "table" in signature else {"add.rn.f32", "sub.rn.f32", "mul.rn.f32"})
 
     cubin = tmp_path / "kernel.cubin"
     cubin.write_bytes(compiled.asm["cubin"])
