@@ -1,4 +1,4 @@
-"""Cross-entropy for each point, among the classes that its shape allows.
+"""Cross-entropy for each point, among the classes that its shape allows, and a soft form of the shape's mean IoU.
 
 A category has a few of the parts: about 3 of ShapeNetPart's 50. Torch's operations go through all of them, or are slow
 to pick some out, and on a CPU take as long as a small network does. The kernels here read only the allowed columns,
@@ -17,9 +17,13 @@ from pctrain.ops.cpu.precision import as_array
 _LOG2_E, _LN_2 = np.float32(np.log2(np.e)), np.float32(np.log(2))
 _LEAST_EXPONENT = np.float32(-40)  # Lower ones would end as denormal gradients, which are slow.
 _TAYLOR = tuple(np.float32(1 / factorial) for factorial in (720, 120, 24, 6, 2, 1, 1))
+_SLACK = 2.0
+"""Points added to both sides of a soft IoU. An absent part then scores 1, less as soon as a few points lean to it."""
 
 
-def point_loss(logits: Tensor, targets: Tensor, allowed: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+def point_loss(
+    logits: Tensor, targets: Tensor, allowed: Tensor, smoothing: float, iou_weight: float = 0.0
+) -> tuple[Tensor, Tensor]:
     """Return the mean over the shapes of each one's mean loss, and how many points are correct and labelled.
 
     A shape weighs the same however many labelled points it has. So the loss of a batch is that of its slices,
@@ -30,13 +34,18 @@ def point_loss(logits: Tensor, targets: Tensor, allowed: Tensor, smoothing: floa
         targets: (B, N) int64. A point is unlabelled if its class is -1, or is not allowed.
         allowed: (B, C) booleans, with at least one for each shape. The softmax runs over these classes.
         smoothing: The share of a label that goes to all allowed classes.
+        iou_weight: That of 1 less the mean IoU of the allowed classes, with probabilities in place of answers.
+            Cross-entropy alone gives a small part little weight, and the score gives it as much as any other.
     """
-    if logits.is_cpu:
-        return _OnCpu.apply(logits if logits.dtype == torch.bfloat16 else logits.float(), targets, allowed, smoothing)
-    return plain_point_loss(logits, targets, allowed, smoothing)
+    if not logits.is_cpu:
+        return plain_point_loss(logits, targets, allowed, smoothing, iou_weight)
+    logits = logits if logits.dtype == torch.bfloat16 else logits.float()
+    return _OnCpu.apply(logits, targets, allowed, smoothing, iou_weight)
 
 
-def plain_point_loss(logits: Tensor, targets: Tensor, allowed: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+def plain_point_loss(
+    logits: Tensor, targets: Tensor, allowed: Tensor, smoothing: float, iou_weight: float = 0.0
+) -> tuple[Tensor, Tensor]:
     """Return `point_loss` on any device, with fixed shapes and no wait."""
     classes = targets.clamp_min(0)
     is_labelled = (targets >= 0) & allowed.gather(1, classes)
@@ -45,28 +54,40 @@ def plain_point_loss(logits: Tensor, targets: Tensor, allowed: Tensor, smoothing
     mean = logs.where(allowed[:, None], 0).sum(2) / allowed.sum(1, keepdim=True)
     losses = -((1 - smoothing) * own + smoothing * mean).where(is_labelled, 0)
     counts = torch.stack([is_labelled & (logs.argmax(2) == targets), is_labelled]).sum(2)  # (2, B)
-    return (losses.sum(1) / counts[1].clamp_min(1)).mean(), counts.sum(1)
+    loss = losses.sum(1) / counts[1].clamp_min(1)
+    if iou_weight:
+        shares = logs.exp() * is_labelled[..., None]
+        is_true = targets.where(is_labelled, -1)[..., None] == torch.arange(logits.shape[2], device=logits.device)
+        both = (shares * is_true).sum(1)
+        ious = (both + _SLACK) / (shares.sum(1) + is_true.sum(1) - both + _SLACK)  # 1 where a class is not allowed.
+        loss = loss + iou_weight * (1 - ious).sum(1) / allowed.sum(1)
+    return loss.mean(), counts.sum(1)
 
 
 class _OnCpu(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, targets: Tensor, allowed: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, allowed: Tensor, *weights: float) -> tuple[Tensor, Tensor]:
         ctx.allowed, ctx.shape, ctx.dtype = allowed.contiguous().numpy(), logits.shape, logits.dtype
         ctx.gradients = np.empty((ctx.allowed.sum(), logits.shape[1]), np.float32)
         given = as_array(logits), as_array(targets), ctx.allowed
-        loss, *counts = _loss_and_gradients(*given, np.float32(smoothing), ctx.gradients)
+        loss, *counts = _loss_and_gradients(*given, *map(np.float32, weights), ctx.gradients)
         return torch.tensor(loss / len(logits)), torch.tensor(counts)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, None, None, None]:
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         result = torch.empty(ctx.shape, dtype=ctx.dtype)
         _scatter(ctx.gradients, ctx.allowed, np.float32(grad.item() / len(result)), as_array(result))
-        return result, None, None, None
+        return result, None, None, None, None
 
 
 @kernel
 def _loss_and_gradients(
-    logits: np.ndarray, targets: np.ndarray, allowed: np.ndarray, smoothing: np.float32, gradients: np.ndarray
+    logits: np.ndarray,
+    targets: np.ndarray,
+    allowed: np.ndarray,
+    smoothing: np.float32,
+    iou_weight: np.float32,
+    gradients: np.ndarray,
 ) -> tuple[float, int, int]:
     """Return the sum of the shapes' losses, and the two counts. `gradients` gets a row for each true of `allowed`."""
     size, loss, correct, labelled, first = logits.shape[1], 0.0, 0, 0, 0
@@ -99,12 +120,40 @@ def _loss_and_gradients(
                 count += 1
                 correct += best[point] == truth[point]
         loss, labelled = loss + summed / max(count, 1), labelled + count
+        for place in range(len(columns)):
+            rows[place] *= weights / totals
+        missed, slopes = _soft_iou(rows, columns, truth)
+        loss, slopes = loss + iou_weight * missed, iou_weight * slopes
+        # Through the softmax, a logit's gradient is its probability times how far its slope is above their mean.
+        mean_slopes = np.zeros(size, np.float32)
+        for place, column in enumerate(columns):
+            row, (inside, outside) = rows[place], slopes[place]
+            for point in range(size):
+                mean_slopes[point] += row[point] * (inside if truth[point] == column else outside)
         weights /= np.float32(max(count, 1))
         for place, column in enumerate(columns):
-            row = rows[place]
+            row, (inside, outside) = rows[place], slopes[place]
             for point in range(size):
-                row[point] = weights[point] * (row[point] / totals[point] - (on if truth[point] == column else off))
+                slope, label = (inside, on) if truth[point] == column else (outside, off)
+                row[point] = weights[point] * (row[point] - label) + row[point] * (slope - mean_slopes[point])
     return loss, correct, labelled
+
+
+@kernel
+def _soft_iou(shares: np.ndarray, columns: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return 1 less one shape's mean soft IoU, and its slope in a probability inside and outside each class.
+
+    `shares` has a row of probabilities for each of `columns`, which are 0 at unlabelled points.
+    """
+    missed, slopes = 0.0, np.empty((len(columns), 2), np.float32)
+    for place, column in enumerate(columns):
+        both = either = _SLACK
+        for point, share in enumerate(shares[place]):
+            both += share * (truth[point] == column)
+            either += 1 if truth[point] == column else share
+        missed += 1 - both / either
+        slopes[place] = -1 / either / len(columns), both / either**2 / len(columns)
+    return missed / len(columns), slopes
 
 
 @kernel

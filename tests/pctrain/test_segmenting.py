@@ -59,7 +59,8 @@ def assert_same_weights(run, other):
     ("loss", "dtype"), list(product([point_loss, plain_point_loss], [torch.float32, torch.bfloat16]))
 )
 @pytest.mark.parametrize("seed", range(4))
-def test_the_loss_is_each_shapes_cross_entropy_among_its_parts(loss, dtype, seed):
+@pytest.mark.parametrize("iou_weight", [0, 0.7])
+def test_the_loss_is_each_shapes_cross_entropy_and_soft_iou_among_its_parts(loss, dtype, seed, iou_weight):
     torch.manual_seed(seed)
     size, classes, smoothing = [1, 33, 70, 200][seed], [9, 1, 5, 50][seed], [0.2, 0.1, 0, 0.3][seed]
     logits = (torch.randn(5, size, classes) * 3**seed).to(dtype).requires_grad_()
@@ -72,8 +73,11 @@ def test_the_loss_is_each_shapes_cross_entropy_among_its_parts(loss, dtype, seed
         if len(points):
             own = rows[points][:, parts].double()
             expected += functional.cross_entropy(own, places, label_smoothing=smoothing) / 5
+            shares, is_true = own.softmax(1), functional.one_hot(places, len(parts))
+            ious = ((shares * is_true).sum(0) + 2) / ((1 - (1 - shares) * (1 - is_true)).sum(0) + 2)
+            expected += iou_weight * (1 - ious.mean()) / 5
             counts += torch.tensor([(own.argmax(1) == places).sum(), len(points)])
-    value, counted = loss(logits, targets, allowed, smoothing)
+    value, counted = loss(logits, targets, allowed, smoothing, iou_weight)
     assert (value.item(), counted.tolist()) == (pytest.approx(expected.item(), rel=1e-5, abs=1e-6), counts.tolist())
     torch.testing.assert_close(*(torch.autograd.grad(3 * one, logits)[0] for one in (value, expected)))
 
