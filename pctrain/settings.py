@@ -12,7 +12,7 @@ from pctrain.models import MODELS, Architecture, Takes
 
 _POINTS_ONLY = ("scale", "jitter", "point_dropout", "shuffle_points", "scan")
 
-_SHAPES_ONLY = {"find_category", "scan", "shuffle_points"}
+_SHAPES_ONLY = {"find_category", "iou_weight", "scan", "shuffle_points"}
 
 
 @dataclass(frozen=True, init=False)
@@ -43,6 +43,7 @@ class Training(Augmentation):
     balance: bool | None = setting(
         None, "Classifying: make up for classes that have few shapes.  [default: if one has under 1/8 of the usual]"
     )
+    iou_weight: float = setting(0.0, "Parts: the weight of a soft IoU in the loss, beside cross-entropy.", minimum=0)
     val_fraction: float | None = setting(
         None,
         "Hold out this share of each class for validation.  [default: the val split, if any]",
@@ -178,7 +179,7 @@ def training_for(
     idle = (defaults.keys() - own) | set(("mirror",) if takes == "points" else _POINTS_ONLY)
     idle -= {"mirror"} if takes == "points" and task in ("scene", None) else set()
     idle |= _SHAPES_ONLY if task == "scene" else set()
-    idle |= {"find_category"} if task == "classify" else set()
+    idle |= {"find_category", "iou_weight"} if task == "classify" else set()
     idle |= set() if task in ("classify", None) else {"balance"}
     changed = [name for name, value in training.stated.items() if value != defaults[name]]
     if refused := sorted(idle.intersection([*changed, *keywords])):

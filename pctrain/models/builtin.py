@@ -117,7 +117,8 @@ class DeLA(Architecture):
     @property
     def segment_defaults(self) -> dict[str, Any]:
         epochs, rate = {"small": (30, 4e-3), "medium": (60, 4e-3), "large": (250, 2e-3)}[self.size]
-        return _SEGMENTING | {"epochs": epochs, "batch_size": 32, "learning_rate": rate, "scale": (0.85, 1.18)}
+        schedule = {"epochs": epochs, "batch_size": 32, "learning_rate": rate}
+        return _SEGMENTING | schedule | {"scale": (0.85, 1.18), "iou_weight": 2.0}
 
     @property
     def scene_defaults(self) -> dict[str, Any]:

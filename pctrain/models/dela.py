@@ -7,7 +7,7 @@ Features are flat rows, (B * S, C), as batch norm takes them.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import pairwise, product, zip_longest
 
 import torch
 from torch import Tensor, nn
@@ -109,6 +109,17 @@ class Geometry(nn.Module):
         return torch.stack([radius * angle.cos(), radius * angle.sin(), z], 1)
 
 
+class BoxedGeometry(Geometry):
+    """Also gives a center's distance from the other five faces of the cloud's box, near which many parts lie."""
+
+    derived_channels = 6
+
+    def describe(self, cloud: Tensor, centers: Tensor, extents: list[Tensor]) -> list[Tensor]:
+        low, high = cloud[..., :3].mT.contiguous().aminmax(dim=2)  # Along the last axis, it runs in vectors.
+        others = [centers[..., :2] - low[:, None, :2], high[:, None] - centers[..., :3]]
+        return [*super().describe(cloud, centers, extents), *others]
+
+
 class Block(nn.Module):
     """Two residual edge maxima and a residual MLP. Each branch ends in a batch norm whose scale starts at zero."""
 
@@ -148,17 +159,20 @@ class Level(nn.Module):
         self.down = _normed_linear(2 * size.widths[number - 1], width) if number else None
         self.blocks = nn.ModuleList(Block(width, size.expansion, drop_path) for _ in range(size.depths[number] // 2))
 
-    def forward(self, cloud: Tensor, centers: Tensor, below: Tensor | None) -> Tensor:
+    def forward(self, cloud: Tensor, centers: Tensor, below: Tensor | None, shared: Tensor | None) -> Tensor:
         """Return the centers' features, (B, S, width).
 
         Args:
             cloud: (B, N, channels), the input or the centers of the level below.
             centers: (B, S, channels).
             below: (B, N, its width), the features of the level below, whose first S points the centers then are.
+            shared: (B, width), added to the features of all of a cloud's centers.
         """
         positions = centers[..., :3]
         patches = knn(cloud[..., :3], positions, min(self.patch, cloud.shape[1]))
         features = self.geometry(cloud, centers, patches)
+        if shared is not None:
+            features = (features.unflatten(0, centers.shape[:2]) + shared[:, None]).flatten(0, 1)
         if self.down and below is not None:
             own = below[:, : centers.shape[1]]
             features = features + self.down(torch.cat([edge_max(below, own, patches), own], 2).flatten(0, 1))
@@ -176,12 +190,15 @@ class Backbone(nn.Module):
         self.size = size
         self.levels = nn.ModuleList(Level(inputs, size, number, geometry) for number in range(len(size.widths)))
 
-    def pyramid(self, cloud: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Return each level's centers, (B, S, channels), and their features, (B, S, width), the finest first."""
+    def pyramid(self, cloud: Tensor, shared: Sequence[Tensor] = ()) -> list[tuple[Tensor, Tensor]]:
+        """Return each level's centers, (B, S, channels), and their features, (B, S, width), the finest first.
+
+        `shared` may have a (B, width) term for each level.
+        """
         ordered, features, found = farthest_rows(cloud, self.size.centers[0]), None, []
-        for level, count in zip(self.levels, self.size.centers, strict=True):
+        for level, count, term in zip_longest(self.levels, self.size.centers, shared):
             centers = ordered[:, :count]  # A prefix of a farthest point sample is one too.
-            cloud, features = centers, level(cloud, centers, features)
+            cloud, features = centers, level(cloud, centers, features, term)
             found.append((centers, features))
         return found
 
@@ -211,11 +228,12 @@ class DeLASegmenter(Backbone):
     (B, N, channels) and (B, categories) -> (B, N, num_classes). Every product is made before its interpolation.
     """
 
-    head_layers = ("context", "projections", "mlps", "labeler")
+    head_layers = ("told", "context", "projections", "mlps", "labeler")
 
     def __init__(self, num_classes: int, inputs: Inputs, size: Size) -> None:
-        super().__init__(inputs, size)
+        super().__init__(inputs, size, BoxedGeometry)
         first, last = size.widths[0], size.widths[-1]
+        self.told = nn.Parameter(0.5 * torch.randn(inputs.categories, sum(size.widths)))  # Tells each level.
         self.context = nn.Linear(last + inputs.categories, last + first)
         self.projections = nn.ModuleList(nn.Linear(above, width, False) for width, above in pairwise(size.widths))
         self.mlps = nn.ModuleList(
@@ -224,7 +242,7 @@ class DeLASegmenter(Backbone):
         self.labeler = nn.Linear(first, num_classes)
 
     def forward(self, cloud: Tensor, categories: Tensor) -> Tensor:
-        levels = self.pyramid(cloud)
+        levels = self.pyramid(cloud, (categories @ self.told).split(list(self.size.widths), 1))
         positions, terms = [centers[..., :3] for centers, _ in levels], [features for _, features in levels]
         # The whole shape and its category reach the first level directly, and the others through the last.
         context = self.context(torch.cat([terms[-1].max(1).values, categories], 1))[:, None]

@@ -153,7 +153,8 @@ class Segment(Task):
         targets = self.columns.take(batch["segment"]).where(
             is_own & ~batch[IS_DROPPED] if IS_DROPPED in batch else is_own, -1
         )
-        return point_loss(logits, targets, self.allowed[batch["label"]], settings.label_smoothing)
+        allowed = self.allowed[batch["label"]]
+        return point_loss(logits, targets, allowed, settings.label_smoothing, settings.iou_weight)
 
     def accuracy(self, tally: Mapping[str, int]) -> float:
         return tally["correct"] / max(tally["labelled"], 1)
