@@ -1,5 +1,4 @@
 import errno
-import fcntl
 
 import pytest
 
@@ -14,7 +13,7 @@ def without_flock(monkeypatch):
     def unsupported(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")
 
-    monkeypatch.setattr(fcntl, "flock", unsupported)
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", unsupported)
 
 
 def test_a_held_lock_is_refused_to_one_who_will_not_wait(tmp_path):
