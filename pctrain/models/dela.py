@@ -38,6 +38,7 @@ class Size:
         drop_path: The chance that a cloud skips a residual branch of the last level, in training. Earlier levels
             have their share of it.
         patches: The sizes of the neighborhoods of input points that describe a center of the first level.
+        is_boxed: Whether its geometry is a `BoxedGeometry`.
     """
 
     centers: Sequence[int]
@@ -50,6 +51,7 @@ class Size:
     dropout: float = 0.0
     drop_path: float = 0.0
     patches: Sequence[int] = (10, 32)
+    is_boxed: bool = False
 
 
 SIZES = {
@@ -58,9 +60,9 @@ SIZES = {
     "large": Size((1024, 256, 64), (96, 192, 384), (4, 4, 4), 20, 2, 2048, (512, 256), dropout=0.5, drop_path=0.15),
 }
 SEGMENTER_SIZES = {
-    "small": Size((384, 96, 24), (64, 128, 192), (2, 2, 2), 8, 1),
-    "medium": Size((768, 192, 48), (96, 160, 256), (2, 2, 2), 12, 1, drop_path=0.1),
-    "large": Size((2048, 512, 192, 64), (96, 192, 320, 512), (4, 4, 4, 4), 20, 2, drop_path=0.15),
+    "small": Size((384, 96, 24), (64, 128, 192), (2, 2, 2), 8, 1, is_boxed=True),
+    "medium": Size((768, 192, 48), (96, 160, 256), (2, 2, 2), 12, 1, drop_path=0.1, is_boxed=True),
+    "large": Size((2048, 512, 192, 64), (96, 192, 320, 512), (4, 4, 4, 4), 20, 2, drop_path=0.15, is_boxed=True),
 }
 
 
@@ -187,7 +189,7 @@ class Backbone(nn.Module):
 
     def __init__(self, inputs: Inputs, size: Size, geometry: type[Geometry] = Geometry) -> None:
         super().__init__()
-        self.size = size
+        self.size, geometry = size, BoxedGeometry if size.is_boxed else geometry
         self.levels = nn.ModuleList(Level(inputs, size, number, geometry) for number in range(len(size.widths)))
 
     def pyramid(self, cloud: Tensor, shared: Sequence[Tensor] = ()) -> list[tuple[Tensor, Tensor]]:
@@ -231,9 +233,10 @@ class DeLASegmenter(Backbone):
     head_layers = ("told", "context", "projections", "mlps", "labeler")
 
     def __init__(self, num_classes: int, inputs: Inputs, size: Size) -> None:
-        super().__init__(inputs, size, BoxedGeometry)
+        super().__init__(inputs, size)
         first, last = size.widths[0], size.widths[-1]
-        self.told = nn.Parameter(0.5 * torch.randn(inputs.categories, sum(size.widths)))  # Tells each level.
+        spread = 0.0 if inputs.backbone == "classify" else 0.5  # A classifier's levels have learned without it.
+        self.told = nn.Parameter(spread * torch.randn(inputs.categories, sum(size.widths)))  # A term for each level.
         self.context = nn.Linear(last + inputs.categories, last + first)
         self.projections = nn.ModuleList(nn.Linear(above, width, False) for width, above in pairwise(size.widths))
         self.mlps = nn.ModuleList(
