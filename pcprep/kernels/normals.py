@@ -6,7 +6,7 @@ from pcprep.kernels.intrinsics import inlined
 from pcprep.kernels.jit import kernel
 
 _TOLERANCE = 0.04  # Of the squared length: enough for components that were rounded to two decimals.
-_MAX_DONORS = 1 << 14  # Keeps the search linear in the size of the cloud.
+MAX_DONORS = 1 << 14  # Keeps the search linear in the size of the cloud.
 
 
 @inlined
@@ -44,7 +44,7 @@ def unit_normals(points: np.ndarray, normals: np.ndarray, chosen: np.ndarray) ->
     donors = np.flatnonzero(sound)
     if len(donors) == 0:
         return None
-    donors = donors[:: -(-len(donors) // _MAX_DONORS)].copy()
+    donors = donors[:: -(-len(donors) // MAX_DONORS)].copy()
     return _gather(points, normals, chosen, sound, donors)
 
 

@@ -21,9 +21,9 @@ from pcprep.shape import Shape
 
 # Edges at a smaller angle than this are parallel but for rounding, and their normal would be noise.
 _MIN_SINE = 1e-12
-_PICKS_THAT_PROVE_AN_ORDER = 16
-_ORDER_TOLERANCE = 1.02  # Both are of squared distances.
-_UNIT_TOLERANCE = 0.1
+PICKS_THAT_PROVE_AN_ORDER = 16
+ORDER_TOLERANCE = 1.02  # Both are of squared distances.
+UNIT_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +129,7 @@ def _is_published_sample(points: np.ndarray) -> bool:
 
     Those were drawn from meshes, so their lone points are small parts, and scores are compared on them as they are.
     """
-    return abs(np.einsum("ij,ij->i", points, points).max() - 1) < _UNIT_TOLERANCE and _starts_in_fps_order(points)
+    return abs(np.einsum("ij,ij->i", points, points).max() - 1) < UNIT_TOLERANCE and _starts_in_fps_order(points)
 
 
 def _thin(points: np.ndarray, count: int, seed: int) -> np.ndarray:
@@ -141,16 +141,16 @@ def _thin(points: np.ndarray, count: int, seed: int) -> np.ndarray:
 @kernel
 def _starts_in_fps_order(points: np.ndarray) -> bool:
     """Whether each of the first points is the farthest from those before it, but for the rounding of a text file."""
-    if len(points) <= _PICKS_THAT_PROVE_AN_ORDER:
+    if len(points) <= PICKS_THAT_PROVE_AN_ORDER:
         return False
-    gaps = np.empty(_PICKS_THAT_PROVE_AN_ORDER)  # gaps[k] is from point k + 1 to the nearest point before it.
+    gaps = np.empty(PICKS_THAT_PROVE_AN_ORDER)  # gaps[k] is from point k + 1 to the nearest point before it.
     for row in range(1, len(points)):
         nearest = np.inf
-        for pick in range(min(row, _PICKS_THAT_PROVE_AN_ORDER)):
+        for pick in range(min(row, PICKS_THAT_PROVE_AN_ORDER)):
             nearest = min(nearest, squared_distance(points, row, (points[pick, 0], points[pick, 1], points[pick, 2])))
             if pick + 1 == row:
                 gaps[pick] = nearest
-            elif nearest > _ORDER_TOLERANCE * gaps[pick]:
+            elif nearest > ORDER_TOLERANCE * gaps[pick]:
                 return False
     return True
 

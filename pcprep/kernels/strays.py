@@ -16,9 +16,9 @@ FEWEST_POINTS = 64
 """In a smaller cloud, such shells arise by chance."""
 
 # Beyond the thinnest shell, 5 positions or 0.5% of the cloud are few. That grows with the shell, up to 5%.
-_FEW, _FEW_SHARE, _LARGEST_SHARE = 5, 0.005, 0.05
-_PROBES = 256
-_OUTER_PROBES = 32  # Far more than the strays that can be among them.
+FEW, FEW_SHARE, LARGEST_SHARE = 5, 0.005, 0.05
+PROBES = 256
+OUTER_PROBES = 32  # Far more than the strays that can be among them.
 _NONE = np.empty(0, np.int64)
 
 type Point = tuple[float, float, float]
@@ -31,7 +31,7 @@ def find_strays(points: np.ndarray) -> np.ndarray:
     """
     if len(points) < FEWEST_POINTS:
         return _NONE
-    center, inner = _body(points, np.empty((_PROBES, 3)), np.zeros(_OUTER_PROBES))
+    center, inner = _body(points, np.empty((PROBES, 3)), np.zeros(OUTER_PROBES))
     if not inner > 0 or _count_beyond(points, center, inner * SHELL**2) == 0:  # No room for a shell: the usual case.
         return _NONE
     outer, squares = np.empty(len(points), np.int64), np.empty(len(points))
@@ -39,8 +39,8 @@ def find_strays(points: np.ndarray) -> np.ndarray:
     outer, distances = outer[:count], np.sqrt(squares[:count])
     radii = np.unique(distances)
     ratios, beyond = radii[1:] / radii[:-1], np.arange(len(radii) - 1, 0, -1)
-    few = max(_FEW, _FEW_SHARE * len(points)) * ratios / SHELL
-    shells = np.flatnonzero((ratios >= SHELL) & (beyond <= few.clip(max=max(_FEW, _LARGEST_SHARE * len(points)))))
+    few = max(FEW, FEW_SHARE * len(points)) * ratios / SHELL
+    shells = np.flatnonzero((ratios >= SHELL) & (beyond <= few.clip(max=max(FEW, LARGEST_SHARE * len(points)))))
     return outer[distances > radii[shells[0]]] if len(shells) else _NONE
 
 
@@ -56,7 +56,7 @@ def _body(points: np.ndarray, probes: np.ndarray, farthest: np.ndarray) -> tuple
         for axis in range(3):
             probes[count, axis] = points[row, axis]
         count += not points[row, 0] == points[row, 1] == points[row, 2]
-    if count < 2 * _FEW + 2:
+    if count < 2 * FEW + 2:
         return (0.0, 0.0, 0.0), 0.0
     center, last = _clipped_mean(probes, count), min(len(farthest), count // 2) - 1
     for row in range(count):  # An insertion sort that keeps only the largest.

@@ -16,7 +16,7 @@ def unit_normals(points: Tensor, normals: Tensor, is_kept: Tensor, chosen: Tenso
     squares = (normals * normals).sum(1)
     is_sound = is_kept & (squares > 0) & (squares < torch.inf) & ((normals - 1).abs().sum(1) > 0)
     count = is_sound.sum()
-    stride = (count // rule._MAX_DONORS + (count % rule._MAX_DONORS > 0)).clamp(min=1)
+    stride = (count // rule.MAX_DONORS + (count % rule.MAX_DONORS > 0)).clamp(min=1)
     donors = rows_where(is_sound & ((is_sound.cumsum(0) - 1) % stride == 0))
     is_missing = ~is_sound.index_select(0, chosen)
     state = (is_missing.sum() > 0) & (length(donors) > 0), chosen.clone(), is_missing.float()

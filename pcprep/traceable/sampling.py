@@ -96,7 +96,7 @@ def _fit_unit_sphere(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def _choose_points(points: Tensor, count: int, seed: int) -> Tensor:
     """Return the indices of up to `count` points that are not stray."""
-    is_unit = ((points * points).sum(1).amax(0) - 1).abs() < sampling._UNIT_TOLERANCE
+    is_unit = ((points * points).sum(1).amax(0) - 1).abs() < sampling.UNIT_TOLERANCE
     kept = rows_where(~is_stray(points) | _starts_in_fps_order(points, is_unit))
     is_long, steps = length(kept) > count, torch.arange(kept.shape[0])
     is_shuffled = is_long & ~_starts_in_fps_order(points.index_select(0, kept), is_long)
@@ -121,11 +121,11 @@ def _signed(number: int) -> int:
 
 def _starts_in_fps_order(points: Tensor, is_asked: Tensor) -> Tensor:
     """Return whether each of the first points is the farthest from those before it, or false at once if not asked."""
-    picks = sampling._PICKS_THAT_PROVE_AN_ORDER
+    picks = sampling.PICKS_THAT_PROVE_AN_ORDER
 
     def prove_next(_: Tensor, proven: Tensor, nearest: Tensor, points: Tensor) -> tuple[Tensor, ...]:
         nearest = nearest.minimum(squared_distances(points, points.index_select(0, proven)))
-        holds = nearest.amax(0) <= sampling._ORDER_TOLERANCE * nearest.index_select(0, proven + 1)
+        holds = nearest.amax(0) <= sampling.ORDER_TOLERANCE * nearest.index_select(0, proven + 1)
         proven = proven + holds
         return (holds & (proven < picks))[0], proven, nearest
 

@@ -15,8 +15,8 @@ def is_stray(points: Tensor) -> Tensor:
     radii = distances.maximum(inner).sort(descending=True).values
     within = torch.cat([radii, inner]).index_select(0, torch.arange(1, points.shape[0] + 1))  # The next radius inward.
     ratios, beyond = radii / within, (radii > within).cumsum(0)
-    few = (strays._FEW_SHARE * size.double()).clamp(min=strays._FEW) * ratios / strays.SHELL
-    most = (strays._LARGEST_SHARE * size.double()).clamp(min=strays._FEW)
+    few = (strays.FEW_SHARE * size.double()).clamp(min=strays.FEW) * ratios / strays.SHELL
+    most = (strays.LARGEST_SHARE * size.double()).clamp(min=strays.FEW)
     is_shell = (ratios >= strays.SHELL) & (beyond <= few.minimum(most))
     return (distances > within.where(is_shell, torch.inf).amin(0)) & (inner > 0) & (size >= strays.FEWEST_POINTS)
 
@@ -28,16 +28,16 @@ def squared_distances(points: Tensor, center: Tensor) -> Tensor:
 
 def _body(points: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
     """Return the centre of a cloud's body, and a (1,) radius that it reaches, or 0 if there is too little to tell."""
-    numbers, taken = torch.arange(strays._PROBES), size.clamp(max=strays._PROBES)
+    numbers, taken = torch.arange(strays.PROBES), size.clamp(max=strays.PROBES)
     probes = points.index_select(0, numbers % taken * size // taken)
     is_probe = (numbers < taken) & (probes.amin(1) < probes.amax(1))
     count = is_probe.sum()
     center = repeat(_clip_once, (count > 0, probes.new_zeros(3), is_probe.clone()), probes, is_probe)[1]
-    farthest = squared_distances(probes, center).where(is_probe, 0).topk(strays._OUTER_PROBES).values
-    places = torch.arange(1, strays._OUTER_PROBES)
+    farthest = squared_distances(probes, center).where(is_probe, 0).topk(strays.OUTER_PROBES).values
+    places = torch.arange(1, strays.OUTER_PROBES)
     is_gap = (farthest[:-1] >= farthest[1:] * strays.SHELL**2) & (2 * places + 2 <= count)
     last = places.where(is_gap, 0).amax(0, keepdim=True)
-    return center, farthest.index_select(0, last).where(count >= 2 * strays._FEW + 2, 0).sqrt()
+    return center, farthest.index_select(0, last).where(count >= 2 * strays.FEW + 2, 0).sqrt()
 
 
 def _clip_once(_: Tensor, center: Tensor, is_kept: Tensor, probes: Tensor, is_probe: Tensor) -> tuple[Tensor, ...]:
