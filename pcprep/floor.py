@@ -44,12 +44,12 @@ DIRECTIONS = np.concatenate([_SLANTS, _SLANTS[:, [1, 0, 2]] * [-1, 1, 0], [[0, 0
 
 @dataclass(frozen=True)
 class Floor:
-    """A scan's floor, and the room that is taken by what stands on it.
+    """A scan's floor, and the bounding volume of what stands on it.
 
     Attributes:
-        pivot: (3,), a place in that room.
+        pivot: (3,), a point in that volume.
         rotation: (3, 3), the least turn about it that makes the floor level.
-        low, high: (9,) the room's bounds from there along `DIRECTIONS`, after the turn. It begins just above the floor.
+        low, high: (9,) its bounds from there along `DIRECTIONS`, after the turn. It begins just above the floor.
     """
 
     pivot: np.ndarray
@@ -58,7 +58,7 @@ class Floor:
     high: np.ndarray
 
     def carries(self, points: np.ndarray) -> np.ndarray:
-        """Return the mask of those of (N, 3) points that are in the room."""
+        """Return the mask of those of (N, 3) points that are within the bounds."""
         levelled = _along(points - self.pivot, self.rotation)
         is_kept = levelled[:, 2] > self.low[-1]
         places = _along(levelled[is_kept], DIRECTIONS)

@@ -19,7 +19,7 @@ from pctrain.settings import Training
 from pctrain.transfer import outermost, transfer
 
 STEPS, MOST_EPOCHS, SHARE_OF_EPOCHS = 200, 100, 1 / 3
-"""A run takes that share of the model's usual epochs, or more if it would have fewer steps, up to a limit."""
+"""A run takes `SHARE_OF_EPOCHS` of the usual epochs, or as many as make `STEPS` steps, up to `MOST_EPOCHS`."""
 SHARE_OF_RATE = 1 / 3
 _OTHER_UNITS = 10  # A feature's mean or spread that is off by so many deviations is no longer the same quantity.
 
@@ -46,7 +46,7 @@ class FirstRun:
         return architecture_of(self.run.architecture)
 
     def model_settings(self, model: type[Architecture]) -> dict[str, Any]:
-        """Return those that `model` takes over. A user's module has none, and is matched by its layers' names alone."""
+        """Return the model settings that a run of `model` takes over. A user's module has none."""
         if self.run.is_custom or issubclass(model, Own):
             return {}
         if model.name != self.run.architecture:
@@ -81,7 +81,7 @@ class FirstRun:
 
     @property
     def start(self) -> Start:
-        """The new run's record of it, before any weights are taken."""
+        """The new run's `Start`, before any weights are taken."""
         return Start(str(self.run.folder), self.run.backbone)
 
     def load_into(self, model: nn.Module, run: Run) -> Start:

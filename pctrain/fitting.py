@@ -192,7 +192,7 @@ class _Request:
 
 @dataclass(frozen=True)
 class _Session:
-    """One call of `fit` or `resume`: where it computes, and whom it tells."""
+    """One call of `fit` or `resume`: its device and ranks, and where its progress goes."""
 
     machine: Machine
     ranks: Ranks
@@ -219,7 +219,7 @@ class _Session:
 
     @cached_property
     def _tell_of_compilation(self) -> Callable[[], None]:
-        """A function that prints at its first call only."""
+        """A function that says that kernels are being compiled, at its first call only."""
         return cache(partial(self._say, "compiling kernels, which can take a minute. Later runs will find them cached"))
 
     def finish(

@@ -49,7 +49,7 @@ def architecture_for(model: Model | None) -> type[Architecture]:
 
 
 class Own(Architecture):
-    """Stands for `given`: a user's module, or a class that is called with those arguments that it names."""
+    """The architecture of `given`: a user's module, or its class, which gets those arguments that it names."""
 
     given: Any
 

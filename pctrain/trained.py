@@ -134,7 +134,7 @@ class TrainedRun(Run):
 
     @cached_property
     def _task(self) -> Task:
-        """Kept between calls, since a segmenter's reads its finder from the disk."""
+        """The run's task. It is kept between calls, since a segmenter's reads its finder from the disk."""
         return TASKS[self.task].of(self, self.network.machine.device)
 
     def _require_classifier(self, method: str) -> None:

@@ -81,7 +81,7 @@ def _with_spare_row(rows: Tensor) -> Tensor:
 
 
 def _rows_or_spare(is_kept: Tensor) -> Tensor:
-    """A graph cannot raise. So a cloud of which nothing is kept gets its spare row, and with that no extent."""
+    """Return the kept rows or, since a graph cannot raise, the spare row if there are none: a cloud with no extent."""
     return rows_where(torch.cat([is_kept, is_kept.sum(0, keepdim=True) == 0]))
 
 

@@ -75,7 +75,7 @@ def _knn_of_some(
 
 
 def _knn(points: Tensor, queries: Tensor, k: int) -> Tensor:
-    """Rank by one product, `|p|^2 - 2 p.q`. For positions that gives a shortlist, which exact distances then order."""
+    """Return `knn` by one product, `|p|^2 - 2 p.q`. For positions that is a shortlist, which exact distances order."""
     first = points[0]
     local = points - first
     ranks = torch.addmm((local * local).sum(1), queries - first, local.T, alpha=-2)  # (S, N)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pcprep import InputError, Output, Resample, Schema, Shards, open_version
 
 SOURCES = 5
-"""The points of a shape that are looked at, for each of its sample."""
+"""How many dense points of a mesh are loaded, for each point of its sample."""
 
 
 def dense_clouds(shards: Shards, schema: Schema) -> tuple[Shards, Schema]:

@@ -65,7 +65,7 @@ def _first_points(points: Tensor, npoint: int) -> Tensor:
 
 
 def _edge_extreme(per_point: Tensor, per_center: Tensor, neighbors: Tensor, sign: Tensor | None) -> tuple[Tensor, None]:
-    """Batch norm's scale is 0 where `sign` is, so any finite value serves there."""
+    """Return `edge_extreme`, but 0 for a maximum whose `sign` is 0: batch norm's scale is 0 there too."""
     largest = _pooled(_members(per_point if sign is None else per_point * sign, neighbors)).view_as(per_center)
     return (largest if sign is None else largest * sign) - per_center, None
 
@@ -79,7 +79,7 @@ def _frozen_layers(
     sign: Tensor,
     dtype: torch.dtype,
 ) -> Tensor:
-    """Each batch norm is folded into what comes before it, and `sign` into the last product."""
+    """Return `frozen_layers`, with each batch norm folded into the product before it, and `sign` into the last."""
     (scale, shift), *later = affines
     centers = (shift - per_center * scale).flatten(0, 1)[:, None]
     members = _members(per_point * scale, neighbors) + centers
@@ -91,7 +91,7 @@ def _frozen_layers(
 
 
 def _cloud_sums(rows: Tensor, offset: Tensor, affine: Tensor, slope: float) -> tuple[Tensor, None]:
-    """The last two sums are for training, and are left out."""
+    """Return `cloud_sums`, less the last two sums, which only training needs."""
     values, sign = rows - offset, affine[0].sign()
     is_open = (values * affine[0] + affine[1] > 0).float()
     total, open_total, opened = (_pooled(term, torch.sum) for term in (values, is_open * values, is_open))

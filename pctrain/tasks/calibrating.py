@@ -23,7 +23,7 @@ from pctrain.seen import trained_on
 from pctrain.tasks.task import require_finite
 
 MOST_SHAPES = 1024
-"""Of each split. Each goes through the network twice: as it is stored, and augmented as in training."""
+"""The most that are measured of each split. Each is measured as it is stored, and augmented as in training."""
 LEAST_OF_A_CLASS = 8
 DOUBT = 0.01
 """The share of training shapes that count as wrong, beside Platt's 1 / (n + 2), since new shapes fare worse."""
