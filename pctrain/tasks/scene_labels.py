@@ -20,7 +20,7 @@ from pctrain.tasks.task import require_finite
 
 log = logging.getLogger(__name__)
 
-_MOST_THREADS = 8  # Each holds a block's activations.
+_BLOCK_POINTS, _MOST_THREADS = 1 << 17, 4  # Each thread holds a block's activations: about 250 MB for `dela`.
 _COVERED = 0.5  # The weight that a point must get from one crop: it then lies within 71% of the radius.
 _SPARSEST = 1 / 3  # Of the training scenes' points in a column. Under it, a scene is unlike any crop.
 
@@ -82,7 +82,7 @@ class Labeller:
             return self.probabilities(arrays, block.own)
 
         with _one_thread_each() as threads:
-            scene.classify(probabilities, jobs=min(threads, _MOST_THREADS))
+            scene.classify(probabilities, _BLOCK_POINTS, jobs=min(threads, _MOST_THREADS))
         [trained] = (_crowding(one.mean) for one in self.run.features if one.name == HEIGHT)
         values, sizes = zip(*crowding, strict=True)
         if (share := np.average(values, weights=sizes) / trained) < _SPARSEST:
