@@ -36,6 +36,7 @@ TITLES = ON_THE_CPU | {
     "scans": "Simulated scans",
     "scenes": "Blocks and prediction, on 10 million points",
     "large_scenes": "Blocks and prediction, on 100 million points",
+    "scene_accuracy": "Segmenting scenes",
     "cuda": "CUDA",
 }
 

@@ -85,9 +85,9 @@ class Labeller:
             scene.classify(probabilities, _BLOCK_POINTS, jobs=min(threads, _MOST_THREADS))
         [trained] = (_crowding(one.mean) for one in self.run.features if one.name == HEIGHT)
         values, sizes = zip(*crowding, strict=True)
-        if (share := np.average(values, weights=sizes) / trained) < _SPARSEST:
+        if np.average(values, weights=sizes) / trained < _SPARSEST:
             advice = "If it is in other units, convert it. If not, train on scenes like it"
-            log.warning("%s is far sparser than the training scenes (%.0f%% or less). %s", name, 100 * share, advice)
+            log.warning("%s is far sparser than the training scenes. %s", name, advice)
 
     def probabilities(self, block: Arrays, own: np.ndarray) -> np.ndarray:
         """Return (N, classes) for a prepared block. Those of points that are not its `own` may mean nothing."""

@@ -68,7 +68,8 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scenes")
     for seed, name in enumerate(["train/a", "train/b", "train/c", "test/d"]):
         points, classes, intensity = tile(seed)
-        points[0, 2], classes[0] = (20, 64) if seed == 0 else (points[0, 2], classes[0])  # One stray point.
+        if seed == 0:  # One stray point.
+            points[0, 2], classes[0] = 20, 64
         save(folder / f"tiles/{name}.las", points, classes, intensity)
     return folder
 
@@ -191,6 +192,13 @@ def test_holes_get_no_class_and_one_point_is_a_scene(run):
     assert np.flatnonzero(answer.labels < 0).tolist() == [5]
     assert sum(answer.counts.values()) == 299
     assert len(run.predict(points[:1])[0].labels) == 1
+
+
+def test_a_scene_in_other_units_gets_a_warning(run, caplog):
+    run.predict(points := tile(10)[0])
+    assert "far sparser" not in caplog.text
+    run.predict(points[:200] * 100)
+    assert "far sparser" in caplog.text
 
 
 def test_pointnet2_covers_every_point_with_crops(output, tmp_path):
