@@ -122,9 +122,6 @@ class TrainedRun(Run):
 
         `settings` are those of `Exporting`, such as `up`.
         """
-        if self.task == "scene":
-            raise InputError(f"{self.folder} labels scenes block by block, which one graph cannot do. Use `predict`")
-
         from pctrain.export.publish import publish
 
         on_cpu = Network.of(self, deepcopy(self.model), Machine(torch.device("cpu"), "fp32"))
