@@ -16,7 +16,7 @@ from pcprep.kernels.grid_sample import bounds_of
 from pcprep.scenes.lattice import ROUNDING, Lattice
 from pcprep.scenes.reading import NO_POINTS, Chunks
 
-MOST_KEPT = 0.7
+MOST_KEPT = 0.85
 """The share of a scene's distinct points that thinning may keep."""
 MOST_LEVELS = 80
 """How many cells high the tall things of a scene may be."""

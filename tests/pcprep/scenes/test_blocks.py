@@ -109,7 +109,7 @@ def test_the_cell_is_chosen_from_the_training_scenes_alone_and_remembered(cli, t
     [(name, output)] = pcprep.run("job.toml").outputs.items()
     assert name == "blocks-auto"
     save(survey(size=(900, 900, 1)), "tiles/test/c.las")
-    assert tiles.blocks(npoint=400).lineage.cell == output.lineage.cell == 0.8
+    assert tiles.blocks(npoint=400).lineage.cell == output.lineage.cell == 0.6
     shutil.move("tiles", "elsewhere")
     assert "nothing to do" in cli("blocks --npoint 400")
 
@@ -129,9 +129,9 @@ def test_the_cell_follows_the_spacing_outdoors_and_the_height_indoors_in_any_uni
     monkeypatch.setattr(spacing, "_SAMPLE_POINTS", 12_000)
     random = np.random.default_rng(0)
     ground = (random.random((27_000, 3)) * [40, 40, 0.05]).round(2)
-    assert cell_of(ground) == cell_of(ground + FAR) == cell_of(ground[ground[:, 0].argsort()]) == 0.25
-    assert cell_of(np.vstack([ground + FAR, ground + FAR, [[0, 0, 0]]])) == 0.25
-    assert_allclose(cell_of(ground / 0.3048) * 0.3048, 0.25, 0.2)
+    assert cell_of(ground) == cell_of(ground + FAR) == cell_of(ground[ground[:, 0].argsort()]) == 0.15
+    assert cell_of(np.vstack([ground + FAR, ground + FAR, [[0, 0, 0]]])) == 0.15
+    assert_allclose(cell_of(ground / 0.3048) * 0.3048, 0.15, 0.25)
     wall = random.random((12_000, 3)) * [0.5, 0.001, 3]
     assert (cell_of(wall), cell_of(wall * 1000)) == (0.04, 40)
 
