@@ -37,7 +37,8 @@ class Network(nn.Module):
         self.model, self.machine = model.to(machine.device), machine
         self.encode: Callable[[Batch], Any] = getattr(encoder or Encoder([], None, machine.device), takes)
         self.calibration: Calibration | None = None
-        self._linears = [module for module in model.modules() if isinstance(module, nn.Linear)]
+        self._layers = list(model.modules())  # Walking them takes a twentieth of a small model's prediction.
+        self._linears = [module for module in self._layers if isinstance(module, nn.Linear)]
         self._head_serves = False  # Once it has, the linear layers get no hooks, which are slow for a single cloud.
 
     @classmethod
@@ -94,7 +95,7 @@ class Network(nn.Module):
         return getattr(self.model, "_orig_mod", self.model)
 
     def _infer(self, function: Callable[..., Tensor], batch: Batch) -> Tensor:
-        if any(module.training for module in self.model.modules()):  # `eval` takes five times as long as this.
+        if any(module.training for module in self._layers):
             self.model.eval()
         inputs = self._inputs(batch)
         with torch.no_grad(), self.machine.autocast(), self.machine.exact_convolutions():
