@@ -33,7 +33,7 @@ RUNS = [
     Timed("voxnet", 10, steps=8, npoint=None),
     Timed("dgcnn", 5, steps=6, npoint=256),
     Timed("dela", 36, steps=36),
-    Timed("dela", 90, steps=24, size="medium"),
+    Timed("dela", 80, steps=12, size="medium", batch_size=64),
     Timed("equivariant", 80, steps=18, batch_size=64),
 ]
 
