@@ -91,7 +91,7 @@ class DGCNN(Architecture):
 
 _DELA_TRAINING: dict[str, dict[str, Any]] = {
     "small": {"epochs": 36, "learning_rate": 3e-3, "weight_decay": 0.1, "scale": (0.85, 1.18)},
-    "medium": {"epochs": 90, "learning_rate": 3e-3, "weight_decay": 0.1, "scale": (0.7, 1.43)},
+    "medium": {"epochs": 80, "batch_size": 64, "learning_rate": 4e-3, "weight_decay": 0.1},
     "large": {"epochs": 600, "scale": (0.667, 1.5)},
 }
 
@@ -161,8 +161,7 @@ class Equivariant(DeLA):
     @property
     def defaults(self) -> dict[str, Any]:
         """Scaling comes before the principal frame, and moves it, so it is kept mild. The task takes more epochs."""
-        schedule = {"epochs": 80, "batch_size": 64, "learning_rate": 4e-3, "weight_decay": 0.1}
-        return (_DELA_TRAINING["large"] if self.size == "large" else schedule) | {"scale": (0.9, 1.1), "shift": 0.0}
+        return _DELA_TRAINING["large" if self.size == "large" else "medium"] | {"scale": (0.9, 1.1), "shift": 0.0}
 
     def build(self, num_classes: int, inputs: Inputs) -> "nn.Module":
         from pctrain.models.dela import SIZES

@@ -56,7 +56,7 @@ class Size:
 
 SIZES = {
     "small": Size((160, 64), (64, 128), (2, 2), 8, 1, 256, (256,), dropout=0.3, patches=(8, 24, 64)),
-    "medium": Size((256, 64), (64, 160), (2, 2), 10, 1, 512, (256,), dropout=0.4, drop_path=0.1, patches=(8, 24, 64)),
+    "medium": Size((256, 64), (96, 160), (2, 2), 10, 1, 384, (256,), dropout=0.4, drop_path=0.1),
     "large": Size((1024, 256, 64), (96, 192, 384), (4, 4, 4), 20, 2, 2048, (512, 256), dropout=0.5, drop_path=0.15),
 }
 SEGMENTER_SIZES = {
