@@ -19,7 +19,7 @@ _REACH = 2 * max(RADII)  # An opening looks twice as far as its window.
 _SMALL_IMAGE = 4 * (4 * _REACH) ** 2
 _MOST_PIXELS_A_POINT = 32
 _EMPTY = np.float32(np.inf)
-_FINEST = np.float32(0.25)  # In cells. Under it, the logarithm is about linear.
+FINEST = np.float32(0.25)  # In cells. Under it, the logarithm is about linear.
 
 
 def local_heights(points: np.ndarray) -> np.ndarray:
@@ -29,7 +29,7 @@ def local_heights(points: np.ndarray) -> np.ndarray:
     columns around, the number of points in the column, and the heights above each radius's erosion and opening.
     """
     heights = _heights(np.floor(points[:, :2] / PIXEL).astype(np.int64), np.ascontiguousarray(points[:, 2]))
-    heights += _FINEST
+    heights += FINEST
     return np.log(heights, out=heights)
 
 

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _BLOCK_POINTS, _MOST_THREADS = 1 << 17, 4  # Each thread holds a block's activations: about 250 MB for `dela`.
 _COVERED = 0.5  # The weight that a point must get from one crop: it then lies within 71% of the radius.
-_SPARSEST = 1 / 3  # Of the training scenes' points in a column. Under it, a scene is unlike any crop.
+_SPARSEST = 0.2  # Of the training scenes' crowding. Under it, a scene is unlike any crop.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,7 +85,7 @@ class Labeller:
             scene.classify(probabilities, _BLOCK_POINTS, jobs=min(threads, _MOST_THREADS))
         [trained] = (_crowding(one.mean) for one in self.run.features if one.name == HEIGHT)
         values, sizes = zip(*crowding, strict=True)
-        if np.average(values, weights=sizes) / trained < _SPARSEST:
+        if np.average(values, weights=sizes) < _SPARSEST * trained:
             advice = "If it is in other units, convert it. If not, train on scenes like it"
             log.warning("%s is far sparser than the training scenes. %s", name, advice)
 
@@ -125,10 +125,10 @@ def stored_features(run: Run) -> list[str]:
 
 
 def _crowding(heights: Any) -> float:
-    """Return the typical number of points in a point's column, from the means of `local_heights`."""
-    from pctrain.data.heights import COUNT_CHANNEL
+    """Return the typical number of other points in a point's column, from the means of `local_heights`."""
+    from pctrain.data.heights import COUNT_CHANNEL, FINEST
 
-    return float(np.exp(heights[COUNT_CHANNEL]))
+    return float(np.exp(heights[COUNT_CHANNEL]) - FINEST - 1)
 
 
 @contextmanager
