@@ -32,6 +32,7 @@ ON_THE_CPU = {
 }
 TITLES = ON_THE_CPU | {
     "minutes": "Minutes on ModelNet40",
+    "part_minutes": "Minutes on ShapeNetPart",
     "strays": "Stray points",
     "scans": "Simulated scans",
     "scenes": "Blocks and prediction, on 10 million points",
@@ -46,7 +47,7 @@ TITLES = ON_THE_CPU | {
 @click.argument("names", nargs=-1, type=click.Choice(list(TITLES)))
 @click.option("--rows-only", is_flag=True, hidden=True)
 def main(data: Path, names: tuple[str, ...], rows_only: bool) -> None:
-    """Print one Markdown table, with the parts in NAMES: by default those up to sparse.
+    """Print one Markdown table, with the parts in NAMES: by default those up to latency.
 
     DATA holds the unpacked folders ModelNet10/ and modelnet40_normal_resampled/, and perhaps shapenetpart/ and
     scenes/. Keep the machine quiet meanwhile.
