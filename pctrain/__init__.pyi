@@ -1,7 +1,5 @@
 from . import data as data
 from . import ops as ops
-from .comparison import Comparison as Comparison
-from .comparison import compare as compare
 from .data.loader import ShardLoader as ShardLoader
 from .data.settings import Augmentation as Augmentation
 from .export.publish import Exported as Exported
@@ -14,6 +12,9 @@ from .models import register_model as register_model
 from .models.pooled_mlp import PooledMLP as PooledMLP
 from .ops.interpolate import interpolate as interpolate
 from .predict import PredictionError as PredictionError
+from .pretrained.yanx27 import import_weights as import_weights
+from .report.comparison import Comparison as Comparison
+from .report.comparison import compare as compare
 from .run import Run as Run
 from .settings import Execution as Execution
 from .settings import Exporting as Exporting
@@ -29,4 +30,3 @@ from .tasks.segment import Segmentation as Segmentation
 from .trained import TrainedRun as TrainedRun
 from .trained import evaluate as evaluate
 from .trained import load as load
-from .yanx27 import import_weights as import_weights

@@ -15,29 +15,29 @@ from tqdm import tqdm
 from pcprep import InputError, Output, Recipe, Shards, load_recipe
 from pcprep.toolkit import Location, backend_for, divide, holding, printable
 from pctrain.checkpoint import Progress, load_weights, require_resumable, save_checkpoint
-from pctrain.compiling import on_numba_compiling, on_triton_compiling
 from pctrain.data.crops import Loader
 from pctrain.data.dense import resampled
 from pctrain.data.order import Purpose, seed_for
-from pctrain.display import epoch_text, tensorboard_observer
-from pctrain.evaluation import Tester, tester_for
-from pctrain.fine_tuning import FirstRun
+from pctrain.evaluation.seen import save_shapes, trained_on
+from pctrain.evaluation.tester import Tester, tester_for
 from pctrain.graphs import require_capturable, uses_graphs
 from pctrain.hardware import Machine, advice_on_memory, keep_freed_memory
 from pctrain.models import Architecture, Takes
 from pctrain.network import Network, new_model
 from pctrain.outputs import held_out_groups, own_output, training_output, validation_items
 from pctrain.own_model import Model, Own, architecture_for, module_for, require_usable
+from pctrain.pretrained.fine_tuning import FirstRun
+from pctrain.pretrained.transfer import freezing
 from pctrain.ranks import Ranks
+from pctrain.report.compiling import on_numba_compiling, on_triton_compiling
+from pctrain.report.display import epoch_text, tensorboard_observer
 from pctrain.run import PIN, Metrics, PathLike, Run, new_folder
-from pctrain.seen import save_shapes, trained_on
 from pctrain.settings import Execution, Hardware, Testing, Training, defaults_of, training_for
 from pctrain.tasks import TASKS, task_for
 from pctrain.tasks.scene_scores import SceneTester, is_unlabelled
 from pctrain.train import Trainer, train
 from pctrain.trained import TrainedRun
 from pctrain.training_data import Loaders, checked_against, measured
-from pctrain.transfer import freezing
 from pctrain.upgrade import with_up_axes
 
 type Observer = Callable[[Run, Metrics], None]

@@ -14,13 +14,13 @@ from pcprep import InputError, Reading, Up
 from pcprep.toolkit import Location, divide
 from pctrain.calibration import Calibration
 from pctrain.checkpoint import load_weights
-from pctrain.embeddings import Embeddings
-from pctrain.evaluation import score_unseen
+from pctrain.evaluation.tester import score_unseen
 from pctrain.hardware import Machine, advice_on_memory
 from pctrain.network import Network
 from pctrain.own_model import Model, module_for
 from pctrain.predict import Predictor
 from pctrain.ranks import ALONE, Ranks
+from pctrain.report.embeddings import Embeddings
 from pctrain.run import PathLike, Run
 from pctrain.settings import Exporting, Hardware, Testing
 from pctrain.tasks import TASKS

@@ -43,8 +43,8 @@ def fit_command(words: list[str]) -> click.Command:
         else:
             raise click.UsageError(f"name a MODEL ({', '.join(MODELS)}), a run to start --from, or one to --resume")
 
-        from pctrain.display import finished_text
         from pctrain.ranks import Ranks
+        from pctrain.report.display import finished_text
 
         if Ranks.launched().is_first:  # Only its machine is sure to see the run's newest files.
             click.echo(finished_text(run))
@@ -193,7 +193,7 @@ def compare(runs: tuple[Path, ...], group: bool, out: Path | None, plot: Path | 
 @_json
 def embed(run: Path, files: tuple[Path, ...], out: Path | None, as_json: bool, reading: Given, **rest: Any) -> None:
     """Give each shape's vector before a classifier's head, for search or clustering."""
-    from pctrain.embeddings import Embeddings, check_destination
+    from pctrain.report.embeddings import Embeddings, check_destination
 
     if out and as_json:
         raise click.UsageError("--json prints the vectors. To save them so, give --out a name that ends in .json")

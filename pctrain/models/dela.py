@@ -97,7 +97,7 @@ class Geometry(nn.Module):
         return [*extents, centers, centers[..., 2:3] - cloud[..., 2:3].amin(1, keepdim=True)]
 
     def input_columns(self, channels: Sequence[object]) -> dict[str, list[object]]:
-        """Label the columns of the layers that take what `describe` gives, for pctrain/transfer.py."""
+        """Label the columns of the layers that take what `describe` gives, for pretrained/transfer.py."""
         directions = [*range(DIRECTIONS), *product(("up", "down"), channels[3:])]
         columns = [*product(self.patches, directions), *channels, *range(self.derived_channels)]
         return {"mlp.0": columns, "mlp.1.0": columns}

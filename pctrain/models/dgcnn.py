@@ -54,7 +54,7 @@ class Backbone(nn.Module):
         return torch.cat(outputs, 2)
 
     def input_columns(self, channels: Sequence[object]) -> dict[str, list[object]]:
-        """Label the columns of the first layer, for pctrain/transfer.py."""
+        """Label the columns of the first layer, for pretrained/transfer.py."""
         return {"layers.0.linear": list(product(("difference", "center"), channels))}
 
 

@@ -87,7 +87,7 @@ class PointNet2Segmenter(Backbone):
         return self.labeler(self.point_mlp(self.to_points(features, fine[..., :3], cloud, cloud[..., :3], categories)))
 
     def input_columns(self, channels: Sequence[object]) -> dict[str, list[object]]:
-        """Label the columns of the layer that takes the input a second time, for pctrain/transfer.py."""
+        """Label the columns of the layer that takes the input a second time, for pretrained/transfer.py."""
         return {"to_points": [*range(sum(self.to_points.parts[:2])), *channels]}
 
 

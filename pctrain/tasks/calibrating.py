@@ -15,11 +15,11 @@ from pcprep import Output, Shards
 from pctrain.calibration import NEAREST_REFERENCES, Calibration, bulk, distance, unit
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
+from pctrain.evaluation.seen import trained_on
 from pctrain.features import fields_of
 from pctrain.network import Network
 from pctrain.outputs import train_and_held_out, validation_items
 from pctrain.run import Run
-from pctrain.seen import trained_on
 from pctrain.tasks.task import require_finite
 
 MOST_SHAPES = 1024

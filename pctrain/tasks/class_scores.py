@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pcprep.toolkit import printable
-from pctrain.display import WORST_SHOWN, Table, figure_for, save_figure, summary_lines
+from pctrain.report.display import WORST_SHOWN, Table, figure_for, save_figure, summary_lines
 from pctrain.run import PathLike
 
 MAX_NAMED_CLASSES = 64  # Past this, names and counts would be too small to read, and the axes give labels.

@@ -9,7 +9,7 @@ import numpy as np
 
 from pcprep import Field, InputError, show_labels
 from pcprep.toolkit import counted
-from pctrain.display import WORST_SHOWN, Table, summary_lines
+from pctrain.report.display import WORST_SHOWN, Table, summary_lines
 from pctrain.run import PathLike
 
 WORST_DRAWN = 6

@@ -11,9 +11,9 @@ import pcprep
 from pcprep import InputError, MissingSourceError, Output, Shards
 from pcprep.toolkit import printable
 from pctrain.data.crops import stored_blocks
-from pctrain.display import Table, summary_lines
 from pctrain.network import Network
 from pctrain.ranks import ALONE, Ranks
+from pctrain.report.display import Table, summary_lines
 from pctrain.run import PathLike, Run
 from pctrain.settings import Testing, defaults_of
 from pctrain.tasks.class_scores import plot_confusion

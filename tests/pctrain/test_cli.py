@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from pctrain import Prediction
-from pctrain.display import Table
+from pctrain.report.display import Table
 from pctrain.run import Run
 from tests.datasets import box_off, cloud, mesh_files, npy, shard_paths, write_folder
 

@@ -11,7 +11,7 @@ import pytest
 
 import pctrain
 from pcprep import InputError, Schema
-from pctrain.comparison import _median
+from pctrain.report.comparison import _median
 from pctrain.run import SCORES, Data
 
 RECIPE = {"source": {}, "resample": {"points": 128}, "fps": {"npoint": 32}}

@@ -7,7 +7,8 @@ import torch
 
 import pcprep
 import pctrain
-from pctrain import Execution, Testing, Training, evaluation
+from pctrain import Execution, Testing, Training
+from pctrain.evaluation.tester import Tester as SplitTester
 from pctrain.tasks.class_scores import Scores
 from tests.datasets import box_off
 
@@ -23,7 +24,7 @@ def run(request, boxes, tmp_path_factory):
 def test_five_shapes_with_only_the_last_wrong_score_eighty_percent(boxes, tmp_path, monkeypatch):
     run = pctrain.fit("voxnet", boxes, Training(epochs=1), out=tmp_path, execution=CPU)
     shards = pcprep.open_shards(boxes / "voxels-12", "test")
-    tester = evaluation.Tester(run, shards, Testing(batch_size=4), torch.device("cpu"), np.arange(5))
+    tester = SplitTester(run, shards, Testing(batch_size=4), torch.device("cpu"), np.arange(5))
     answer = torch.eye(3)
     monkeypatch.setattr(run.network, "logits", lambda batch: answer[(batch["label"] + (batch["index"] == 4)) % 3])
     scores = tester.score(run.network)

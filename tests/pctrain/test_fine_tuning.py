@@ -13,9 +13,9 @@ from torch import nn
 import pcprep
 import pctrain
 from pcprep import PcprepError
-from pctrain.fine_tuning import FirstRun
 from pctrain.models import MODELS, Inputs
-from pctrain.transfer import transfer
+from pctrain.pretrained.fine_tuning import FirstRun
+from pctrain.pretrained.transfer import transfer
 from tests.pctrain.own_modules import Mean
 
 XYZ, NORMALS, COLORS = ["x", "y", "z"], ["nx", "ny", "nz"], ["r", "g", "b"]

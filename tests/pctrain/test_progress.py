@@ -7,7 +7,7 @@ import pytest
 
 import pctrain
 from pctrain import train
-from pctrain.compiling import on_triton_compiling
+from pctrain.report.compiling import on_triton_compiling
 from tests.pctrain.own_modules import Mean, Penalized
 
 

@@ -13,7 +13,7 @@ import pcprep
 import pctrain
 import pctrain.cli
 from pcprep import InputError
-from pctrain.corruption import CORRUPTIONS
+from pctrain.evaluation.corruption import CORRUPTIONS
 from pctrain.models import MODELS
 from pctrain.outputs import refuse_floors
 from pctrain.settings import Training, training_for

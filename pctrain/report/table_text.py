@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from pcprep.toolkit import printable
-from pctrain.display import Table
+from pctrain.report.display import Table
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")  # noqa: RUF001  Excel takes the full-width signs too.
 _LATEX = str.maketrans(

@@ -10,17 +10,17 @@ import torch
 
 from pcprep import InputError, Shards
 from pcprep.toolkit import Location
-from pctrain.corruption import Corrupter
 from pctrain.data.augment import BatchRng, augment, random_rotations, rotate
 from pctrain.data.loader import ShardLoader
 from pctrain.data.order import Purpose, seed_for
 from pctrain.data.tables import Batch
+from pctrain.evaluation.corruption import Corrupter
+from pctrain.evaluation.seen import trained_on
 from pctrain.features import fields_of
 from pctrain.network import Network
 from pctrain.outputs import compatible_output, own_output
 from pctrain.ranks import ALONE, Ranks
 from pctrain.run import Run
-from pctrain.seen import trained_on
 from pctrain.settings import Testing, refuse_rotated_voxels
 from pctrain.tasks import TASKS
 from pctrain.tasks.scene_scores import SceneTester

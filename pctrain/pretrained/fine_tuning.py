@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from pcprep import InputError, Output
 from pcprep.toolkit import printable, some_of
 from pctrain.checkpoint import read_weights
+from pctrain.evaluation.seen import shapes_to_inherit
 from pctrain.features import offered_features
 from pctrain.models import Architecture, architecture_of
 from pctrain.own_model import Own
+from pctrain.pretrained.transfer import outermost, transfer
 from pctrain.run import Feature, PathLike, Run, Start
-from pctrain.seen import shapes_to_inherit
 from pctrain.settings import Training
-from pctrain.transfer import outermost, transfer
 
 STEPS, MOST_EPOCHS, SHARE_OF_EPOCHS = 200, 100, 1 / 3
 """A run takes `SHARE_OF_EPOCHS` of the usual epochs, or as many as make `STEPS` steps, up to `MOST_EPOCHS`."""

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from pcprep import InputError
 from pcprep.toolkit import counted, printable, write_bytes
-from pctrain.display import Table, escaped, figure_for, require_writable, save_figure
+from pctrain.report.display import Table, escaped, figure_for, require_writable, save_figure
+from pctrain.report.table_text import csv_text, latex_text
 from pctrain.run import SCORES, PathLike, Run, validation_score
-from pctrain.table_text import csv_text, latex_text
 
 _IN_OTHER_COLUMNS = ("task", "epochs", "npoint", "features", "normals")
 

@@ -10,8 +10,8 @@ import numpy as np
 import pcprep
 from pcprep import InputError
 from pcprep.toolkit import replacing
-from pctrain.display import require_writable
-from pctrain.table_text import csv_text
+from pctrain.report.display import require_writable
+from pctrain.report.table_text import csv_text
 
 SUFFIXES = (".npz", ".npy", ".csv", ".json")
 

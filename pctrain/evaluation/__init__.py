@@ -1,0 +1,1 @@
+"""Scoring a run on a split: which of its shapes may count, and how each is shown to the network."""

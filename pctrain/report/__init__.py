@@ -1,0 +1,1 @@
+"""What people read: progress, tables, figures, and files of vectors."""
