@@ -147,7 +147,8 @@ class _Section:
 
     def _record(self, row: list[_Outcome]) -> dict[str, Any]:
         first, epochs = row[0], [metrics for one in row for metrics in one.history]
-        record = {"dataset": self.rows[0][0].dataset, "task": first.run.task, "digest": first.run.data.digest}
+        record: dict[str, Any] = {"dataset": self.rows[0][0].dataset, "task": first.run.task}
+        record["digest"] = first.run.data.digest
         record |= {"runs": [str(one.run.folder) for one in row], "seeds": [one.run.training.seed for one in row]}
         record |= first.facts
         settings = self._settings_of(first)

@@ -30,7 +30,8 @@ def csv_text(records: Sequence[Mapping[str, object]]) -> str:
     header = list(dict.fromkeys(key for record in records for key in record))
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_STRINGS, lineterminator="\n")
-    for row in (header, *([record.get(key) for key in header] for record in records)):
+    rows: list[Sequence[object]] = [header, *([record.get(key) for key in header] for record in records)]
+    for row in rows:
         writer.writerow(_inert(cell) if isinstance(cell, str) else cell for cell in row)
     return text.getvalue()
 

@@ -57,7 +57,7 @@ class Prediction:
 
     def as_json(self) -> dict[str, object]:
         novelty = {"novelty": self.novelty, "is_novel": self.is_novel}
-        return {"file": self.file, "class": self.label, "probabilities": self.probabilities} | novelty
+        return {"file": self.file, "class": self.label, "probabilities": self.probabilities, **novelty}
 
 
 @dataclass(frozen=True)

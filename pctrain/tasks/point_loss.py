@@ -66,11 +66,13 @@ def plain_point_loss(
 
 class _OnCpu(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, targets: Tensor, allowed: Tensor, *weights: float) -> tuple[Tensor, Tensor]:
+    def forward(
+        ctx: Any, logits: Tensor, targets: Tensor, allowed: Tensor, smoothing: float, iou_weight: float
+    ) -> tuple[Tensor, Tensor]:
         ctx.allowed, ctx.shape, ctx.dtype = allowed.contiguous().numpy(), logits.shape, logits.dtype
         ctx.gradients = np.empty((ctx.allowed.sum(), logits.shape[1]), np.float32)
         given = as_array(logits), as_array(targets), ctx.allowed
-        loss, *counts = _loss_and_gradients(*given, *map(np.float32, weights), ctx.gradients)
+        loss, *counts = _loss_and_gradients(*given, np.float32(smoothing), np.float32(iou_weight), ctx.gradients)
         return torch.tensor(loss / len(logits)), torch.tensor(counts)
 
     @staticmethod
@@ -123,7 +125,7 @@ def _loss_and_gradients(
         for place in range(len(columns)):
             rows[place] *= weights / totals
         missed, slopes = _soft_iou(rows, columns, truth)
-        loss, slopes = loss + iou_weight * missed, iou_weight * slopes
+        loss, slopes = loss + float(iou_weight) * missed, iou_weight * slopes
         # Through the softmax, a logit's gradient is its probability times how far its slope is above their mean.
         mean_slopes = np.zeros(size, np.float32)
         for place, column in enumerate(columns):

@@ -69,7 +69,7 @@ def _without_predictions(tree: Tree) -> Tree:
     namesakes = defaultdict(list)
     for path in chain(*tree.shapes.values()) if tree.container.is_dir() else ():
         namesakes[stem_of(path)].append(path)
-    copies = set()
+    copies = set[str]()
     for paths in (paths for paths in namesakes.values() if len(paths) > 1):
         found = [one for one in paths if suffix_of(one) in COPY_FORMATS and is_labelled_copy(tree.container / one)]
         copies.update(found if len(found) < len(paths) else ())
