@@ -147,8 +147,8 @@ class Predictor:
         settings = self.run.training
         size = min(settings.batch_size, _LARGEST_BATCH)
         batches = batches_of(shapes, fields_of(self.run.features), settings.npoint, size, self.device)
-        # That saves a tenth of one cloud's time. A user's module may keep a tensor, which it could then not train with.
-        with torch.inference_mode(not self.run.is_custom):
+        # It saves a tenth of one cloud's time on a CPU. A user's module may keep a tensor, and then not train with it.
+        with torch.inference_mode(self.device.type == "cpu" and not self.run.is_custom):
             rows = torch.cat([function(batch) for batch in batches]).cpu()
         views = len(rows) // sum(map(len, shapes))
         return list(rows.split([len(items) * views for items in shapes]))

@@ -9,6 +9,8 @@ import pctrain.cli
 from pcprep.engine import plan
 from tests.datasets import mesh_files, write_folder
 
+pctrain.cli.shorten_openmp_spin()  # Threads that spin while another worker has their core make tests many times slower.
+
 
 def pytest_collection_finish():
     gc.freeze()  # Otherwise each full collection goes through all that torch and the other libraries hold.

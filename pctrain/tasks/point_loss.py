@@ -13,10 +13,12 @@ from torch import Tensor
 
 from pcprep.simd import inlined, kernel
 from pctrain.ops.cpu.precision import as_array
+from pctrain.ops.cpu.threads import split_on_threads
 
 _LOG2_E, _LN_2 = np.float32(np.log2(np.e)), np.float32(np.log(2))
 _LEAST_EXPONENT = np.float32(-40)  # Lower ones would end as denormal gradients, which are slow.
 _TAYLOR = tuple(np.float32(1 / factorial) for factorial in (720, 120, 24, 6, 2, 1, 1))
+_SECONDS_A_POINT = 3e-8
 _SLACK = 2.0
 """Points added to both sides of a soft IoU. An absent part then scores 1, less as soon as a few points lean to it."""
 
@@ -70,15 +72,28 @@ class _OnCpu(torch.autograd.Function):
         ctx: Any, logits: Tensor, targets: Tensor, allowed: Tensor, smoothing: float, iou_weight: float
     ) -> tuple[Tensor, Tensor]:
         ctx.allowed, ctx.shape, ctx.dtype = allowed.contiguous().numpy(), logits.shape, logits.dtype
-        ctx.gradients = np.empty((ctx.allowed.sum(), logits.shape[1]), np.float32)
-        given = as_array(logits), as_array(targets), ctx.allowed
-        loss, *counts = _loss_and_gradients(*given, np.float32(smoothing), np.float32(iou_weight), ctx.gradients)
-        return torch.tensor(loss / len(logits)), torch.tensor(counts)
+        ctx.firsts = np.cumulative_sum(ctx.allowed.sum(1), include_initial=True)  # Each shape's first row of gradients.
+        ctx.gradients = np.empty((ctx.firsts[-1], logits.shape[1]), np.float32)
+        given, sums = (as_array(logits), as_array(targets), ctx.allowed), np.empty((len(logits), 3))
+        weights = np.float32(smoothing), np.float32(iou_weight)
+
+        def work(part: slice) -> None:
+            values, truth, columns = (array[part] for array in given)
+            _loss_and_gradients(values, truth, columns, *weights, ctx.gradients[ctx.firsts[part.start] :], sums[part])
+
+        split_on_threads(work, len(logits), targets.numel() * _SECONDS_A_POINT)
+        loss, *counts = sums.sum(0).tolist()
+        return torch.tensor(loss / len(logits)), torch.tensor(counts, dtype=torch.float64).long()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         result = torch.empty(ctx.shape, dtype=ctx.dtype)
-        _scatter(ctx.gradients, ctx.allowed, np.float32(grad.item() / len(result)), as_array(result))
+        factor, out = np.float32(grad.item() / len(result)), as_array(result)
+
+        def work(part: slice) -> None:
+            _scatter(ctx.gradients[ctx.firsts[part.start] :], ctx.allowed[part], factor, out[part])
+
+        split_on_threads(work, len(result), len(result) * result.shape[1] * _SECONDS_A_POINT)
         return result, None, None, None, None
 
 
@@ -90,9 +105,10 @@ def _loss_and_gradients(
     smoothing: np.float32,
     iou_weight: np.float32,
     gradients: np.ndarray,
-) -> tuple[float, int, int]:
-    """Return the sum of the shapes' losses, and the two counts. `gradients` gets a row for each true of `allowed`."""
-    size, loss, correct, labelled, first = logits.shape[1], 0.0, 0, 0, 0
+    sums: np.ndarray,
+) -> None:
+    """Write each shape's loss and two counts to `sums`, and a row of `gradients` for each true of `allowed`."""
+    size, first = logits.shape[1], 0
     highest, totals, expected = np.empty(size, np.float32), np.empty(size, np.float32), np.empty(size, np.float32)
     best, weights = np.empty(size, np.int32), np.empty(size, np.float32)
     for shape in range(len(logits)):
@@ -114,18 +130,20 @@ def _loss_and_gradients(
             for point in range(size):
                 row[point] = _exp(row[point] - highest[point])
                 totals[point] += row[point]
-        count, summed = 0, 0.0
+        count, correct, summed = 0, 0, 0.0
         for point in range(size):
             weights[point] = is_labelled = truth[point] >= 0 and allowed[shape, truth[point]]
             if is_labelled:
                 summed += highest[point] - expected[point] + np.log(totals[point])
                 count += 1
                 correct += best[point] == truth[point]
-        loss, labelled = loss + summed / max(count, 1), labelled + count
         for place in range(len(columns)):
-            rows[place] *= weights / totals
+            row = rows[place]
+            for point in range(size):
+                row[point] *= weights[point] / totals[point]
         missed, slopes = _soft_iou(rows, columns, truth)
-        loss, slopes = loss + float(iou_weight) * missed, iou_weight * slopes
+        sums[shape] = summed / max(count, 1) + iou_weight * missed, float(correct), float(count)
+        slopes *= iou_weight
         # Through the softmax, a logit's gradient is its probability times how far its slope is above their mean.
         mean_slopes = np.zeros(size, np.float32)
         for place, column in enumerate(columns):
@@ -138,7 +156,6 @@ def _loss_and_gradients(
             for point in range(size):
                 slope, label = (inside, on) if truth[point] == column else (outside, off)
                 row[point] = weights[point] * (row[point] - label) + row[point] * (slope - mean_slopes[point])
-    return loss, correct, labelled
 
 
 @kernel

@@ -92,7 +92,7 @@ def test_a_val_split_is_used_unless_told_otherwise_and_no_test_split_is_needed(c
     assert "test accuracy" not in printed
     result = json.loads(cli("pctrain eval run --split val --json"))
     assert (result["accuracy"], result["samples"]) == (last, 6)
-    assert "has no split 'test'" in cli("pctrain eval run", fails=True)
+    assert "has no test split" in cli("pctrain eval run", fails=True)
     assert "validation" not in cli("pctrain fit sparsevoxnet --epochs 1 --val-fraction 0")
 
 

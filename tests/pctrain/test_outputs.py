@@ -18,7 +18,7 @@ def test_voxels_of_another_size_are_refused(tmp_path, trained, stored):
     recipe = {"voxelize": Voxelize(grid=4, mode="solid", voxel_size=trained).table}
     data = Data("elsewhere/noise/voxels-4", "", Schema(grid=4), recipe, {}, "global", 0, 1)
     run = SimpleNamespace(folder="run", task="classify", takes="voxels", classes=CLASSES, features=[], data=data)
-    run.removes_floor = False
+    run.removes_floor = run.is_imported = False
     if trained == stored:
         assert compatible_output(run, tmp_path).path == output
     else:

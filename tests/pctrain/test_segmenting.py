@@ -82,6 +82,17 @@ def test_the_loss_is_each_shapes_cross_entropy_and_soft_iou_among_its_parts(loss
     torch.testing.assert_close(*(torch.autograd.grad(3 * one, logits)[0] for one in (value, expected)))
 
 
+def test_threads_change_neither_the_loss_nor_its_gradient(monkeypatch):
+    torch.manual_seed(0)
+    logits, targets = torch.randn(9, 4000, 5, requires_grad=True), torch.randint(-1, 5, (9, 4000))
+    allowed, results = torch.arange(5) <= torch.arange(9)[:, None] % 5, []
+    for threads in 1, 3:
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        loss, counts = point_loss(logits, targets, allowed, 0.1, 2)
+        results.append([loss, counts, *torch.autograd.grad(loss, logits)])
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])
 def test_a_logit_that_is_not_finite_shows_in_the_loss(bad):
     logits = torch.zeros(1, 3, 2)

@@ -27,7 +27,7 @@ def _weighted_sum(values: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
 @implements(declared.weighted_scatter, "cpu")
 def _weighted_scatter(values: Tensor, rows: Tensor, weights: Tensor, size: int) -> Tensor:
     sums = values.new_zeros((size, values.shape[1]), dtype=torch.promote_types(values.dtype, torch.float32))
-    in_vectors = values.dtype in (torch.float32, torch.bfloat16) and values.shape[1] % LANES == 0
+    in_vectors = values.dtype in (torch.float32, torch.bfloat16) and values.shape[1] >= LANES
     scatter, terms = (_scatter_vectors, values) if in_vectors else (_scatter, values.to(sums.dtype))
     scatter(*map(as_array, (terms, rows, weights.to(sums.dtype), sums)))
     return sums.to(values.dtype)
@@ -47,11 +47,15 @@ def _gather(values: Array, rows: Array, weights: Array, out: Array) -> None:
 
 @kernel
 def _scatter_vectors(values: Array, rows: Array, weights: Array, sums: Array) -> None:
+    last = values.shape[1] - LANES
     for query in range(len(rows)):
         for slot in range(rows.shape[1]):
             row, weight = rows[query, slot], splat(weights[query, slot])
-            for channel in range(0, values.shape[1], LANES):
+            # The last vector may overlap the one before it, so it is read before that is written.
+            end = multiply_add(weight, get(values, query, last), get(sums, row, last))
+            for channel in range(0, last, LANES):
                 put(sums, row, channel, multiply_add(weight, get(values, query, channel), get(sums, row, channel)))
+            put(sums, row, last, end)
 
 
 @kernel

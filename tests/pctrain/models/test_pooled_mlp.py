@@ -215,12 +215,14 @@ def test_a_negative_slope_is_refused():
         grouping.grouped_max(*terms, torch.zeros(1, 4, 2).long(), [], [torch.nn.BatchNorm1d(8)], slope=-1)
 
 
-def test_a_step_repeats_bit_for_bit_and_leaves_the_thread_count_alone():
+def test_a_step_repeats_bit_for_bit_and_leaves_the_thread_count_alone(request):
     layer, arguments = example(clouds=8)
     threads = torch.get_num_threads()
+    request.addfinalizer(lambda: torch.set_num_threads(threads))
+    torch.set_num_threads(2)
     first, second = (outcome(fused, layer, arguments) for _ in range(2))
     assert all(torch.equal(first[name], second[name]) for name in first)
-    assert torch.get_num_threads() == threads
+    assert torch.get_num_threads() == 2
 
 
 @pytest.mark.parametrize(("widths", "training"), [((16, 16), True), ((16,), True), ((16,), False)])
