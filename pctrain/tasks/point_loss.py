@@ -141,26 +141,25 @@ def _loss_and_gradients(
             row = rows[place]
             for point in range(size):
                 row[point] *= weights[point] / totals[point]
-        missed, slopes = _soft_iou(rows, columns, truth)
-        sums[shape] = summed / max(count, 1) + iou_weight * missed, float(correct), float(count)
-        slopes *= iou_weight
+        missed, slopes = _soft_iou(rows, columns, truth, iou_weight / len(columns))
+        sums[shape, 0], sums[shape, 1], sums[shape, 2] = summed / max(count, 1) + missed, correct, count
         # Through the softmax, a logit's gradient is its probability times how far its slope is above their mean.
         mean_slopes = np.zeros(size, np.float32)
         for place, column in enumerate(columns):
-            row, (inside, outside) = rows[place], slopes[place]
+            row, inside, outside = rows[place], slopes[place, 0], slopes[place, 1]
             for point in range(size):
                 mean_slopes[point] += row[point] * (inside if truth[point] == column else outside)
         weights /= np.float32(max(count, 1))
         for place, column in enumerate(columns):
-            row, (inside, outside) = rows[place], slopes[place]
+            row, inside, outside = rows[place], slopes[place, 0], slopes[place, 1]
             for point in range(size):
                 slope, label = (inside, on) if truth[point] == column else (outside, off)
                 row[point] = weights[point] * (row[point] - label) + row[point] * (slope - mean_slopes[point])
 
 
 @kernel
-def _soft_iou(shares: np.ndarray, columns: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
-    """Return 1 less one shape's mean soft IoU, and its slope in a probability inside and outside each class.
+def _soft_iou(shares: np.ndarray, columns: np.ndarray, truth: np.ndarray, weight: Any) -> tuple[float, np.ndarray]:
+    """Return `weight` times the sum of each class's 1 - soft IoU, and its slope inside and outside each class.
 
     `shares` has a row of probabilities for each of `columns`, which are 0 at unlabelled points.
     """
@@ -171,8 +170,8 @@ def _soft_iou(shares: np.ndarray, columns: np.ndarray, truth: np.ndarray) -> tup
             both += share * (truth[point] == column)
             either += 1 if truth[point] == column else share
         missed += 1 - both / either
-        slopes[place] = -1 / either / len(columns), both / either**2 / len(columns)
-    return missed / len(columns), slopes
+        slopes[place, 0], slopes[place, 1] = -weight / either, weight * both / (either * either)
+    return weight * missed, slopes
 
 
 @kernel

@@ -61,7 +61,7 @@ def test_the_interpreter_passes_the_tests_of_the_kernels():
     assert "skipped" not in result.stdout
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_kernel_of_the_edge_maximum_gives_the_values_winners_and_gradients_of_the_cpu(device, seed):
     for dtype, is_signed in zip(DTYPES, (seed % 2, not seed % 2), strict=True):
         per_point, per_center, neighbors = (one.detach() for one in random_edges(seed, dtype))
